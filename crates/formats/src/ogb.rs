@@ -1,0 +1,97 @@
+//! The Open Graph Benchmark's CSV and binary layouts for node property prediction.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use nhop_graph::{Graph, GraphError, Split, Splits};
+
+use crate::import::Parts;
+use crate::numpy::Archive;
+use crate::table::{Counts, Ids, Reals, Table};
+use crate::{FormatError, Import, text};
+
+const FEATURES: Reals = Reals { blanks: false };
+const LABELS: Reals = Reals { blanks: true };
+
+/// The table `name`: gzipped as published, unless only an unpacked one is there.
+fn csv(folder: &Path, name: &str) -> PathBuf {
+    let [packed, plain] = ["csv.gz", "csv"].map(|ending| folder.join(format!("{name}.{ending}")));
+    if !packed.exists() && plain.exists() { plain } else { packed }
+}
+
+pub(crate) fn is_at(root: &Path) -> bool {
+    let raw = root.join("raw");
+    [csv(&raw, "edge"), csv(&raw, "num-node-dict"), raw.join("data.npz")]
+        .iter()
+        .any(|path| path.exists())
+}
+
+pub(crate) fn read(import: &Import) -> Result<Parts, FormatError> {
+    let raw = import.source.join("raw");
+    if csv(&raw, "num-node-dict").exists() {
+        let remedy = "give a graph with one type of node";
+        return Err(FormatError::unsupported(&import.source, "a typed graph", remedy));
+    }
+    // Before the large files, so that a missing choice is reported at once.
+    let split = split_folder(import)?;
+    let mut parts =
+        if raw.join("data.npz").exists() { binary(import, &raw)? } else { textual(import, &raw)? };
+    if let Some(folder) = split {
+        let ids = Ids(parts.graph.node_count());
+        let [train, valid, test] =
+            Split::ALL.map(|split| text::read(&csv(&folder, &split.to_string()), ids)?.nodes());
+        parts.splits = Some((Splits::new(train?, valid?, test?), folder));
+    }
+    Ok(parts)
+}
+
+fn textual(import: &Import, raw: &Path) -> Result<Parts, FormatError> {
+    let nodes = node_count(text::read(&csv(raw, "num-node-list"), Counts)?)?;
+    let edges = only_count(text::read(&csv(raw, "num-edge-list"), Counts)?)?;
+    let edges = text::read(&csv(raw, "edge"), Ids(nodes))?.with_rows(edges)?.edge_rows()?;
+    let optional = |name| Some(csv(raw, name)).filter(|path| path.exists());
+    let features = optional("node-feat").map(|path| text::read(&path, FEATURES)?.features(nodes));
+    let labels = optional("node-label").map(|path| text::read(&path, LABELS)?.labels(nodes));
+    let (features, labels) = (features.transpose()?, labels.transpose()?);
+    Ok(Parts { graph: import.build_graph(nodes, edges)?, features, labels, splits: None })
+}
+
+fn binary(import: &Import, raw: &Path) -> Result<Parts, FormatError> {
+    let mut data = Archive::open(&raw.join("data.npz"))?;
+    let nodes = node_count(data.read("num_nodes_list", Counts)?)?;
+    let edges = only_count(data.read("num_edges_list", Counts)?)?;
+    let edges = data.read("edge_index", Ids(nodes))?.with_columns(edges)?.edge_columns()?;
+    let graph = import.build_graph(nodes, edges)?;
+    let features = data.has("node_feat").then(|| data.read("node_feat", FEATURES)?.features(nodes));
+    let labels = Some(raw.join("node-label.npz"))
+        .filter(|path| path.exists())
+        .map(|path| Archive::open(&path)?.read("node_label", LABELS)?.labels(nodes));
+    Ok(Parts { graph, features: features.transpose()?, labels: labels.transpose()?, splits: None })
+}
+
+fn only_count(list: Table<u64>) -> Result<usize, FormatError> {
+    if list.rows > 1 {
+        let what = format!("the sizes of {} graphs", list.rows);
+        return Err(FormatError::unsupported(&list.path, what, "give a single graph"));
+    }
+    Ok(list.with_rows(1)?.with_columns(1)?.values[0] as usize)
+}
+
+fn node_count(list: Table<u64>) -> Result<usize, FormatError> {
+    let path = list.path.clone();
+    match only_count(list)? {
+        nodes @ ..=Graph::MAX_NODES => Ok(nodes),
+        nodes => Err(FormatError::Content { path, cause: GraphError::TooManyNodes { nodes } }),
+    }
+}
+
+fn split_folder(import: &Import) -> Result<Option<PathBuf>, FormatError> {
+    let root = import.source.join("split");
+    let entries = fs::read_dir(&root).into_iter().flatten().flatten();
+    let mut names: Vec<_> = (entries.filter(|entry| entry.path().is_dir()))
+        .map(|entry| entry.file_name().to_string_lossy().into_owned())
+        .filter(|name| !name.starts_with('.'))
+        .collect();
+    names.sort();
+    Ok(import.choose_split(&root, names.clone())?.map(|chosen| root.join(&names[chosen])))
+}
