@@ -1,0 +1,130 @@
+//! The group and its collectives.
+
+use std::cell::Cell;
+use std::mem::ManuallyDrop;
+use std::time::Duration;
+
+use nhop_launch::Rank;
+use nhop_torch::TorchError;
+use nhop_torch::c10d::{Gloo, Store, Work};
+use nhop_torch::tch::Tensor;
+
+use crate::DistError;
+use crate::pulse::Pulse;
+
+/// The deadline of a collective whose ranks are all alive. Only ranks that disagree about which
+/// collective comes next should ever meet it.
+const LIVE_DEADLINE: Duration = Duration::from_secs(12 * 3600);
+/// The least time that ranks are given to start.
+const START_DEADLINE: Duration = Duration::from_secs(60);
+
+/// The ranks of a job, as one of them sees it.
+#[derive(Debug)]
+pub struct Group {
+    rank: usize,
+    size: usize,
+    peers: Option<Peers>,
+}
+
+#[derive(Debug)]
+struct Peers {
+    /// Dropped only by [`Group::leave`]: after a failure, dropping it would wait for the dead.
+    gloo: ManuallyDrop<Gloo>,
+    pulse: Pulse,
+    lost: Cell<bool>,
+}
+
+impl Peers {
+    fn finish(&self, work: Result<Work, TorchError>) -> Result<(), DistError> {
+        let work = work?;
+        self.pulse.wait(|patience| {
+            work.wait(patience).map_err(DistError::LostPeer).inspect_err(|_| self.lost.set(true))
+        })
+    }
+}
+
+impl Group {
+    /// The group of a process that works alone. Its collectives do nothing.
+    pub fn single() -> Self {
+        Self { rank: 0, size: 1, peers: None }
+    }
+
+    /// Meets the other ranks, over the loopback interface. From then on, a rank that is silent for
+    /// `timeout` is taken for dead.
+    pub fn join(rank: &Rank, timeout: Duration) -> Result<Self, DistError> {
+        let (index, size) = (rank.index(), rank.count());
+        if size == 1 {
+            return Ok(Self::single());
+        }
+        let connect = |listener| {
+            Store::connect(rank.rendezvous(), listener, timeout.max(START_DEADLINE))
+                .map_err(DistError::Rendezvous)
+        };
+        let store = connect(rank.take_listener()?)?;
+        let pulse = Pulse::start(connect(None)?, index, size, timeout)?;
+        // Gloo would wait for a missing rank until its own, far deadline.
+        store.add("nhop/arrived", 1).map_err(DistError::Rendezvous)?;
+        pulse.wait_for(timeout.max(START_DEADLINE), |_| {
+            std::thread::sleep(Duration::from_millis(2));
+            Ok(store.add("nhop/arrived", 0).map_err(DistError::Rendezvous)? == size as i64)
+        })?;
+        let gloo = Gloo::connect(&store, index, size, "lo", LIVE_DEADLINE)
+            .map_err(DistError::Rendezvous)?;
+        Ok(Self {
+            rank: index,
+            size,
+            peers: Some(Peers { gloo: ManuallyDrop::new(gloo), pulse, lost: Cell::new(false) }),
+        })
+    }
+
+    /// This process's number, from 0.
+    pub fn rank(&self) -> usize {
+        self.rank
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Whether a connection has broken, so that this rank's failure probably echoes another's.
+    pub fn has_lost_a_peer(&self) -> bool {
+        self.peers.as_ref().is_some_and(|peers| peers.lost.get())
+    }
+
+    /// Replaces `tensor` by its sum over all ranks. Every rank gets the same bits.
+    pub fn sum(&self, tensor: &mut Tensor) -> Result<(), DistError> {
+        self.peers.as_ref().map_or(Ok(()), |peers| peers.finish(peers.gloo.sum(tensor)))
+    }
+
+    /// Replaces `tensor` by that of rank `root`.
+    pub fn broadcast(&self, tensor: &mut Tensor, root: usize) -> Result<(), DistError> {
+        self.peers.as_ref().map_or(Ok(()), |peers| peers.finish(peers.gloo.broadcast(tensor, root)))
+    }
+
+    /// The sums of `values` over all ranks.
+    pub fn sum_values(&self, values: &mut [f64]) -> Result<(), DistError> {
+        let mut tensor = Tensor::f_from_slice(values).map_err(TorchError::from)?;
+        self.sum(&mut tensor)?;
+        Ok(tensor.f_copy_data(values, values.len()).map_err(TorchError::from)?)
+    }
+
+    /// Whether `flag` is set on any rank. Also a barrier.
+    pub fn any(&self, flag: bool) -> Result<bool, DistError> {
+        let mut count = [f64::from(flag)];
+        self.sum_values(&mut count).map(|()| count[0] > 0.0)
+    }
+
+    /// Waits for all ranks to finish, then closes the connections.
+    pub fn leave(self) -> Result<(), DistError> {
+        self.any(false)?;
+        let Some(Peers { gloo, pulse, .. }) = self.peers else { return Ok(()) };
+        // Rank 0 takes the store with it, so every heartbeat must stop first.
+        pulse.stop();
+        let stopped = gloo.sum(&mut Tensor::from_slice(&[0f32]))?.wait(START_DEADLINE);
+        if stopped.map_err(DistError::LostPeer)? {
+            drop(ManuallyDrop::into_inner(gloo));
+        }
+        Ok(())
+    }
+}

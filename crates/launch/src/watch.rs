@@ -1,0 +1,109 @@
+//! Waiting for the ranks, and finding the first cause when one fails.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, ExitStatus};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use signal_hook::low_level::signal_name;
+
+use crate::{Interrupt, LaunchError, Outcome};
+
+const POLL: Duration = Duration::from_millis(10);
+/// How long a rank that lost a peer waits for that peer's own failure to show.
+const ECHO_GRACE: Duration = Duration::from_secs(3);
+
+/// A rank's process, killed and reaped when dropped.
+pub(crate) struct Process {
+    child: Child,
+    report: File,
+    outcome: Option<Outcome>,
+}
+
+impl Process {
+    pub fn new(child: Child, report: File) -> Self {
+        Self { child, report, outcome: None }
+    }
+
+    fn poll(&mut self) -> Result<Option<ExitStatus>, LaunchError> {
+        let status = self.child.try_wait().map_err(LaunchError::system("wait for a rank"))?;
+        if self.outcome.is_none() {
+            self.outcome =
+                status.map(|status| match serde_json::from_reader(BufReader::new(&self.report)) {
+                    Ok(Outcome::Done(_)) if !status.success() => Outcome::Failed(describe(status)),
+                    Ok(outcome) => outcome,
+                    Err(_) if status.success() => Outcome::Done(Value::Null),
+                    Err(_) => Outcome::Failed(describe(status)),
+                });
+        }
+        Ok(status)
+    }
+
+    fn ask_to_stop(&self) {
+        // Until it is reaped, the id cannot belong to another process.
+        if self.outcome.is_none() {
+            let _ = kill_process(Pid::from_child(&self.child), Signal::TERM);
+        }
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+fn describe(status: ExitStatus) -> String {
+    match status.signal().map(|signal| signal_name(signal).unwrap_or("a signal")) {
+        Some("SIGKILL") => "it was killed by SIGKILL, by someone or for lack of memory".into(),
+        Some(name) => format!("it was killed by {name}"),
+        None => format!("it exited with status {}", status.code().unwrap_or(-1)),
+    }
+}
+
+pub(crate) fn watch(
+    mut processes: Vec<Process>,
+    interrupt: &Interrupt,
+) -> Result<Vec<Value>, LaunchError> {
+    let (mut echo, mut stopping) = (None, false);
+    loop {
+        if interrupt.is_requested() && !stopping {
+            processes.iter().for_each(Process::ask_to_stop);
+            stopping = true;
+        }
+        let mut running = false;
+        for (rank, process) in processes.iter_mut().enumerate() {
+            let failure = |cause: &String| LaunchError::RankFailed { rank, cause: cause.clone() };
+            let signalled = process.poll()?.is_some_and(|status| status.signal().is_some());
+            match &process.outcome {
+                None => running = true,
+                Some(Outcome::Done(_)) => {}
+                Some(Outcome::Failed(_)) if signalled && interrupt.is_requested() => {
+                    return Err(LaunchError::Interrupted);
+                }
+                Some(Outcome::Failed(cause)) => return Err(failure(cause)),
+                Some(Outcome::LostPeer(cause)) => {
+                    echo.get_or_insert_with(|| (Instant::now(), failure(cause)));
+                }
+            }
+        }
+        if let Some((_, error)) =
+            echo.take_if(|(since, _)| !running || since.elapsed() > ECHO_GRACE)
+        {
+            return Err(error);
+        }
+        if !running {
+            let result = |process: &mut Process| match process.outcome.take() {
+                Some(Outcome::Done(value)) => value,
+                _ => Value::Null,
+            };
+            return Ok(processes.iter_mut().map(result).collect());
+        }
+        thread::sleep(POLL);
+    }
+}

@@ -1,0 +1,138 @@
+//! The edges that one layer aggregates over, as tensors.
+
+use bytemuck::Pod;
+use nhop_graph::NodeId;
+use nhop_sampler::Sample;
+
+use crate::tch::{Kind, Tensor};
+use crate::{ModelError, Result};
+
+/// The edges of one layer, grouped by destination. A layer maps a matrix with a row per source to
+/// one with a row per destination.
+///
+/// The constructors check every index, so that operators need not.
+#[derive(Debug)]
+pub struct Block {
+    pub(crate) offsets: Tensor,
+    pub(crate) sources: Tensor,
+    /// The row of each destination among the sources; without it, they are the first ones.
+    pub(crate) own_rows: Option<Tensor>,
+    pub(crate) nodes: Tensor,
+    /// The node of each source row; without it, row `i` is node `i`.
+    pub(crate) source_nodes: Option<Tensor>,
+    pub(crate) source_count: usize,
+}
+
+/// Ids are `u32` in tensors of `i32`, the nearest kind that libtorch has.
+pub(crate) fn id_tensor<T: Pod>(ids: &[T]) -> Result<Tensor> {
+    Ok(Tensor::f_from_slice::<i32>(bytemuck::cast_slice(ids))?)
+}
+
+impl Block {
+    /// Destination `i` is source `i`, and has in-edges from `sources[offsets[i]..offsets[i + 1]]`.
+    pub fn new(offsets: &[u32], sources: &[u32], source_count: usize) -> Result<Self> {
+        let rows: Vec<_> = (0..offsets.len().saturating_sub(1) as u32).collect();
+        let block =
+            Self::over_table(offsets, sources, source_count, &rows, bytemuck::cast_slice(&rows))?;
+        Ok(Self { own_rows: None, ..block })
+    }
+
+    /// A block that reads a larger table in place: destination `i` is the graph's node `nodes[i]`
+    /// and the table's row `own_rows[i]`.
+    pub fn over_table(
+        offsets: &[u32],
+        sources: &[u32],
+        source_count: usize,
+        own_rows: &[u32],
+        nodes: &[NodeId],
+    ) -> Result<Self> {
+        let ends = (offsets.first(), offsets.last().map(|&end| end as usize));
+        if ends != (Some(&0), Some(sources.len())) || !offsets.is_sorted() {
+            return Err(ModelError::BadBlock(
+                "its offsets must rise from 0 to the number of edges",
+            ));
+        }
+        if own_rows.len() + 1 != offsets.len() || nodes.len() != own_rows.len() {
+            return Err(ModelError::BadBlock("it needs one row and one node per destination"));
+        }
+        if sources.iter().chain(own_rows).max().is_some_and(|&row| row as usize >= source_count) {
+            return Err(ModelError::BadBlock("it names a row beyond its sources"));
+        }
+        Ok(Self {
+            offsets: id_tensor(offsets)?,
+            sources: id_tensor(sources)?,
+            own_rows: Some(id_tensor(own_rows)?),
+            nodes: id_tensor(nodes)?,
+            source_nodes: None,
+            source_count,
+        })
+    }
+
+    /// The blocks of `sample`, input layer first. If its last hop was not relabelled, the first
+    /// block reads the whole feature table in place.
+    pub fn from_sample(sample: &Sample) -> Result<Vec<Self>> {
+        let nodes = id_tensor(sample.nodes())?;
+        let first = |count: usize| nodes.f_narrow(0, 0, count as i64);
+        let mut blocks = Vec::new();
+        if let Some(hop) = sample.last_hop() {
+            blocks.push(Self {
+                offsets: id_tensor(hop.offsets())?,
+                sources: id_tensor(hop.sources())?,
+                own_rows: Some(nodes.shallow_clone()),
+                nodes: nodes.shallow_clone(),
+                source_nodes: None,
+                source_count: hop.source_count(),
+            });
+        }
+        for hop in sample.blocks().iter().rev() {
+            blocks.push(Self {
+                offsets: id_tensor(hop.offsets())?,
+                sources: id_tensor(hop.sources())?,
+                own_rows: None,
+                nodes: first(hop.destination_count())?,
+                source_nodes: Some(first(hop.source_count())?),
+                source_count: hop.source_count(),
+            });
+        }
+        Ok(blocks)
+    }
+
+    /// The number of destinations.
+    pub fn destination_count(&self) -> usize {
+        self.nodes.numel()
+    }
+
+    /// The number of rows that the layer's input must have.
+    pub fn source_count(&self) -> usize {
+        self.source_count
+    }
+
+    /// The number of edges.
+    pub fn edge_count(&self) -> usize {
+        self.sources.numel()
+    }
+
+    /// The destinations' own rows of `x`.
+    pub fn own_rows(&self, x: &Tensor) -> Result<Tensor> {
+        Ok(match &self.own_rows {
+            Some(rows) => x.f_index_select(
+                0,
+                &rows.f_to_kind(Kind::Int64)?.f_bitwise_and(i64::from(u32::MAX))?,
+            )?,
+            None => x.f_narrow(0, 0, self.destination_count() as i64)?,
+        })
+    }
+}
+
+impl Clone for Block {
+    fn clone(&self) -> Self {
+        Self {
+            offsets: self.offsets.shallow_clone(),
+            sources: self.sources.shallow_clone(),
+            own_rows: self.own_rows.as_ref().map(Tensor::shallow_clone),
+            nodes: self.nodes.shallow_clone(),
+            source_nodes: self.source_nodes.as_ref().map(Tensor::shallow_clone),
+            source_count: self.source_count,
+        }
+    }
+}

@@ -1,0 +1,170 @@
+//! Bias, activation and dropout on one row at a time.
+
+use nhop_graph::Key;
+
+use super::host::{Matrix, build_rows, read};
+use crate::finish::Dropout;
+use crate::tch::Tensor;
+use crate::{Activation, Finish, Result};
+
+/// A [`Dropout`] on the host.
+#[derive(Clone, Copy)]
+pub(super) struct Mask<'a> {
+    key: Key,
+    nodes: Option<&'a [u32]>,
+    threshold: u32,
+    scale: f32,
+}
+
+impl<'a> Mask<'a> {
+    pub fn of(dropout: &'a Dropout) -> Self {
+        let step = Key::from_bits(read(&dropout.key)[0]);
+        Self {
+            key: step.of(dropout.purpose).at(dropout.stream.into()),
+            nodes: dropout.nodes.as_ref().map(read),
+            threshold: dropout.threshold,
+            scale: dropout.scale,
+        }
+    }
+
+    /// What each column of `row` is multiplied by. The hash is of 32 bits so that it vectorises.
+    #[inline(always)]
+    pub fn row(self, row: usize) -> impl Fn(usize) -> f32 + use<> {
+        let bits = self.key.at(self.nodes.map_or(row as u64, |nodes| nodes[row].into())).bits();
+        let Self { threshold, scale, .. } = self;
+        #[inline(always)]
+        move |column| {
+            let mut hash = (bits as u32).wrapping_add((column as u32).wrapping_mul(0x9e37_79b9));
+            hash = (hash ^ (hash >> 16)).wrapping_mul(0x7feb_352d) ^ (bits >> 32) as u32;
+            hash = (hash ^ (hash >> 15)).wrapping_mul(0x846c_a68b);
+            if hash ^ (hash >> 16) >= threshold { scale } else { 0.0 }
+        }
+    }
+}
+
+/// `e^x` for `x <= 0`, to about two units in the last place, in a form that vectorises.
+#[inline(always)]
+pub(super) fn exp_of_negative(x: f32) -> f32 {
+    const ROUND: f32 = 12_582_912.0;
+    let x = if x < -87.0 { -87.0 } else { x };
+    let shifted = x * std::f32::consts::LOG2_E + ROUND;
+    let power = shifted - ROUND;
+    let r = x - power * 0.693_359_4 + power * 2.121_944_4e-4;
+    let series = [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0]
+        .iter()
+        .fold(1.0 / 5040.0, |sum, f: &f32| sum * r + 1.0 / f);
+    series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
+}
+
+/// A [`Finish`] on the host.
+#[derive(Clone, Copy)]
+pub(super) struct RowFinish<'a> {
+    bias: Option<&'a [f32]>,
+    activation: Activation,
+    mask: Option<Mask<'a>>,
+}
+
+impl<'a> RowFinish<'a> {
+    pub fn new(bias: Option<&'a Tensor>, finish: &'a Finish) -> Self {
+        Self {
+            bias: bias.map(read),
+            activation: finish.activation,
+            mask: finish.dropout.as_ref().map(Mask::of),
+        }
+    }
+
+    #[inline(always)]
+    pub fn forward(&self, index: usize, row: &mut [f32]) {
+        if let Some(bias) = self.bias {
+            super::simd::add_scaled(row, 1.0, bias);
+        }
+        // Both keep a NaN, so that the loss shows it.
+        match self.activation {
+            Activation::Identity => {}
+            Activation::Relu => {
+                for x in row.iter_mut() {
+                    *x = if *x < 0.0 { 0.0 } else { *x };
+                }
+            }
+            Activation::Elu => {
+                for x in row.iter_mut() {
+                    let below = exp_of_negative(x.min(0.0)) - 1.0;
+                    *x = if *x < 0.0 { below } else { *x };
+                }
+            }
+        }
+        self.apply_mask(index, row);
+    }
+
+    #[inline(always)]
+    fn apply_mask(&self, index: usize, row: &mut [f32]) {
+        if let Some(mask) = self.mask {
+            let factor = mask.row(index);
+            for (column, x) in row.iter_mut().enumerate() {
+                *x *= factor(column);
+            }
+        }
+    }
+
+    /// Sets `row` to the gradient before the activation, from the gradient and the output after it.
+    #[inline(always)]
+    pub fn backward(&self, index: usize, gradient: &[f32], output: &[f32], row: &mut [f32]) {
+        let scale = self.mask.map_or(1.0, |mask| mask.scale);
+        let columns = row.iter_mut().zip(gradient).zip(output);
+        match self.activation {
+            Activation::Relu => {
+                for ((x, &g), &y) in columns {
+                    *x = if y > 0.0 { g * scale } else { 0.0 };
+                }
+                // A positive output was kept, so the mask is not needed.
+                return;
+            }
+            Activation::Elu => {
+                for ((x, &g), &y) in columns {
+                    *x = g * (y.min(0.0) / scale + 1.0);
+                }
+            }
+            Activation::Identity => row.copy_from_slice(gradient),
+        }
+        self.apply_mask(index, row);
+    }
+}
+
+pub(crate) fn activate(x: &Tensor, bias: Option<&Tensor>, finish: &Finish) -> Result<Tensor> {
+    let (x, finish) = (Matrix::of(x), RowFinish::new(bias, finish));
+    build_rows(
+        x.rows,
+        x.columns,
+        #[inline(always)]
+        |index, row| {
+            row.copy_from_slice(x.row(index));
+            finish.forward(index, row);
+        },
+    )
+}
+
+pub(crate) fn activate_backward(
+    gradient: &Tensor,
+    output: &Tensor,
+    finish: &Finish,
+) -> Result<Tensor> {
+    let (gradient, output, finish) =
+        (Matrix::of(gradient), Matrix::of(output), RowFinish::new(None, finish));
+    build_rows(
+        output.rows,
+        output.columns,
+        #[inline(always)]
+        |index, row| finish.backward(index, gradient.row(index), output.row(index), row),
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_exponential_is_accurate() {
+        for x in (0..87_000).map(|step| step as f32 * -1e-3) {
+            let error = f64::from(super::exp_of_negative(x)) / f64::from(x).exp() - 1.0;
+            assert!(error.abs() < 3e-7, "{error} at {x}");
+        }
+    }
+}

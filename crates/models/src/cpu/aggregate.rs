@@ -1,0 +1,129 @@
+//! Gathering and reducing neighbours, straight from the input's rows.
+
+use rayon::prelude::*;
+
+use super::edges::{Edges, sum_over};
+use super::host::{Matrix, allocate, build_rows, read, rows_per_piece, write};
+use super::simd::{add_scaled, vectorised};
+use crate::ops::Reduce;
+use crate::tch::{Kind, Tensor};
+use crate::{Block, Result};
+
+/// The winner of a column that no edge has.
+const NO_EDGE: u32 = u32::MAX;
+
+/// What the sum of a destination's neighbours, and its own row, are multiplied by.
+#[inline(always)]
+fn factors(reduce: &Reduce, degree: usize) -> (f32, f32) {
+    match reduce {
+        Reduce::MeanWithSelf => (1.0 / (degree + 1) as f32, 1.0 / (degree + 1) as f32),
+        _ => (1.0 / degree.max(1) as f32, 0.0),
+    }
+}
+
+/// The output and, for a maximum, the edge that won each of its values.
+pub(crate) fn aggregate(
+    block: &Block,
+    x: &Tensor,
+    reduce: &Reduce,
+    beside_self: bool,
+) -> Result<(Tensor, Option<Tensor>)> {
+    let (edges, x) = (Edges::of(block), Matrix::of(x));
+    let skip = if beside_self { x.columns } else { 0 };
+    if matches!(reduce, Reduce::Max) {
+        return maximum(edges, x, skip).map(|(output, winners)| (output, Some(winners)));
+    }
+    let output = build_rows(
+        edges.destinations,
+        skip + x.columns,
+        #[inline(always)]
+        |destination, row| {
+            let (beside, sum) = row.split_at_mut(skip);
+            let (factor, own_factor) = factors(reduce, edges.range(destination).len());
+            sum_over(
+                edges.range(destination),
+                sum,
+                #[inline(always)]
+                |sum, edge| add_scaled(sum, 1.0, edges.fetch(x, edge)),
+            );
+            for value in sum.iter_mut() {
+                *value *= factor;
+            }
+            if own_factor != 0.0 {
+                add_scaled(sum, own_factor, edges.fetch_own(x, destination));
+            }
+            if beside_self {
+                beside.copy_from_slice(edges.fetch_own(x, destination));
+            }
+        },
+    )?;
+    Ok((output, None))
+}
+
+fn maximum(edges: Edges, x: Matrix, skip: usize) -> Result<(Tensor, Tensor)> {
+    let (width, per_piece) = (skip + x.columns, rows_per_piece(x.columns));
+    let mut output = allocate(edges.destinations, width, Kind::Float)?;
+    let mut winners = allocate(edges.destinations, x.columns, Kind::Int)?;
+    let rows = write::<f32>(&mut output)
+        .par_chunks_mut(width)
+        .zip(write::<u32>(&mut winners).par_chunks_mut(x.columns));
+    rows.enumerate().with_min_len(per_piece).for_each(|(destination, (row, winners))| {
+        vectorised(
+            #[inline(always)]
+            || {
+                let (beside, best) = row.split_at_mut(skip);
+                beside.copy_from_slice(&x.row(edges.own_row(destination))[..skip]);
+                best.fill(0.0);
+                winners.fill(NO_EDGE);
+                for edge in edges.range(destination) {
+                    let columns = best.iter_mut().zip(winners.iter_mut()).zip(edges.fetch(x, edge));
+                    for ((best, winner), &value) in columns {
+                        let wins = (*winner == NO_EDGE) | (value > *best);
+                        (*best, *winner) =
+                            if wins { (value, edge as u32) } else { (*best, *winner) };
+                    }
+                }
+            },
+        );
+    });
+    Ok((output, winners))
+}
+
+pub(crate) fn aggregate_backward(
+    block: &Block,
+    gradient: &Tensor,
+    reduce: &Reduce,
+    beside_self: bool,
+    winners: Option<&Tensor>,
+) -> Result<Tensor> {
+    let (edges, gradient, winners) =
+        (Edges::of(block), Matrix::of(gradient), winners.map(read::<u32>));
+    let skip = if beside_self { gradient.columns / 2 } else { 0 };
+    let (uses, columns) = (edges.by_source(), gradient.columns - skip);
+    build_rows(
+        edges.source_count,
+        columns,
+        #[inline(always)]
+        |source, sum| {
+            sum.fill(0.0);
+            for used in uses.of(source) {
+                let destination = used.destination();
+                let (beside, reduced) = gradient.row(destination).split_at(skip);
+                let (factor, own_factor) = factors(reduce, edges.range(destination).len());
+                match (used.edge(), winners) {
+                    (None, _) => {
+                        add_scaled(sum, 1.0, beside);
+                        add_scaled(sum, own_factor, reduced);
+                    }
+                    (Some(_), None) => add_scaled(sum, factor, reduced),
+                    (Some(edge), Some(winners)) => {
+                        let winners = &winners[destination * columns..][..columns];
+                        for ((sum, &value), &winner) in sum.iter_mut().zip(reduced).zip(winners) {
+                            *sum += if winner == edge as u32 { value } else { 0.0 };
+                        }
+                    }
+                }
+            }
+        },
+    )
+}

@@ -1,0 +1,216 @@
+//! The inner loops of the matrix product.
+//!
+//! A layer's products are tall and thin, so the small factor is packed once and the tall one is
+//! read where it lies. Owning the loops lets the callers finish each tile while it is in the cache,
+//! and makes every output row independent of the rows around it.
+
+use std::array;
+
+use super::simd::{Level, level};
+
+/// The left factor: element `(row, k)` is `values[row * row_step + k * depth_step]`.
+#[derive(Clone, Copy)]
+pub(super) struct Left<'a> {
+    pub values: &'a [f32],
+    pub rows: usize,
+    pub row_step: usize,
+    pub depth_step: usize,
+}
+
+/// Computes a tile of at most `rows` by exactly `columns` values in registers.
+#[derive(Clone, Copy)]
+pub(super) struct Kernel {
+    pub rows: usize,
+    pub columns: usize,
+    tile: unsafe fn(Left, &[f32], Output),
+}
+
+/// Where a tile goes: the first `columns` of each row, `step` apart, added to or overwritten.
+struct Output<'a> {
+    values: &'a mut [f32],
+    step: usize,
+    columns: usize,
+    add: bool,
+}
+
+/// Defines a tile function of `$rows` rows by two vectors of `$lanes`.
+macro_rules! tile {
+    ($(#[$attribute:meta])* $name:ident, $rows:literal, $lanes:literal, $vector:ty, $splat:expr, $fma:expr) => {
+        /// # Safety
+        /// The CPU must have the instructions that the function is compiled for.
+        $(#[$attribute])*
+        unsafe fn $name(left: Left, panel: &[f32], output: Output) {
+            let (panel, _) = panel.as_chunks::<{ 2 * $lanes }>();
+            let last = (left.rows - 1) * left.row_step + (panel.len() - 1) * left.depth_step;
+            assert!(last < left.values.len());
+            // Rows past the end repeat the last one, and are not stored.
+            let starts: [usize; $rows] = array::from_fn(|row| row.min(left.rows - 1) * left.row_step);
+            let mut sums: [[$vector; 2]; $rows] = [[$splat(0.0); 2]; $rows];
+            let mut column = left.values.as_ptr();
+            for right in panel {
+                let right: [$vector; 2] = bytemuck::cast(*right);
+                for row in 0..$rows {
+                    // SAFETY: the index is at most `last`, which was checked above.
+                    let factor = $splat(unsafe { *column.add(starts[row]) });
+                    sums[row] = [$fma(factor, right[0], sums[row][0]), $fma(factor, right[1], sums[row][1])];
+                }
+                column = column.wrapping_add(left.depth_step);
+            }
+            let sums: [[f32; 2 * $lanes]; $rows] = bytemuck::cast(sums);
+            output.store(&sums[..left.rows]);
+        }
+    };
+}
+
+impl Output<'_> {
+    #[inline(always)]
+    fn store<const N: usize>(self, sums: &[[f32; N]]) {
+        for (row, sums) in sums.iter().enumerate() {
+            let target = &mut self.values[row * self.step..][..self.columns];
+            let put = |(target, sum): (&mut f32, &f32)| {
+                *target = if self.add { *target + sum } else { *sum }
+            };
+            // A whole tile has a fixed length, which unrolls.
+            match <&mut [f32; N]>::try_from(&mut *target) {
+                Ok(whole) => whole.iter_mut().zip(sums).for_each(put),
+                Err(_) => target.iter_mut().zip(sums).for_each(put),
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn multiply_add<const N: usize>(a: [f32; N], b: [f32; N], sum: [f32; N]) -> [f32; N] {
+    array::from_fn(|lane| a[lane] * b[lane] + sum[lane])
+}
+
+tile!(portable, 4, 4, [f32; 4], |value| [value; 4], multiply_add);
+#[cfg(target_arch = "x86_64")]
+use std::arch::x86_64::{
+    __m256, __m512, _mm256_fmadd_ps, _mm256_set1_ps, _mm512_fmadd_ps, _mm512_set1_ps,
+};
+#[cfg(target_arch = "x86_64")]
+tile!(
+    #[target_feature(enable = "avx2,fma")]
+    avx2,
+    6,
+    8,
+    __m256,
+    _mm256_set1_ps,
+    _mm256_fmadd_ps
+);
+#[cfg(target_arch = "x86_64")]
+tile!(
+    #[target_feature(enable = "avx512f")]
+    avx512,
+    8,
+    16,
+    __m512,
+    _mm512_set1_ps,
+    _mm512_fmadd_ps
+);
+
+impl Kernel {
+    /// The best kernel for this CPU.
+    pub fn best() -> Self {
+        Self::at_most(level())
+    }
+
+    fn at_most(wanted: Level) -> Self {
+        match wanted.min(level()) {
+            Level::Portable => Self { rows: 4, columns: 8, tile: portable },
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx2 => Self { rows: 6, columns: 16, tile: avx2 },
+            #[cfg(target_arch = "x86_64")]
+            Level::Avx512 => Self { rows: 8, columns: 32, tile: avx512 },
+        }
+    }
+}
+
+/// The right factor, cut into panels as wide as the kernel's tile, each of them row-major.
+pub(super) struct Packed {
+    kernel: Kernel,
+    values: Vec<f32>,
+    /// Where the first panel starts, so that no vector straddles two cache lines.
+    start: usize,
+    depth: usize,
+    columns: usize,
+}
+
+impl Packed {
+    /// Room for a `[depth, columns]` matrix.
+    pub fn new(kernel: Kernel, depth: usize, columns: usize) -> Self {
+        let values = vec![0.0; depth * columns.next_multiple_of(kernel.columns) + 16];
+        Self { kernel, start: values.as_ptr().align_offset(64).min(16), values, depth, columns }
+    }
+
+    /// Sets row `k`.
+    #[inline(always)]
+    pub fn set_row(&mut self, k: usize, row: &[f32]) {
+        let width = self.kernel.columns;
+        for (panel, part) in row.chunks(width).enumerate() {
+            let target =
+                &mut self.values[self.start + (panel * self.depth + k) * width..][..part.len()];
+            match (target.as_chunks_mut::<8>(), part.as_chunks::<8>()) {
+                ((target, []), (part, [])) => {
+                    target.iter_mut().zip(part).for_each(|(to, from)| *to = *from)
+                }
+                _ => target.copy_from_slice(part),
+            }
+        }
+    }
+
+    /// Sets, or with `add` adds to, the row-major `output` the product of `left` and the first
+    /// `depth` rows.
+    pub fn multiply(&self, left: Left, depth: usize, output: &mut [f32], add: bool) {
+        let Kernel { rows: tile_rows, columns: width, tile } = self.kernel;
+        for first_column in (0..self.columns).step_by(width) {
+            let panel = &self.values[self.start + first_column * self.depth..][..depth * width];
+            for first_row in (0..left.rows).step_by(tile_rows) {
+                let rows = tile_rows.min(left.rows - first_row);
+                let left = Left { values: &left.values[first_row * left.row_step..], rows, ..left };
+                let output = Output {
+                    values: &mut output[first_row * self.columns + first_column..],
+                    step: self.columns,
+                    columns: width.min(self.columns - first_column),
+                    add,
+                };
+                // SAFETY: `Kernel::at_most` gives only kernels whose instructions this CPU has.
+                unsafe { tile(left, panel, output) };
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    tile!(shaped_as_avx512, 8, 16, [f32; 16], |value| [value; 16], multiply_add);
+
+    #[test]
+    fn every_tile_shape_gives_the_plain_product() {
+        let widest = Kernel { rows: 8, columns: 32, tile: shaped_as_avx512 };
+        for kernel in [Kernel::best(), Kernel::at_most(Level::Portable), widest] {
+            for (rows, depth, columns) in [(1, 1, 1), (13, 7, 47), (24, 33, 64)] {
+                let a: Vec<_> = (0..rows * depth).map(|i| (i % 11) as f32 - 5.0).collect();
+                let b: Vec<_> = (0..depth * columns).map(|i| (i % 7) as f32 - 2.0).collect();
+                let mut packed = Packed::new(kernel, depth + 2, columns);
+                b.chunks(columns).enumerate().for_each(|(k, row)| packed.set_row(k, row));
+                for (row_step, depth_step) in [(depth, 1), (1, rows)] {
+                    let left = Left { values: &a, rows, row_step, depth_step };
+                    let mut output = vec![f32::NAN; rows * columns];
+                    packed.multiply(left, depth, &mut output, false);
+                    packed.multiply(left, depth, &mut output, true);
+                    for (index, &found) in output.iter().enumerate() {
+                        let term = |k| {
+                            a[index / columns * row_step + k * depth_step]
+                                * b[k * columns + index % columns]
+                        };
+                        assert_eq!(found, 2.0 * (0..depth).map(term).sum::<f32>());
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! CPU tensors as slices.
+//!
+//! Tensors can alias, which the borrow checker cannot see. The kernels therefore keep two rules:
+//! they call nothing in libtorch that writes while they hold a slice, and they write only to a
+//! tensor that they have just allocated or were handed as `&mut`.
+
+use std::slice;
+
+use bytemuck::Pod;
+use rayon::prelude::*;
+
+use super::simd::vectorised;
+use crate::Result;
+use crate::tch::{Device, Kind, Tensor};
+
+/// The number of values in a piece of row-wise work: enough to pay for handing it to a thread.
+const PIECE: usize = 1 << 14;
+
+fn len<T>(tensor: &Tensor) -> usize {
+    let plain = tensor.device() == Device::Cpu && tensor.is_contiguous();
+    assert!(plain && tensor.kind().elt_size_in_bytes() == size_of::<T>(), "not a checked operand");
+    tensor.numel()
+}
+
+pub(super) fn read<T: Pod>(tensor: &Tensor) -> &[T] {
+    match len::<T>(tensor) {
+        0 => &[],
+        // SAFETY: `len` checked that the tensor is that many values of `T`'s size in host memory,
+        // which libtorch aligns. By this module's rules nothing writes to them meanwhile.
+        len => unsafe { slice::from_raw_parts(tensor.data_ptr().cast(), len) },
+    }
+}
+
+pub(super) fn write<T: Pod>(tensor: &mut Tensor) -> &mut [T] {
+    match len::<T>(tensor) {
+        0 => &mut [],
+        // SAFETY: as for `read`; by this module's rules nothing else reaches the values meanwhile.
+        len => unsafe { slice::from_raw_parts_mut(tensor.data_ptr().cast(), len) },
+    }
+}
+
+/// A matrix of unspecified values, to be overwritten.
+pub(super) fn allocate(rows: usize, columns: usize, kind: Kind) -> Result<Tensor> {
+    Ok(Tensor::f_empty([rows as i64, columns as i64], (kind, Device::Cpu))?)
+}
+
+/// A row-major matrix.
+#[derive(Clone, Copy)]
+pub(super) struct Matrix<'a> {
+    pub values: &'a [f32],
+    pub rows: usize,
+    pub columns: usize,
+}
+
+impl<'a> Matrix<'a> {
+    pub fn of(tensor: &'a Tensor) -> Self {
+        let size = tensor.size();
+        Self { values: read(tensor), rows: size[0] as usize, columns: size[1] as usize }
+    }
+
+    #[inline(always)]
+    pub fn row(&self, row: usize) -> &'a [f32] {
+        &self.values[row * self.columns..][..self.columns]
+    }
+
+    #[inline(always)]
+    pub fn prefetch(&self, row: usize) {
+        nhop_shm::prefetch(self.values, row * self.columns, self.columns);
+    }
+}
+
+/// How many rows of `columns` values make a piece of work.
+pub(super) fn rows_per_piece(columns: usize) -> usize {
+    PIECE.div_ceil(columns)
+}
+
+/// A new matrix, each row of which `fill(index, row)` overwrites, in parallel. Mark the closure
+/// `#[inline(always)]` to have it vectorised.
+pub(super) fn build_rows(
+    rows: usize,
+    columns: usize,
+    fill: impl Fn(usize, &mut [f32]) + Sync,
+) -> Result<Tensor> {
+    let (mut output, per_piece) = (allocate(rows, columns, Kind::Float)?, rows_per_piece(columns));
+    let pieces = write::<f32>(&mut output).par_chunks_mut(per_piece * columns).enumerate();
+    pieces.for_each(|(piece, rows)| {
+        vectorised(
+            #[inline(always)]
+            || {
+                for (index, row) in rows.chunks_exact_mut(columns).enumerate() {
+                    fill(piece * per_piece + index, row);
+                }
+            },
+        );
+    });
+    Ok(output)
+}

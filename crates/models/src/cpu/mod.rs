@@ -1,0 +1,19 @@
+//! The operators' kernels for the CPU. Arguments have been checked by [`ops`](crate::ops).
+//!
+//! Work is cut into pieces by the size of the data alone, and partial sums are added in order, so
+//! results do not depend on the number of threads.
+
+mod activate;
+mod adam;
+mod aggregate;
+mod dense;
+mod edges;
+mod gemm;
+mod host;
+mod simd;
+
+pub(crate) use self::activate::{activate, activate_backward};
+pub(crate) use self::adam::adam;
+pub(crate) use self::aggregate::{aggregate, aggregate_backward};
+pub(crate) use self::dense::{dense, dense_backward};
+pub use self::simd::{instruction_set, supports_bf16};

@@ -1,0 +1,75 @@
+//! Models: what the training loop calls.
+
+use crate::tch::Tensor;
+use crate::{Activation, Block, Finish, Layer, ModelError, Pass, Result, ops};
+
+/// Maps the features of a sampled neighbourhood to one output row per seed.
+pub trait Model {
+    /// `blocks` has one block per hop, input layer first; `x` has a row per source of the first.
+    fn forward(&self, pass: &Pass, blocks: &[Block], x: &Tensor) -> Result<Tensor>;
+
+    /// Whether the model touches only those rows of `x` that its first block names. If so it is
+    /// given the whole feature table, and no rows are copied.
+    fn reads_table_in_place(&self) -> bool {
+        false
+    }
+}
+
+/// Layers with an activation and dropout between them.
+#[derive(Debug)]
+#[must_use]
+pub struct Network {
+    layers: Vec<Box<dyn Layer>>,
+    activation: Activation,
+    dropout: f64,
+    input_dropout: f64,
+}
+
+impl Network {
+    /// `layers`, input layer first, with ReLU between them.
+    pub fn new(layers: Vec<Box<dyn Layer>>) -> Self {
+        Self { layers, activation: Activation::Relu, dropout: 0.0, input_dropout: 0.0 }
+    }
+
+    /// Sets the activation between layers.
+    pub fn activation(self, activation: Activation) -> Self {
+        Self { activation, ..self }
+    }
+
+    /// Sets the rate of dropout between layers.
+    pub fn dropout(self, dropout: f64) -> Self {
+        Self { dropout, ..self }
+    }
+
+    /// Sets the rate of dropout on the features.
+    pub fn input_dropout(self, input_dropout: f64) -> Self {
+        Self { input_dropout, ..self }
+    }
+
+    /// What follows layer `index`.
+    fn finish(&self, pass: &Pass, block: &Block, index: usize) -> Result<Finish> {
+        if index + 1 == self.layers.len() {
+            return Ok(Finish::none());
+        }
+        Finish::new(self.activation).drop_destinations(pass, block, self.dropout, index as u32 + 1)
+    }
+}
+
+impl Model for Network {
+    fn forward(&self, pass: &Pass, blocks: &[Block], x: &Tensor) -> Result<Tensor> {
+        if blocks.len() != self.layers.len() || blocks.is_empty() {
+            let wanted = format!("{}, one per layer", self.layers.len());
+            return Err(ModelError::mismatch("the number of fanouts", blocks.len(), wanted));
+        }
+        let noise = Finish::none().drop_sources(pass, &blocks[0], self.input_dropout, 0)?;
+        let mut x = ops::activate(pass, x, None, &noise)?;
+        for (index, (layer, block)) in self.layers.iter().zip(blocks).enumerate() {
+            x = layer.forward(pass, block, &x, &self.finish(pass, block, index)?)?;
+        }
+        Ok(x)
+    }
+
+    fn reads_table_in_place(&self) -> bool {
+        self.input_dropout == 0.0 && self.layers.first().is_some_and(|layer| layer.reads_in_place())
+    }
+}

@@ -1,0 +1,94 @@
+//! What to sample.
+
+use std::fmt;
+use std::str::FromStr;
+
+use nhop_graph::{Key, Purpose};
+use serde::{Deserialize, Serialize};
+
+use crate::SampleError;
+
+/// How many in-neighbours to draw per node. Written as a number, with -1 for all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "i64", into = "i64")]
+pub enum Fanout {
+    /// Every neighbour.
+    All,
+    /// This many, or without replacement all of them if there are no more.
+    AtMost(u32),
+}
+
+impl TryFrom<i64> for Fanout {
+    type Error = SampleError;
+
+    fn try_from(count: i64) -> Result<Self, SampleError> {
+        match (count, u32::try_from(count)) {
+            (-1, _) => Ok(Self::All),
+            (_, Ok(count)) => Ok(Self::AtMost(count)),
+            _ => Err(SampleError::BadFanout(count.to_string())),
+        }
+    }
+}
+
+impl From<Fanout> for i64 {
+    fn from(fanout: Fanout) -> i64 {
+        match fanout {
+            Fanout::All => -1,
+            Fanout::AtMost(count) => count.into(),
+        }
+    }
+}
+
+impl FromStr for Fanout {
+    type Err = SampleError;
+
+    fn from_str(text: &str) -> Result<Self, SampleError> {
+        text.trim().parse::<i64>().map_err(|_| SampleError::BadFanout(text.into()))?.try_into()
+    }
+}
+
+impl fmt::Display for Fanout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        i64::from(*self).fmt(f)
+    }
+}
+
+/// The settings of a sampler.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Sampling {
+    pub(crate) fanouts: Vec<Fanout>,
+    pub(crate) replace: bool,
+    pub(crate) relabel_last_hop: bool,
+}
+
+impl Sampling {
+    /// Uniform sampling without replacement. `fanouts` runs from the seeds outward.
+    pub fn new(fanouts: impl Into<Vec<Fanout>>) -> Self {
+        Self { fanouts: fanouts.into(), replace: false, relabel_last_hop: true }
+    }
+
+    /// Draws with replacement: a node with any neighbour gets exactly its fanout.
+    pub fn replace(self, replace: bool) -> Self {
+        Self { replace, ..self }
+    }
+
+    /// With `false`, the last and largest hop keeps its global ids, for an input layer that reads
+    /// the feature table in place. See [`Sample::last_hop`](crate::Sample::last_hop).
+    pub fn relabel_last_hop(self, relabel_last_hop: bool) -> Self {
+        Self { relabel_last_hop, ..self }
+    }
+
+    /// The fanouts, from the seeds outward.
+    pub fn fanouts(&self) -> &[Fanout] {
+        &self.fanouts
+    }
+
+    pub(crate) fn relabelled_hops(&self) -> usize {
+        self.fanouts.len().saturating_sub(usize::from(!self.relabel_last_hop))
+    }
+
+    pub(crate) fn hop_key(&self, step: Key, hop: usize) -> Key {
+        step.of(Purpose::Sampling).at(hop as u64)
+    }
+}

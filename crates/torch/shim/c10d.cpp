@@ -1,0 +1,77 @@
+// libtorch's key-value store and Gloo collectives.
+
+#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
+#include <torch/csrc/distributed/c10d/TCPStore.hpp>
+
+#include "shim.h"
+
+using Store = c10::intrusive_ptr<c10d::Store>;
+using Gloo = c10::intrusive_ptr<c10d::Backend>;
+using Work = c10::intrusive_ptr<c10d::Work>;
+using Milliseconds = std::chrono::milliseconds;
+
+extern "C" {
+
+// Serves on `listener`, which it then owns, unless that is negative.
+char* nhop_store_connect(const char* host, uint16_t port, int listener, int64_t timeout,
+                         Store** result) {
+  return guarded([&] {
+    c10d::TCPStoreOptions options;
+    options.port = port;
+    options.isServer = listener >= 0;
+    options.waitWorkers = false;
+    options.timeout = Milliseconds(timeout);
+    if (options.isServer) options.masterListenFd = listener;
+    *result = new Store(c10::make_intrusive<c10d::TCPStore>(host, options));
+  });
+}
+
+char* nhop_store_add(Store* store, const char* key, int64_t amount, int64_t* result) {
+  return guarded([&] { *result = (*store)->add(key, amount); });
+}
+
+void nhop_store_free(Store* store) { delete store; }
+
+char* nhop_gloo_connect(Store* store, int rank, int size, const char* interface, int64_t timeout,
+                        Gloo** result) {
+  return guarded([&] {
+    auto options = c10d::ProcessGroupGloo::Options::create(Milliseconds(timeout));
+    options->devices.push_back(c10d::ProcessGroupGloo::createDeviceForInterface(interface));
+    options->threads = 1;
+    *result = new Gloo(c10::make_intrusive<c10d::ProcessGroupGloo>(*store, rank, size, options));
+  });
+}
+
+char* nhop_gloo_sum(Gloo* gloo, const at::Tensor* tensor, Work** result) {
+  return guarded([&] {
+    std::vector<at::Tensor> tensors{*tensor};
+    *result = new Work((*gloo)->allreduce(tensors));
+  });
+}
+
+char* nhop_gloo_broadcast(Gloo* gloo, const at::Tensor* tensor, int root, Work** result) {
+  return guarded([&] {
+    std::vector<at::Tensor> tensors{*tensor};
+    c10d::BroadcastOptions options;
+    options.rootRank = root;
+    *result = new Work((*gloo)->broadcast(tensors, options));
+  });
+}
+
+void nhop_gloo_free(Gloo* gloo) { delete gloo; }
+
+char* nhop_work_wait(Work* work, int64_t timeout, bool* done) {
+  return guarded([&] {
+    try {
+      (*work)->wait(Milliseconds(timeout));
+    } catch (const std::exception&) {
+      // A wait that times out throws but leaves the work running; a real failure throws again.
+    }
+    *done = (*work)->isCompleted();
+    if (*done) (*work)->wait();
+  });
+}
+
+void nhop_work_free(Work* work) { delete work; }
+
+}  // extern "C"

@@ -1,0 +1,156 @@
+//! Owners of libtorch's `TCPStore` and `ProcessGroupGloo`. `nhop-dist` builds its group on them.
+
+use std::ffi::{CString, c_char, c_void};
+use std::net::TcpListener;
+use std::os::fd::IntoRawFd;
+use std::ptr;
+use std::time::Duration;
+
+use tch::Tensor;
+use torch_sys::C_tensor;
+
+use crate::{Status, TorchError};
+
+type Raw = *mut c_void;
+
+unsafe extern "C" {
+    fn nhop_store_connect(
+        host: *const c_char,
+        port: u16,
+        listener: i32,
+        timeout: i64,
+        result: *mut Raw,
+    ) -> Status;
+    fn nhop_store_add(store: Raw, key: *const c_char, amount: i64, result: *mut i64) -> Status;
+    fn nhop_store_free(store: Raw);
+    fn nhop_gloo_connect(
+        store: Raw,
+        rank: i32,
+        size: i32,
+        interface: *const c_char,
+        timeout: i64,
+        result: *mut Raw,
+    ) -> Status;
+    fn nhop_gloo_sum(gloo: Raw, tensor: *const C_tensor, result: *mut Raw) -> Status;
+    fn nhop_gloo_broadcast(
+        gloo: Raw,
+        tensor: *const C_tensor,
+        root: i32,
+        result: *mut Raw,
+    ) -> Status;
+    fn nhop_gloo_free(gloo: Raw);
+    fn nhop_work_wait(work: Raw, timeout: i64, done: *mut bool) -> Status;
+    fn nhop_work_free(work: Raw);
+}
+
+/// A C++ object and the function that deletes it.
+#[derive(Debug)]
+struct Owned(Raw, unsafe extern "C" fn(Raw));
+
+// SAFETY: c10d's stores, backends and work items may be used and destroyed on any thread.
+unsafe impl Send for Owned {}
+
+impl Owned {
+    fn new(
+        free: unsafe extern "C" fn(Raw),
+        create: impl FnOnce(*mut Raw) -> Status,
+    ) -> Result<Self, TorchError> {
+        let mut raw = ptr::null_mut();
+        create(&mut raw).check().map(|()| Self(raw, free))
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // SAFETY: the pointer was made together with this deleter, and is not used again.
+        unsafe { (self.1)(self.0) }
+    }
+}
+
+fn c_text(text: &str) -> Result<CString, TorchError> {
+    CString::new(text).map_err(|error| TorchError(error.to_string()))
+}
+
+/// At least 1, because c10d takes 0 for no limit.
+fn milliseconds(duration: Duration) -> i64 {
+    duration.as_millis().clamp(1, i32::MAX as u128) as i64
+}
+
+/// A connection to the key-value store at which ranks meet.
+#[derive(Debug)]
+pub struct Store(Owned);
+
+impl Store {
+    /// Connects to the store at `address`. Given the `listener` of that address, also serves it.
+    pub fn connect(
+        address: (&str, u16),
+        listener: Option<TcpListener>,
+        timeout: Duration,
+    ) -> Result<Self, TorchError> {
+        let (host, listener) = (c_text(address.0)?, listener.map_or(-1, IntoRawFd::into_raw_fd));
+        // SAFETY: `host` outlives the call, and the store takes over the descriptor.
+        let connect = |result| unsafe {
+            nhop_store_connect(host.as_ptr(), address.1, listener, milliseconds(timeout), result)
+        };
+        Owned::new(nhop_store_free, connect).map(Self)
+    }
+
+    /// Adds to the counter `key`, which starts at 0, and returns its new value.
+    pub fn add(&self, key: &str, amount: i64) -> Result<i64, TorchError> {
+        let (key, mut value) = (c_text(key)?, 0);
+        // SAFETY: the store is alive, and the other pointers outlive the call.
+        unsafe { nhop_store_add(self.0.0, key.as_ptr(), amount, &mut value) }.check()?;
+        Ok(value)
+    }
+}
+
+/// Collectives on CPU tensors. Dropping it waits for those under way.
+#[derive(Debug)]
+pub struct Gloo(Owned);
+
+impl Gloo {
+    /// Connects to the other ranks over the network `interface`.
+    pub fn connect(
+        store: &Store,
+        rank: usize,
+        size: usize,
+        interface: &str,
+        timeout: Duration,
+    ) -> Result<Self, TorchError> {
+        let (name, timeout) = (c_text(interface)?, milliseconds(timeout));
+        // SAFETY: the store and `name` outlive the call; the group keeps its own hold on the store.
+        let connect = |result| unsafe {
+            nhop_gloo_connect(store.0.0, rank as i32, size as i32, name.as_ptr(), timeout, result)
+        };
+        Owned::new(nhop_gloo_free, connect).map(Self)
+    }
+
+    /// Starts replacing `tensor` by its sum over all ranks.
+    pub fn sum(&self, tensor: &mut Tensor) -> Result<Work, TorchError> {
+        // SAFETY: the group and the tensor are alive; the work keeps its own hold on the tensor.
+        let start = |result| unsafe { nhop_gloo_sum(self.0.0, tensor.as_ptr(), result) };
+        Owned::new(nhop_work_free, start).map(Work)
+    }
+
+    /// Starts replacing `tensor` by that of rank `root`.
+    pub fn broadcast(&self, tensor: &mut Tensor, root: usize) -> Result<Work, TorchError> {
+        // SAFETY: as for `sum`.
+        let start =
+            |result| unsafe { nhop_gloo_broadcast(self.0.0, tensor.as_ptr(), root as i32, result) };
+        Owned::new(nhop_work_free, start).map(Work)
+    }
+}
+
+/// A collective under way.
+#[derive(Debug)]
+pub struct Work(Owned);
+
+impl Work {
+    /// Waits at most `timeout`, and says whether the collective has finished.
+    pub fn wait(&self, timeout: Duration) -> Result<bool, TorchError> {
+        let mut done = false;
+        // SAFETY: the work is alive, and `done` outlives the call.
+        unsafe { nhop_work_wait(self.0.0, milliseconds(timeout), &mut done) }.check()?;
+        Ok(done)
+    }
+}

@@ -1,0 +1,75 @@
+//! Reused buffers, and tensors over memory that libtorch does not own.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::sync::Once;
+
+use bytemuck::Pod;
+use nhop_shm::Array;
+use tch::{Device, Kind, Tensor};
+use torch_sys::C_tensor;
+
+use crate::{Status, TorchError, drop_boxed};
+
+unsafe extern "C" {
+    safe fn nhop_reuse_buffers();
+    safe fn nhop_release_buffers();
+    fn nhop_borrow(
+        start: *mut c_void,
+        bytes: i64,
+        gpu: i32,
+        owner: *mut c_void,
+        drop: unsafe extern "C" fn(*mut c_void),
+        result: *mut *mut C_tensor,
+    ) -> Status;
+}
+
+/// From now on, the memory of large CPU tensors is kept for the next ones, on huge pages. At most
+/// twice the peak in use is held.
+pub fn reuse_buffers() {
+    static INSTALL: Once = Once::new();
+    INSTALL.call_once(|| nhop_reuse_buffers());
+}
+
+/// Returns the idle memory of [`reuse_buffers`] to the system.
+pub fn release_buffers() {
+    nhop_release_buffers();
+}
+
+/// A vector of `kind` over `bytes` bytes at `start`, which keeps `owner` alive.
+///
+/// # Safety
+/// The memory must be on `device`, aligned for `kind`, and valid for as long as `owner` lives.
+pub unsafe fn borrowed_tensor<O: Send + 'static>(
+    owner: O,
+    start: usize,
+    bytes: usize,
+    kind: Kind,
+    device: Device,
+) -> Result<Tensor, TorchError> {
+    if bytes == 0 {
+        return Ok(Tensor::f_empty([0], (kind, device))?);
+    }
+    let gpu = if let Device::Cuda(index) = device { index as i32 } else { -1 };
+    let (owner, mut result) = (Box::into_raw(Box::new(owner)).cast(), ptr::null_mut());
+    // SAFETY: the caller vouches for the memory. The shim drops `owner` once, and on success
+    // `result` is a new tensor that nothing else owns.
+    let bytes = unsafe {
+        nhop_borrow(start as _, bytes as i64, gpu, owner, drop_boxed::<O>, &mut result).check()?;
+        Tensor::from_ptr(result)
+    };
+    Ok(bytes.f_view_dtype(kind)?)
+}
+
+/// `array` as a CPU vector of `kind`, without a copy.
+///
+/// # Safety
+/// Nothing may write to the tensor or its views, and `kind` must be no wider than `T`.
+pub unsafe fn array_tensor<T: Pod + Send + Sync>(
+    array: &Array<T>,
+    kind: Kind,
+) -> Result<Tensor, TorchError> {
+    let (start, bytes) = (array.as_ptr().expose_provenance(), size_of_val(&**array));
+    // SAFETY: the clone keeps the memory alive, and the caller vouches for the rest.
+    unsafe { borrowed_tensor(array.clone(), start, bytes, kind, Device::Cpu) }
+}
