@@ -1,0 +1,189 @@
+//! `nhop bench`: the work, flags and JSON keys of the scripts in `bench/peers`.
+
+use std::fs;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use nhop_graph::Split;
+use nhop_train::{Batch, Config, Inputs, Loader, Schedule, Trainer, Worker};
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+use crate::data::DataFlags;
+use crate::output;
+use crate::placement::PlacementFlags;
+use crate::settings::{self, SettingFlags};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The graph, as `make_graph.py` writes it or in any other layout
+    #[arg(long, value_name = "DIR")]
+    data: PathBuf,
+    #[command(flatten)]
+    plan: Plan,
+    #[command(flatten)]
+    settings: SettingFlags,
+    #[command(flatten)]
+    placement: PlacementFlags,
+}
+
+#[derive(Clone, clap::Args, Serialize, Deserialize)]
+struct Plan {
+    /// What to time
+    #[arg(long, default_value = "train")]
+    what: What,
+    /// Timed batches
+    #[arg(long, value_name = "N", default_value_t = 20, value_parser = clap::value_parser!(u32).range(1..))]
+    steps: u32,
+    /// Untimed batches before them
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    warmup: u32,
+    /// Validation batches after training
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    eval_steps: usize,
+    /// When this command's process was created, in seconds since the machine started.
+    #[arg(skip)]
+    born: f64,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum What {
+    /// Sampling, with every hop relabelled
+    Sample,
+    /// Whole training steps, sampling included
+    Train,
+}
+
+type Figures = Map<String, Value>;
+
+fn uptime() -> f64 {
+    let now = clock_gettime(ClockId::Boottime);
+    now.tv_sec as f64 + now.tv_nsec as f64 * 1e-9
+}
+
+/// The number in position `index` after `label` in one of the kernel's files on this process.
+fn process_figure(file: &str, label: &str, index: usize) -> Result<f64> {
+    let text = fs::read_to_string(format!("/proc/self/{file}"))?;
+    let figure = text
+        .rsplit_once(label)
+        .and_then(|(_, rest)| rest.split_whitespace().nth(index)?.parse().ok());
+    figure.with_context(|| format!("cannot read /proc/self/{file}"))
+}
+
+impl Plan {
+    fn timed(&self) -> Range<usize> {
+        self.warmup as usize..self.warmup as usize + self.steps as usize
+    }
+
+    /// Times `step` over the loader's batches. The timed ones come from threads that start with
+    /// the clock, so none is made ahead of it. `step` is told when it has the last of a series.
+    fn time(
+        &self,
+        loader: &Loader,
+        mut step: impl FnMut(&Batch, bool) -> Result<()>,
+    ) -> Result<Figures> {
+        let mut first_batch = None;
+        for batch in loader.batches(0..self.warmup as usize)? {
+            step(&batch?, true)?;
+            first_batch.get_or_insert_with(|| uptime() - self.born);
+        }
+        let start = Instant::now();
+        for (batch, done) in loader.batches(self.timed())?.zip(1..) {
+            step(&batch?, done == self.steps)?;
+        }
+        let rate = f64::from(self.steps) / start.elapsed().as_secs_f64();
+        Ok(Map::from_iter([
+            ("batches_per_s".into(), json!(rate)),
+            ("first_batch_s".into(), json!(first_batch)),
+        ]))
+    }
+
+    /// The mean sizes of the timed batches, summed over the ranks, found by sampling them again.
+    fn sizes(&self, worker: &Worker, sampler: &Loader) -> Result<Figures> {
+        let mut sums = [0.0; 2];
+        for batch in sampler.batches(self.timed())? {
+            let batch = batch?;
+            sums[0] += batch.blocks().iter().map(|block| block.edge_count() as f64).sum::<f64>();
+            sums[1] += batch.blocks()[0].source_count() as f64;
+        }
+        worker.group().sum_values(&mut sums)?;
+        let [edges, nodes] = sums.map(|sum| json!(sum / f64::from(self.steps)));
+        let sizes =
+            [("sampled_edges", edges.clone()), ("layer_edges", edges), ("input_nodes", nodes)];
+        Ok(sizes.into_iter().map(|(key, size)| (key.into(), size)).collect())
+    }
+}
+
+fn measure(worker: &Worker, (plan, config): (Plan, Config)) -> Result<Figures> {
+    let splits = worker.data().splits();
+    let schedule = Schedule::shuffled(splits.nodes(Split::Train), config.batch_size, config.seed)
+        .whole_batches_only();
+    let sampler = Loader::new(worker, schedule.clone(), config.sampling(), Inputs::None);
+    let mut final_loss = None;
+    let mut figures = match plan.what {
+        What::Sample => plan.time(&sampler, |_, _| Ok(()))?,
+        What::Train => {
+            let mut trainer = Trainer::new(worker, &config)?;
+            let mut figures =
+                plan.time(&trainer.loader(schedule, config.sampling()), |batch, last| {
+                    if last {
+                        trainer.take_means()?;
+                    }
+                    trainer.step(batch)?;
+                    if last {
+                        final_loss = Some(trainer.take_means()?.0);
+                    }
+                    Ok(())
+                })?;
+            if plan.eval_steps > 0 {
+                let valid = splits.nodes(Split::Valid);
+                let valid = valid
+                    .slice(0..valid.len().min(plan.eval_steps.saturating_mul(config.batch_size)));
+                figures.insert("valid_accuracy".into(), json!(trainer.evaluate(&valid)?));
+            }
+            figures
+        }
+    };
+    figures.insert("final_loss".into(), json!(final_loss));
+    figures
+        .insert("peak_rss_mib".into(), json!(process_figure("status", "VmHWM:", 0)? as u64 / 1024));
+    figures.extend(plan.sizes(worker, &sampler)?);
+    Ok(figures)
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let born = process_figure("stat", ")", 19)? / rustix::param::clock_ticks_per_second() as f64;
+    let (plan, mut job) = (Plan { born, ..args.plan.clone() }, args.placement.job());
+    // With nothing else to do, the computing threads sample, as they do in the peers.
+    if plan.what == What::Sample && args.placement.num_workers == 0 {
+        let share = nhop_launch::threads_per_rank(args.placement.ranks());
+        job = job.sampling_threads(args.placement.threads.unwrap_or(share));
+    }
+    let mut config = args.settings.over(&Config::default())?;
+    let prepare = || {
+        settings::fit_precision(&mut config);
+        Ok((DataFlags::default().load(&args.data)?, (plan.clone(), config.clone())))
+    };
+    let figures = job.run(prepare, measure)?;
+
+    let mut report = Map::from_iter([("peer".into(), json!("nhop"))]);
+    report.extend(figures);
+    let mut echoed = json!({
+        "data": args.data.file_name().map(|name| name.to_string_lossy()),
+        "what": plan.what,
+        "steps": plan.steps,
+        "warmup": plan.warmup,
+        "ranks": args.placement.ranks(),
+        "workers": args.placement.num_workers,
+    });
+    for (key, value) in settings::entries(&config)? {
+        echoed[key.replace('-', "_")] = value;
+    }
+    report.insert("config".into(), echoed);
+    report.insert("versions".into(), json!({ "nhop": env!("CARGO_PKG_VERSION") }));
+    output::print(Value::from(report))
+}

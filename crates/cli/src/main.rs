@@ -1,0 +1,62 @@
+//! The `nhop` command.
+
+mod bench;
+mod data;
+mod import;
+mod info;
+mod launch;
+mod output;
+mod placement;
+mod progress;
+mod settings;
+mod train;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use nhop_train::TrainError;
+
+/// Trains graph neural networks, with the same answer on one process or many.
+#[derive(Parser)]
+#[command(name = "nhop", version, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    /// Print the result as one JSON object on standard output
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Check a graph and store it in nhop's layout, which opens at once
+    Import(import::Args),
+    /// Describe a data set
+    Info(info::Args),
+    /// Train a model
+    Train(Box<train::Args>),
+    /// Time sampling or training, on the work that the DGL and PyG benchmarks do
+    Bench(Box<bench::Args>),
+    /// Run a program as several ranks
+    Launch(launch::Args),
+}
+
+/// Flags that contradict each other, found after parsing.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+struct Usage(String);
+
+fn main() -> ExitCode {
+    let Cli { command, json } = Cli::parse();
+    let result = match command {
+        Command::Import(args) => import::run(&args, json),
+        Command::Info(args) => info::run(&args, json),
+        Command::Train(args) => train::run(&args, json),
+        Command::Bench(args) => bench::run(&args),
+        Command::Launch(args) => launch::run(&args),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    output::tell(format!("error: {error:#}"));
+    let usage = error.is::<Usage>() || error.downcast_ref().is_some_and(TrainError::is_usage);
+    ExitCode::from(if usage { 2 } else { 1 })
+}

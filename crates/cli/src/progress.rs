@@ -1,0 +1,53 @@
+//! Progress on standard error: a bar on a terminal, and a line per epoch everywhere.
+
+use indicatif::{ProgressBar, ProgressStyle};
+use nhop_train::{EpochRecord, Event};
+
+use crate::output::tell;
+
+#[derive(Default)]
+pub struct Progress {
+    bar: Option<ProgressBar>,
+}
+
+impl Progress {
+    pub fn show(&mut self, event: Event) {
+        match event {
+            Event::Step { epoch, done, total, .. } => {
+                self.advance(format!("epoch {epoch}"), done, total)
+            }
+            Event::Epoch(record) => self.line(epoch_line(record)),
+            _ => {}
+        }
+    }
+
+    fn advance(&mut self, label: String, done: usize, total: usize) {
+        let bar = self.bar.get_or_insert_with(|| {
+            let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}, {eta} left");
+            ProgressBar::no_length()
+                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+        });
+        bar.set_message(label);
+        bar.set_length(total as u64);
+        bar.set_position(done as u64);
+        if done == total {
+            bar.finish_and_clear();
+            self.bar = None;
+        }
+    }
+
+    fn line(&self, line: String) {
+        match &self.bar {
+            Some(bar) => bar.suspend(|| tell(line)),
+            None => tell(line),
+        }
+    }
+}
+
+fn epoch_line(record: &EpochRecord) -> String {
+    let EpochRecord { epoch, train_loss, train_accuracy, seconds, .. } = record;
+    let valid = record.valid.map(|score| format!("  valid {score:.4}")).unwrap_or_default();
+    format!(
+        "epoch {epoch:>3}  loss {train_loss:.4}  train {train_accuracy:.4}{valid}  {seconds:.2} s"
+    )
+}

@@ -1,0 +1,82 @@
+//! Adam over flat buffers: one all-reduce and one update a step.
+
+use nhop_dist::Group;
+use nhop_models::Pass;
+use nhop_models::ops::{self, AdamStep};
+use nhop_torch::tch::nn::VarStore;
+use nhop_torch::tch::{self, Device, Kind, Tensor};
+
+use crate::{Result, TrainError};
+
+/// Values that ride behind the gradient and are summed over the ranks with it.
+pub(crate) const TALLIES: i64 = 2;
+
+#[derive(Debug)]
+pub(crate) struct Optimizer {
+    /// The trainable variables by name, each a view of the first row of `state`.
+    variables: Vec<(String, Tensor)>,
+    /// The weights, and the gradient's running mean and variance.
+    state: Tensor,
+    /// The gradient, then the tallies.
+    sums: Tensor,
+    len: i64,
+}
+
+impl Optimizer {
+    /// Moves the trainable variables of `store` into one buffer, with rank 0's values.
+    pub fn new(store: &VarStore, group: &Group) -> Result<Self> {
+        let mut variables: Vec<_> =
+            store.variables().into_iter().filter(|(_, v)| v.requires_grad()).collect();
+        variables.sort_by(|a, b| a.0.cmp(&b.0));
+        let len = variables.iter().map(|(_, variable)| variable.numel() as i64).sum();
+        if len == 0 {
+            return Err(TrainError::setting("the model's number of weights", 0, "at least 1"));
+        }
+
+        let _no_grad = tch::no_grad_guard();
+        let state = Tensor::f_zeros([3, len], (Kind::Float, Device::Cpu))?;
+        let mut start = 0;
+        for (_, variable) in &mut variables {
+            let mut view =
+                state.f_get(0)?.f_narrow(0, start, variable.numel() as i64)?.f_view_as(variable)?;
+            view.f_copy_(variable)?;
+            variable.f_set_data(&view)?;
+            start += variable.numel() as i64;
+        }
+        group.broadcast(&mut state.f_get(0)?, 0)?;
+        let sums = Tensor::f_zeros([len + TALLIES], (Kind::Float, Device::Cpu))?;
+        Ok(Self { variables, state, sums, len })
+    }
+
+    /// All weights, as a view.
+    pub fn weights(&self) -> Result<Tensor> {
+        Ok(self.state.f_get(0)?)
+    }
+
+    /// Computes this rank's gradient of `loss`.
+    pub fn backward(&self, loss: &Tensor, tallies: [&Tensor; TALLIES as usize]) -> Result<()> {
+        let variables: Vec<_> = self.variables.iter().map(|(_, variable)| variable).collect();
+        let gradients = nhop_torch::gradients(loss, &variables)?;
+        let _no_grad = tch::no_grad_guard();
+        let mut parts = Vec::new();
+        for (gradient, variable) in gradients.into_iter().zip(variables) {
+            parts.push(gradient.map_or_else(|| variable.f_zeros_like(), Ok)?.f_reshape([-1])?);
+        }
+        for tally in tallies {
+            parts.push(tally.f_reshape([1])?);
+        }
+        let _ = Tensor::f_cat_out(&self.sums, &parts, 0)?;
+        Ok(())
+    }
+
+    /// Sums the gradient over the ranks, and returns the summed tallies as a view.
+    pub fn reduce(&mut self, group: &Group) -> Result<Tensor> {
+        group.sum(&mut self.sums)?;
+        Ok(self.sums.f_narrow(0, self.len, TALLIES)?)
+    }
+
+    /// Moves the weights along the summed gradient.
+    pub fn update(&mut self, pass: &Pass, step: AdamStep) -> Result<()> {
+        Ok(ops::adam(pass, &mut self.state, &self.sums.f_narrow(0, 0, self.len)?, step)?)
+    }
+}

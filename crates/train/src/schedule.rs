@@ -1,0 +1,91 @@
+//! Which seeds each step trains on.
+
+use std::ops::Range;
+
+use nhop_graph::{Array, Key, NodeId, Purpose};
+
+/// The global batch and the key of every step, as a pure function of the step's number.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Schedule {
+    nodes: Array<NodeId>,
+    batch_size: usize,
+    key: Key,
+    shuffled: bool,
+    whole_batches_only: bool,
+    /// The order of the epoch last asked for.
+    order: Option<(usize, Vec<NodeId>)>,
+}
+
+impl Schedule {
+    /// Epoch after epoch over `nodes`, each in a new order.
+    pub fn shuffled(nodes: &Array<NodeId>, batch_size: usize, seed: u64) -> Self {
+        let (nodes, batch_size, key) = (nodes.clone(), batch_size.max(1), Key::new(seed));
+        Self { nodes, batch_size, key, shuffled: true, whole_batches_only: false, order: None }
+    }
+
+    /// `nodes` in their own order, for evaluation.
+    pub fn in_order(nodes: &Array<NodeId>, batch_size: usize, seed: u64) -> Self {
+        let key = Key::new(seed).of(Purpose::Evaluation);
+        Self { key, shuffled: false, ..Self::shuffled(nodes, batch_size, seed) }
+    }
+
+    /// Leaves out each epoch's last batch if it is short and not the only one.
+    pub fn whole_batches_only(self) -> Self {
+        Self { whole_batches_only: true, ..self }
+    }
+
+    /// The number of steps in an epoch.
+    pub fn steps_per_epoch(&self) -> usize {
+        match self.whole_batches_only {
+            true => self.nodes.len() / self.batch_size,
+            false => self.nodes.len().div_ceil(self.batch_size),
+        }
+        .max(1)
+    }
+
+    /// The key from which `step` samples and drops out.
+    pub(crate) fn key(&self, step: usize) -> Key {
+        self.key.of(Purpose::Step).at(step as u64)
+    }
+
+    /// The global batch of `step`.
+    pub(crate) fn seeds(&mut self, step: usize) -> &[NodeId] {
+        let (epoch, first) =
+            (step / self.steps_per_epoch(), step % self.steps_per_epoch() * self.batch_size);
+        let batch = first..self.nodes.len().min(first + self.batch_size);
+        if !self.shuffled {
+            return &self.nodes[batch];
+        }
+        self.order.take_if(|(cached, _)| *cached != epoch);
+        let (_, order) = self.order.get_or_insert_with(|| {
+            let mut order = self.nodes.to_vec();
+            self.key.of(Purpose::Shuffle).at(epoch as u64).shuffle(&mut order);
+            (epoch, order)
+        });
+        &order[batch]
+    }
+}
+
+/// The part of `len` items that falls to `rank` of `ranks`. Parts differ by at most one.
+pub(crate) fn share(len: usize, rank: usize, ranks: usize) -> Range<usize> {
+    (len * rank).div_ceil(ranks)..(len * (rank + 1)).div_ceil(ranks)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_epoch_visits_every_node_once_in_a_new_order() {
+        let nodes: Vec<_> = (0..9).map(NodeId::new).collect();
+        let mut schedule = Schedule::shuffled(&nodes.clone().into(), 4, 0);
+        let mut epoch = |first: usize| {
+            (first..first + 3).flat_map(|step| schedule.seeds(step).to_vec()).collect::<Vec<_>>()
+        };
+        let (first, mut second) = (epoch(0), epoch(3));
+        assert!(first != second && first == epoch(0));
+        second.sort_unstable();
+        assert_eq!(second, nodes);
+    }
+}

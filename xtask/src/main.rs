@@ -1,0 +1,70 @@
+//! The workspace's chores. Links no libtorch, so it builds in seconds.
+
+mod bench;
+mod libtorch;
+mod workspace;
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use anyhow::Result;
+use clap::Parser;
+
+use crate::workspace::{Workspace, run};
+
+#[derive(Parser)]
+#[command(name = "cargo xtask", bin_name = "cargo xtask")]
+enum Task {
+    /// Fetch libtorch, unless LIBTORCH names one, and print where it is
+    Setup,
+    /// Build target/release/nhop
+    Build,
+    /// Build, then run `nhop train` with these arguments
+    #[command(disable_help_flag = true)]
+    Train(Rest),
+    /// Run all tests; arguments go to `cargo test`
+    Test(Rest),
+    /// Check formatting, and run clippy with warnings denied
+    Lint,
+    /// Time nhop beside DGL and PyTorch Geometric
+    Bench(bench::Args),
+    /// Run cargo with LIBTORCH set
+    #[command(disable_help_flag = true)]
+    Cargo(Rest),
+}
+
+#[derive(clap::Args)]
+struct Rest {
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let workspace = Workspace::prepare()?;
+    match task {
+        Task::Setup => println!("export LIBTORCH={}", workspace.libtorch.display()),
+        Task::Build => println!("{}", workspace.build()?.display()),
+        Task::Train(rest) => {
+            return Err(Command::new(workspace.build()?)
+                .arg("train")
+                .args(rest.arguments)
+                .exec()
+                .into());
+        }
+        Task::Test(rest) => run(workspace.cargo_on_all("test").args(rest.arguments))?,
+        Task::Lint => {
+            run(workspace.cargo().args(["fmt", "--all", "--check"]))?;
+            run(workspace.cargo_on_all("clippy").args([
+                "--all-targets",
+                "--",
+                "--deny",
+                "warnings",
+            ]))?;
+        }
+        Task::Bench(args) => bench::run(&workspace, &args)?,
+        Task::Cargo(rest) => return Err(workspace.cargo().args(rest.arguments).exec().into()),
+    }
+    Ok(())
+}

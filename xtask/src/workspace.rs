@@ -1,0 +1,81 @@
+//! Running cargo and other programs on this workspace.
+
+use std::env;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::libtorch;
+
+pub struct Workspace {
+    pub root: PathBuf,
+    pub libtorch: PathBuf,
+}
+
+impl Workspace {
+    /// The workspace, with libtorch fetched if need be.
+    pub fn prepare() -> Result<Self> {
+        let manifest =
+            env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
+        let root = Path::new(&manifest).parent().context("xtask is not in a workspace")?.into();
+        Ok(Self { root, libtorch: libtorch::provide()? })
+    }
+
+    pub fn cargo(&self) -> Command {
+        let mut cargo = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+        cargo.current_dir(&self.root).env("LIBTORCH", &self.libtorch);
+        // `cargo run` describes xtask in these. Build scripts that watch them would run again.
+        for (name, _) in env::vars_os() {
+            let about_xtask =
+                |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+            if name.to_str().is_some_and(about_xtask) {
+                cargo.env_remove(name);
+            }
+        }
+        cargo
+    }
+
+    /// Always the whole workspace in one profile, so that libtorch's bindings are compiled once.
+    pub fn cargo_on_all(&self, subcommand: &str) -> Command {
+        let mut cargo = self.cargo();
+        cargo.args([subcommand, "--release", "--workspace", "--locked"]);
+        cargo
+    }
+
+    /// Builds the `nhop` binary and returns its path.
+    pub fn build(&self) -> Result<PathBuf> {
+        let target = self.root.join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()));
+        let binary = target.join("release/nhop");
+        if !binary.exists() {
+            eprintln!("The first build compiles libtorch's bindings and takes several minutes.");
+        }
+        run(self.cargo_on_all("build").args(["--bin", "nhop"]))?;
+        Ok(binary)
+    }
+}
+
+/// A folder in the user's cache.
+pub fn cache(name: &str) -> Result<PathBuf> {
+    Ok(dirs::cache_dir()
+        .context("there is no cache folder; set HOME or XDG_CACHE_HOME")?
+        .join(name))
+}
+
+pub fn run(command: &mut Command) -> Result<()> {
+    output(command.stdout(Stdio::inherit()).stderr(Stdio::inherit())).map(drop)
+}
+
+/// The standard output of `command`. A failure quotes its standard error, if that was captured.
+pub fn output(command: &mut Command) -> Result<String> {
+    let name = command.get_program().to_string_lossy().into_owned();
+    let output =
+        command.output().with_context(|| format!("cannot run {name}; is it installed?"))?;
+    ensure!(
+        output.status.success(),
+        "{name} failed ({})\n{}",
+        output.status,
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
