@@ -11,6 +11,8 @@ use crate::{Result, TrainError};
 const FEW_LABELS: usize = 1000;
 /// From this many training nodes, the defaults are those of the large benchmarks.
 const MANY_LABELS: usize = 20_000;
+/// From this many features, as with bags of words, the first layer alone can memorise few labels.
+const WIDE: usize = 500;
 const MAX_WIDTH: usize = 1 << 16;
 const MAX_LAYERS: usize = 64;
 
@@ -90,22 +92,17 @@ impl Config {
     /// The defaults for `model` on data of this size and shape.
     pub fn for_data(data: &Dataset, model: ModelKind) -> Self {
         let large = Self { model, ..Self::default() };
-        let two_hops = vec![Fanout::AtMost(10); 2];
-        let wide = data.features().is_some_and(|features| features.width() >= 500);
+        let fanouts = vec![Fanout::AtMost(10); 2];
+        let medium = Self { hidden: 128, fanouts, batch_size: 256, epochs: 20, ..large.clone() };
+        let small = Self { batch_size: 64, epochs: 60, ..medium.clone() };
+        let wide = data.features().is_some_and(|features| features.width() >= WIDE);
         match data.splits().nodes(Split::Train).len() {
-            ..FEW_LABELS => Self {
-                hidden: 64,
-                fanouts: two_hops,
-                input_dropout: if wide { 0.5 } else { 0.0 },
-                lr: 0.01,
-                weight_decay: 5e-3,
-                batch_size: 64,
-                epochs: 60,
-                ..large
-            },
-            FEW_LABELS..MANY_LABELS => {
-                Self { hidden: 128, fanouts: two_hops, batch_size: 256, epochs: 20, ..large }
+            // Far more weights than labels: halve the weights, and hold them down.
+            ..FEW_LABELS if wide => {
+                Self { aggregator: Aggregator::Gcn, weight_decay: 0.05, ..small }
             }
+            ..FEW_LABELS => Self { weight_decay: 5e-4, ..small },
+            FEW_LABELS..MANY_LABELS => medium,
             _ => large,
         }
     }
