@@ -23,9 +23,15 @@ pub fn provide() -> Result<PathBuf> {
     Ok(root)
 }
 
+/// Whether this machine has an NVIDIA GPU with a working driver.
+pub fn has_gpu() -> bool {
+    output(Command::new("nvidia-smi").arg("--list-gpus")).is_ok_and(|list| list.contains("GPU "))
+}
+
 fn fetch() -> Result<PathBuf> {
     let parent = cache("nhop")?;
-    let folder = parent.join(format!("torch-{TORCH_VERSION}-cpu"));
+    let flavour = if has_gpu() { "cuda" } else { "cpu" };
+    let folder = parent.join(format!("torch-{TORCH_VERSION}-{flavour}"));
     if folder.exists() {
         return Ok(folder);
     }
@@ -35,7 +41,10 @@ fn fetch() -> Result<PathBuf> {
     let mut pip = Command::new("python3");
     pip.args(["-m", "pip", "install", "--no-compile", "--only-binary", ":all:", "--target"]);
     pip.arg(staging.path()).arg(format!("torch=={TORCH_VERSION}"));
-    pip.arg("--no-deps").args(CPU_COMPANIONS);
+    // The wheel's dependencies are the CUDA libraries, some 3 GB that only a GPU needs.
+    if flavour == "cpu" {
+        pip.arg("--no-deps").args(CPU_COMPANIONS);
+    }
     output(pip.stdout(io::stderr()))
         .context("cannot fetch libtorch; it needs Python 3.10 or later with pip")?;
     // Another checkout may have fetched it meanwhile.

@@ -1,6 +1,7 @@
 //! The workspace's chores. Links no libtorch, so it builds in seconds.
 
 mod bench;
+mod gpu_test;
 mod libtorch;
 mod workspace;
 
@@ -29,6 +30,8 @@ enum Task {
     Lint,
     /// Time nhop beside DGL and PyTorch Geometric
     Bench(bench::Args),
+    /// Run the tests that need a real GPU, or pack them for a machine that has one
+    GpuTest(gpu_test::Args),
     /// Run cargo with LIBTORCH set
     #[command(disable_help_flag = true)]
     Cargo(Rest),
@@ -42,29 +45,30 @@ struct Rest {
 
 fn main() -> Result<()> {
     let task = Task::parse();
-    let workspace = Workspace::prepare()?;
+    let workspace = Workspace::prepare;
     match task {
-        Task::Setup => println!("export LIBTORCH={}", workspace.libtorch.display()),
-        Task::Build => println!("{}", workspace.build()?.display()),
+        Task::Setup => println!("export LIBTORCH={}", workspace()?.libtorch.display()),
+        Task::Build => println!("{}", workspace()?.build()?.display()),
         Task::Train(rest) => {
-            return Err(Command::new(workspace.build()?)
+            return Err(Command::new(workspace()?.build()?)
                 .arg("train")
                 .args(rest.arguments)
                 .exec()
                 .into());
         }
-        Task::Test(rest) => run(workspace.cargo_on_all("test").args(rest.arguments))?,
+        Task::Test(rest) => run(workspace()?.cargo_on_all("test").args(rest.arguments))?,
         Task::Lint => {
-            run(workspace.cargo().args(["fmt", "--all", "--check"]))?;
-            run(workspace.cargo_on_all("clippy").args([
+            run(workspace()?.cargo().args(["fmt", "--all", "--check"]))?;
+            run(workspace()?.cargo_on_all("clippy").args([
                 "--all-targets",
                 "--",
                 "--deny",
                 "warnings",
             ]))?;
         }
-        Task::Bench(args) => bench::run(&workspace, &args)?,
-        Task::Cargo(rest) => return Err(workspace.cargo().args(rest.arguments).exec().into()),
+        Task::Bench(args) => bench::run(&workspace()?, &args)?,
+        Task::GpuTest(args) => gpu_test::run(&args)?,
+        Task::Cargo(rest) => return Err(workspace()?.cargo().args(rest.arguments).exec().into()),
     }
     Ok(())
 }

@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 
 use crate::data::DataFlags;
 use crate::output;
-use crate::placement::PlacementFlags;
+use crate::placement::{self, PlacementFlags};
 use crate::settings::{self, SettingFlags};
 
 #[derive(clap::Args)]
@@ -83,18 +83,21 @@ impl Plan {
     /// the clock, so none is made ahead of it. `step` is told when it has the last of a series.
     fn time(
         &self,
+        worker: &Worker,
         loader: &Loader,
         mut step: impl FnMut(&Batch, bool) -> Result<()>,
     ) -> Result<Figures> {
         let mut first_batch = None;
         for batch in loader.batches(0..self.warmup as usize)? {
             step(&batch?, true)?;
+            worker.synchronize()?;
             first_batch.get_or_insert_with(|| uptime() - self.born);
         }
         let start = Instant::now();
         for (batch, done) in loader.batches(self.timed())?.zip(1..) {
             step(&batch?, done == self.steps)?;
         }
+        worker.synchronize()?;
         let rate = f64::from(self.steps) / start.elapsed().as_secs_f64();
         Ok(Map::from_iter([
             ("batches_per_s".into(), json!(rate)),
@@ -106,9 +109,8 @@ impl Plan {
     fn sizes(&self, worker: &Worker, sampler: &Loader) -> Result<Figures> {
         let mut sums = [0.0; 2];
         for batch in sampler.batches(self.timed())? {
-            let batch = batch?;
-            sums[0] += batch.blocks().iter().map(|block| block.edge_count() as f64).sum::<f64>();
-            sums[1] += batch.blocks()[0].source_count() as f64;
+            let (edges, nodes) = batch?.sizes()?;
+            sums = [sums[0] + edges as f64, sums[1] + nodes as f64];
         }
         worker.group().sum_values(&mut sums)?;
         let [edges, nodes] = sums.map(|sum| json!(sum / f64::from(self.steps)));
@@ -119,17 +121,18 @@ impl Plan {
 }
 
 fn measure(worker: &Worker, (plan, config): (Plan, Config)) -> Result<Figures> {
+    placement::announce(worker)?;
     let splits = worker.data().splits();
     let schedule = Schedule::shuffled(splits.nodes(Split::Train), config.batch_size, config.seed)
         .whole_batches_only();
-    let sampler = Loader::new(worker, schedule.clone(), config.sampling(), Inputs::None);
+    let sampler = Loader::new(worker, schedule.clone(), config.sampling(), Inputs::None)?;
     let mut final_loss = None;
     let mut figures = match plan.what {
-        What::Sample => plan.time(&sampler, |_, _| Ok(()))?,
+        What::Sample => plan.time(worker, &sampler, |batch, _| Ok(batch.prepare()?))?,
         What::Train => {
             let mut trainer = Trainer::new(worker, &config)?;
             let mut figures =
-                plan.time(&trainer.loader(schedule, config.sampling()), |batch, last| {
+                plan.time(worker, &trainer.loader(schedule, config.sampling())?, |batch, last| {
                     if last {
                         trainer.take_means()?;
                     }
@@ -151,21 +154,27 @@ fn measure(worker: &Worker, (plan, config): (Plan, Config)) -> Result<Figures> {
     figures.insert("final_loss".into(), json!(final_loss));
     figures
         .insert("peak_rss_mib".into(), json!(process_figure("status", "VmHWM:", 0)? as u64 / 1024));
+    if let (Some(gpu), Some(peak)) = (worker.gpu(), worker.peak_gpu_bytes()?) {
+        figures.insert("peak_gpu_mib".into(), json!(peak >> 20));
+        figures.insert("gpu".into(), json!(gpu.gpu().info()?.name));
+    }
     figures.extend(plan.sizes(worker, &sampler)?);
     Ok(figures)
 }
 
 pub fn run(args: &Args) -> Result<()> {
     let born = process_figure("stat", ")", 19)? / rustix::param::clock_ticks_per_second() as f64;
-    let (plan, mut job) = (Plan { born, ..args.plan.clone() }, args.placement.job());
+    let (plan, mut job) = (Plan { born, ..args.plan.clone() }, args.placement.job()?);
     // With nothing else to do, the computing threads sample, as they do in the peers.
-    if plan.what == What::Sample && args.placement.num_workers == 0 {
-        let share = nhop_launch::threads_per_rank(args.placement.ranks());
-        job = job.sampling_threads(args.placement.threads.unwrap_or(share));
+    if plan.what == What::Sample && args.placement.num_workers == 0 && !args.placement.on_gpu() {
+        let threads = job.thread_count();
+        job = job.sampling_threads(threads);
     }
     let mut config = args.settings.over(&Config::default())?;
     let prepare = || {
-        settings::fit_precision(&mut config);
+        if !args.placement.on_gpu() {
+            settings::fit_precision_to_cpu(&mut config);
+        }
         Ok((DataFlags::default().load(&args.data)?, (plan.clone(), config.clone())))
     };
     let figures = job.run(prepare, measure)?;
@@ -177,7 +186,7 @@ pub fn run(args: &Args) -> Result<()> {
         "what": plan.what,
         "steps": plan.steps,
         "warmup": plan.warmup,
-        "ranks": args.placement.ranks(),
+        "ranks": job.rank_count(),
         "workers": args.placement.num_workers,
     });
     for (key, value) in settings::entries(&config)? {

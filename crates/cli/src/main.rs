@@ -2,6 +2,7 @@
 
 mod bench;
 mod data;
+mod doctor;
 mod import;
 mod info;
 mod launch;
@@ -18,7 +19,7 @@ use nhop_train::TrainError;
 
 /// Trains graph neural networks, with the same answer on one process or many.
 #[derive(Parser)]
-#[command(name = "nhop", version, max_term_width = 100)]
+#[command(name = "nhop", version, args_override_self = true, max_term_width = 100)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -39,6 +40,8 @@ enum Command {
     Bench(Box<bench::Args>),
     /// Run a program as several ranks
     Launch(launch::Args),
+    /// Check libtorch, the driver, GPUs, NCCL, shared memory and the CPU
+    Doctor,
 }
 
 /// Flags that contradict each other, found after parsing.
@@ -54,6 +57,7 @@ fn main() -> ExitCode {
         Command::Train(args) => train::run(&args, json),
         Command::Bench(args) => bench::run(&args),
         Command::Launch(args) => launch::run(&args),
+        Command::Doctor => doctor::run(json),
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     output::tell(format!("error: {error:#}"));

@@ -2,7 +2,13 @@
 
 use std::time::Duration;
 
-use nhop_train::Job;
+use anyhow::Result;
+use bytesize::ByteSize;
+use clap::ValueEnum;
+use nhop_train::{Job, Location, Worker};
+
+use crate::Usage;
+use crate::output::tell;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where it runs")]
@@ -10,10 +16,31 @@ pub struct PlacementFlags {
     /// Processes; they share one copy of the data and compute what one would [default: 1]
     #[arg(long, value_name = "N")]
     ranks: Option<usize>,
+    /// The GPUs, with a rank on each; -1 is the CPU
+    #[arg(long, value_name = "0,1,2", value_delimiter = ',', allow_hyphen_values = true)]
+    gpu: Vec<i32>,
+    /// The peers' benchmarks' way to say `--gpu -1` and `--gpu 0`
+    #[arg(long, value_parser = ["cpu", "cuda"], conflicts_with = "gpu", hide = true)]
+    device: Option<String>,
+    /// Where the graph and the features are kept [default: the fastest that fits]
+    #[arg(long)]
+    mode: Option<Mode>,
+    /// Where the graph is kept
+    #[arg(long, value_name = "DEVICE")]
+    graph_device: Option<Device>,
+    /// Where the features are kept
+    #[arg(long, value_name = "DEVICE")]
+    data_device: Option<Device>,
+    /// With pinned features, the size of the hot rows to keep on each GPU, such as 4GiB
+    #[arg(long, value_name = "BYTES")]
+    cache_size: Option<ByteSize>,
+    /// Launch each step's kernels one by one, instead of replaying a CUDA graph
+    #[arg(long)]
+    eager: bool,
     /// Computing threads per rank [default: the cores, divided among the ranks]
     #[arg(long, value_name = "N")]
-    pub threads: Option<usize>,
-    /// Sampling threads per rank; 0 lets nhop choose
+    threads: Option<usize>,
+    /// CPU threads that sample, per rank; 0 lets nhop choose
     #[arg(long, alias = "workers", value_name = "N", default_value_t = 0)]
     pub num_workers: usize,
     /// Seconds without a sign of life after which a rank is taken for dead [default: 300]
@@ -21,19 +48,87 @@ pub struct PlacementFlags {
     timeout: Option<u32>,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum Mode {
+    /// CPU threads sample and gather; the GPU computes
+    #[value(name = "cpu-cuda")]
+    Host,
+    /// The GPU samples and gathers from host memory
+    #[value(name = "pinned-cuda")]
+    Pinned,
+    /// Everything is on the GPU
+    #[value(name = "cuda-cuda")]
+    Device,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Device {
+    Cpu,
+    Uva,
+    Gpu,
+}
+
+/// In the order of both [`Mode`] and [`Device`].
+const LOCATIONS: [Location; 3] = [Location::Host, Location::Pinned, Location::Device];
+
 impl PlacementFlags {
-    pub fn ranks(&self) -> usize {
-        self.ranks.unwrap_or(1)
+    pub fn on_gpu(&self) -> bool {
+        self.gpus().is_ok_and(|gpus| !gpus.is_empty())
     }
 
-    pub fn job(&self) -> Job {
-        let mut job = Job::new().ranks(self.ranks()).sampling_threads(self.num_workers);
-        if let Some(threads) = self.threads {
-            job = job.threads(threads);
+    fn gpus(&self) -> Result<Vec<usize>, Usage> {
+        match (&self.gpu[..], self.device.as_deref()) {
+            (_, Some("cuda")) => Ok(vec![0]),
+            ([-1], _) => Ok(Vec::new()),
+            (gpus, _) => {
+                gpus.iter().map(|&gpu| usize::try_from(gpu)).collect::<Result<_, _>>().map_err(
+                    |_| Usage("--gpu takes GPU numbers from 0, or -1 alone for the CPU".into()),
+                )
+            }
         }
-        if let Some(seconds) = self.timeout {
-            job = job.timeout(Duration::from_secs(seconds.into()));
-        }
-        job
     }
+
+    pub fn job(&self) -> Result<Job> {
+        fn given<T>(job: Job, value: Option<T>, set: impl FnOnce(Job, T) -> Job) -> Job {
+            match value {
+                Some(value) => set(job, value),
+                None => job,
+            }
+        }
+        let mut job =
+            Job::new().gpus(self.gpus()?).sampling_threads(self.num_workers).eager(self.eager);
+        job = given(job, self.ranks, Job::ranks);
+        job = given(job, self.threads, Job::threads);
+        job = given(job, self.mode.map(|mode| LOCATIONS[mode as usize]), Job::mode);
+        job = given(
+            job,
+            self.graph_device.map(|device| LOCATIONS[device as usize]),
+            Job::graph_location,
+        );
+        job = given(
+            job,
+            self.data_device.map(|device| LOCATIONS[device as usize]),
+            Job::feature_location,
+        );
+        job = given(job, self.cache_size.map(|size| size.as_u64() as usize), Job::cache_size);
+        Ok(given(
+            job,
+            self.timeout.map(|seconds| Duration::from_secs(seconds.into())),
+            Job::timeout,
+        ))
+    }
+}
+
+/// On rank 0, says where the run happens, and why.
+pub fn announce(worker: &Worker) -> Result<()> {
+    let (ranks, threads) = (worker.group().size(), worker.threads());
+    match worker.gpu().zip(worker.plan()) {
+        _ if worker.group().rank() > 0 => {}
+        Some((gpu, plan)) => tell(format!("on {ranks} x {}, {plan}", gpu.gpu().info()?.name)),
+        None => tell(format!(
+            "on the CPU ({}): --ranks {ranks} --threads {threads}",
+            nhop_models::instruction_set()
+        )),
+    }
+    Ok(())
 }

@@ -1,21 +1,29 @@
 //! Progress on standard error: a bar on a terminal, and a line per epoch everywhere.
 
 use indicatif::{ProgressBar, ProgressStyle};
-use nhop_train::{EpochRecord, Event};
+use nhop_train::{EpochRecord, Event, Worker};
 
 use crate::output::tell;
 
-#[derive(Default)]
 pub struct Progress {
     bar: Option<ProgressBar>,
+    on_gpu: bool,
 }
 
 impl Progress {
+    pub fn new(worker: &Worker) -> Self {
+        Self { bar: None, on_gpu: worker.gpu().is_some() }
+    }
+
     pub fn show(&mut self, event: Event) {
         match event {
             Event::Step { epoch, done, total, .. } => {
                 self.advance(format!("epoch {epoch}"), done, total)
             }
+            Event::Start { eager_because, .. } if self.on_gpu => tell(match eager_because {
+                Some(reason) => format!("steps run eagerly: {reason}"),
+                None => "steps are replayed as a CUDA graph".into(),
+            }),
             Event::Epoch(record) => self.line(epoch_line(record)),
             _ => {}
         }

@@ -25,7 +25,7 @@ pub struct SettingFlags {
     #[arg(long, value_name = "N")]
     hidden: Option<usize>,
     /// Neighbours per node and layer, from the seeds outward; -1 is all of them
-    #[arg(long, value_name = "10,10", value_delimiter = ',', allow_hyphen_values = true)]
+    #[arg(long, value_name = "10,10", value_delimiter = ',', allow_hyphen_values = true, action = clap::ArgAction::Set)]
     fanouts: Option<Vec<Fanout>>,
     /// Draw neighbours with replacement
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
@@ -52,7 +52,7 @@ pub struct SettingFlags {
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// The arithmetic of matrix products
-    #[arg(long, value_parser = ["f32", "bf16"])]
+    #[arg(long, value_parser = ["f32", "tf32", "bf16"])]
     precision: Option<String>,
     /// Epochs between validations
     #[arg(long, value_name = "N")]
@@ -84,12 +84,15 @@ impl SettingFlags {
     }
 }
 
-/// Falls back to f32, with a warning, where bf16 would only be slower.
-pub fn fit_precision(config: &mut Config) {
-    if config.precision == Precision::Bf16 && !nhop_models::supports_bf16() {
-        tell("warning: this CPU has no bf16 instructions, so the run computes in f32");
-        config.precision = Precision::F32;
-    }
+/// Falls back to f32, with a warning, where the CPU lacks the precision asked for.
+pub fn fit_precision_to_cpu(config: &mut Config) {
+    let lacking = match config.precision {
+        Precision::Tf32 => "only GPUs have TF32",
+        Precision::Bf16 if !nhop_models::supports_bf16() => "this CPU has no bf16 instructions",
+        _ => return,
+    };
+    tell(format!("warning: {lacking}, so the run computes in f32"));
+    config.precision = Precision::F32;
 }
 
 /// The flags that give `config`.

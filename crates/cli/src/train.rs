@@ -9,7 +9,7 @@ use nhop_train::{Config, Report, Trainer, Worker};
 use crate::data::DataFlags;
 use crate::info::Summary;
 use crate::output::{self, tell};
-use crate::placement::PlacementFlags;
+use crate::placement::{self, PlacementFlags};
 use crate::progress::Progress;
 use crate::settings::{self, SettingFlags};
 
@@ -35,26 +35,22 @@ fn prepare(args: &Args) -> Result<(Dataset, Config)> {
         None => Communities::new(BUILT_IN_NODES).generate(0)?,
     };
     let mut config = args.settings.over(&Config::for_data(&data, model))?;
-    settings::fit_precision(&mut config);
+    if !args.placement.on_gpu() {
+        settings::fit_precision_to_cpu(&mut config);
+    }
     tell(format!("data: {}", Summary::of(&data)));
     tell(format!("settings: {}", settings::as_flags(&config)?));
     Ok((data, config))
 }
 
 fn train(worker: &Worker, config: Config) -> Result<Report> {
-    if worker.group().rank() == 0 {
-        let (ranks, threads) = (worker.group().size(), worker.threads());
-        tell(format!(
-            "on the CPU ({}): --ranks {ranks} --threads {threads}",
-            nhop_models::instruction_set()
-        ));
-    }
-    let mut progress = Progress::default();
+    placement::announce(worker)?;
+    let mut progress = Progress::new(worker);
     Ok(Trainer::new(worker, &config)?.fit(|event| progress.show(event))?)
 }
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
-    let report = args.placement.job().run(|| prepare(args), train)?;
+    let report = args.placement.job()?.run(|| prepare(args), train)?;
     if json {
         return output::print(serde_json::to_string(&report)?);
     }

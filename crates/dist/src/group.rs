@@ -1,20 +1,22 @@
 //! The group and its collectives.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
 use std::time::Duration;
 
+use nhop_cuda::{Span, Stream};
 use nhop_launch::Rank;
 use nhop_torch::TorchError;
 use nhop_torch::c10d::{Gloo, Store, Work};
 use nhop_torch::tch::Tensor;
 
 use crate::DistError;
+use crate::nccl::{Communicator, Library};
 use crate::pulse::Pulse;
 
 /// The deadline of a collective whose ranks are all alive. Only ranks that disagree about which
 /// collective comes next should ever meet it.
-const LIVE_DEADLINE: Duration = Duration::from_secs(12 * 3600);
+pub(crate) const LIVE_DEADLINE: Duration = Duration::from_secs(12 * 3600);
 /// The least time that ranks are given to start.
 const START_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -32,9 +34,24 @@ struct Peers {
     gloo: ManuallyDrop<Gloo>,
     pulse: Pulse,
     lost: Cell<bool>,
+    nccl: RefCell<Option<Communicator>>,
 }
 
 impl Peers {
+    /// Runs `work` on the communicator, and aborts that if it fails, which ends its kernels.
+    fn on_gpus(
+        &self,
+        work: impl FnOnce(&mut Communicator, &Pulse) -> Result<(), DistError>,
+    ) -> Result<(), DistError> {
+        let mut nccl = self.nccl.borrow_mut();
+        let communicator =
+            nccl.as_mut().ok_or_else(|| DistError::Nccl("the GPUs are not connected".into()))?;
+        work(communicator, &self.pulse).inspect_err(|error| {
+            self.lost.set(matches!(error, DistError::Nccl(_)));
+            *nccl = None;
+        })
+    }
+
     fn finish(&self, work: Result<Work, TorchError>) -> Result<(), DistError> {
         let work = work?;
         self.pulse.wait(|patience| {
@@ -73,7 +90,12 @@ impl Group {
         Ok(Self {
             rank: index,
             size,
-            peers: Some(Peers { gloo: ManuallyDrop::new(gloo), pulse, lost: Cell::new(false) }),
+            peers: Some(Peers {
+                gloo: ManuallyDrop::new(gloo),
+                pulse,
+                lost: Cell::new(false),
+                nccl: RefCell::default(),
+            }),
         })
     }
 
@@ -92,7 +114,7 @@ impl Group {
         self.peers.as_ref().is_some_and(|peers| peers.lost.get())
     }
 
-    /// Replaces `tensor` by its sum over all ranks. Every rank gets the same bits.
+    /// Replaces the CPU tensor `tensor` by its sum over all ranks. Every rank gets the same bits.
     pub fn sum(&self, tensor: &mut Tensor) -> Result<(), DistError> {
         self.peers.as_ref().map_or(Ok(()), |peers| peers.finish(peers.gloo.sum(tensor)))
     }
@@ -100,6 +122,41 @@ impl Group {
     /// Replaces `tensor` by that of rank `root`.
     pub fn broadcast(&self, tensor: &mut Tensor, root: usize) -> Result<(), DistError> {
         self.peers.as_ref().map_or(Ok(()), |peers| peers.finish(peers.gloo.broadcast(tensor, root)))
+    }
+
+    /// Connects the ranks' GPUs by NCCL, for [`sum_on_gpu`](Self::sum_on_gpu) on `stream`.
+    pub fn connect_gpus(&self, stream: &Stream) -> Result<(), DistError> {
+        let Some(peers) = &self.peers else { return Ok(()) };
+        let library = Library::load()?;
+        let mut id = if self.rank == 0 { library.unique_id()? } else { [0; 128] };
+        let mut shared = Tensor::f_from_slice(&id).map_err(TorchError::from)?;
+        self.broadcast(&mut shared, 0)?;
+        shared.f_copy_data(&mut id, 128).map_err(TorchError::from)?;
+        *peers.nccl.borrow_mut() =
+            Some(Communicator::start(library, id, self.rank, self.size, stream)?);
+        peers.on_gpus(|communicator, pulse| communicator.settle(pulse))
+    }
+
+    /// Queues replacing the `f32` values in `span` by their sum over all ranks. The host waits only
+    /// for sums queued earlier, and only if it has run ahead.
+    ///
+    /// # Safety
+    /// `span` must be memory on this rank's GPU that stays valid until the sum has run.
+    pub unsafe fn sum_on_gpu(&self, span: Span) -> Result<(), DistError> {
+        let Some(peers) = &self.peers else { return Ok(()) };
+        // SAFETY: guaranteed by the caller.
+        peers.on_gpus(|communicator, pulse| unsafe { communicator.sum(span, pulse) })
+    }
+
+    /// Waits for the sums queued on the GPU. Call it before reading anything back, because a plain
+    /// read would wait for a dead rank for ever.
+    pub fn finish_gpu_sums(&self) -> Result<(), DistError> {
+        match &self.peers {
+            Some(peers) if peers.nccl.borrow().is_some() => {
+                peers.on_gpus(|communicator, pulse| communicator.drain(0, pulse))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// The sums of `values` over all ranks.
@@ -115,10 +172,12 @@ impl Group {
         self.sum_values(&mut count).map(|()| count[0] > 0.0)
     }
 
-    /// Waits for all ranks to finish, then closes the connections.
-    pub fn leave(self) -> Result<(), DistError> {
+    /// Waits for all ranks to finish, then closes the connections. Collectives then do nothing.
+    pub fn leave(&mut self) -> Result<(), DistError> {
+        self.finish_gpu_sums()?;
         self.any(false)?;
-        let Some(Peers { gloo, pulse, .. }) = self.peers else { return Ok(()) };
+        let Some(Peers { gloo, pulse, nccl, .. }) = self.peers.take() else { return Ok(()) };
+        drop(nccl);
         // Rank 0 takes the store with it, so every heartbeat must stop first.
         pulse.stop();
         let stopped = gloo.sum(&mut Tensor::from_slice(&[0f32]))?.wait(START_DEADLINE);

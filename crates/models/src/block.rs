@@ -1,11 +1,14 @@
 //! The edges that one layer aggregates over, as tensors.
 
+use std::convert::Infallible;
+
 use bytemuck::Pod;
 use nhop_graph::NodeId;
 use nhop_sampler::Sample;
+use nhop_sampler::cuda::GpuBlock;
 
-use crate::tch::{Kind, Tensor};
-use crate::{ModelError, Result};
+use crate::tch::{Device, Kind, Tensor};
+use crate::{Accelerator, ModelError, Result};
 
 /// The edges of one layer, grouped by destination. A layer maps a matrix with a row per source to
 /// one with a row per destination.
@@ -97,6 +100,47 @@ impl Block {
         Ok(blocks)
     }
 
+    /// A hop that was sampled on `gpu`, without a copy. Its counts include the padding.
+    ///
+    /// # Safety
+    /// The block must not be used once the sampler has drawn another batch.
+    pub unsafe fn from_gpu(gpu: &Accelerator, hop: &GpuBlock) -> Result<Self> {
+        let ids = |buffer| gpu.tensor(buffer, Kind::Int);
+        let nodes = ids(&hop.nodes)?;
+        Ok(Self {
+            offsets: ids(&hop.offsets)?,
+            sources: ids(&hop.sources)?,
+            own_rows: hop.source_nodes.is_none().then(|| nodes.shallow_clone()),
+            nodes,
+            source_nodes: hop.source_nodes.as_ref().map(ids).transpose()?,
+            source_count: hop.source_count,
+        })
+    }
+
+    /// A copy on `device`.
+    pub fn to_device(&self, device: Device) -> Result<Self> {
+        // SAFETY: a copy has the same values.
+        unsafe { self.map_tensors(|tensor| Ok(tensor.f_to_device(device)?)) }
+    }
+
+    /// The block with each of its tensors replaced by `replace(tensor)`, always in the same order.
+    ///
+    /// # Safety
+    /// Whenever the result is used, each replacement must hold the values of its original.
+    pub unsafe fn map_tensors<E>(
+        &self,
+        mut replace: impl FnMut(&Tensor) -> Result<Tensor, E>,
+    ) -> Result<Self, E> {
+        Ok(Self {
+            offsets: replace(&self.offsets)?,
+            sources: replace(&self.sources)?,
+            own_rows: self.own_rows.as_ref().map(&mut replace).transpose()?,
+            nodes: replace(&self.nodes)?,
+            source_nodes: self.source_nodes.as_ref().map(&mut replace).transpose()?,
+            source_count: self.source_count,
+        })
+    }
+
     /// The number of destinations.
     pub fn destination_count(&self) -> usize {
         self.nodes.numel()
@@ -107,18 +151,21 @@ impl Block {
         self.source_count
     }
 
-    /// The number of edges.
-    pub fn edge_count(&self) -> usize {
-        self.sources.numel()
+    /// The number of edges, without padding. Waits for the GPU, if the block is on one.
+    pub fn count_edges(&self) -> Result<usize> {
+        Ok(self.offsets.f_int64_value(&[-1])? as usize)
+    }
+
+    fn as_indices(&self, ids: &Tensor) -> Result<Tensor> {
+        let unsigned = ids.f_to_kind(Kind::Int64)?.f_bitwise_and(i64::from(u32::MAX))?;
+        Ok(unsigned.f_clamp_max(self.source_count as i64 - 1)?)
     }
 
     /// The destinations' own rows of `x`.
     pub fn own_rows(&self, x: &Tensor) -> Result<Tensor> {
         Ok(match &self.own_rows {
-            Some(rows) => x.f_index_select(
-                0,
-                &rows.f_to_kind(Kind::Int64)?.f_bitwise_and(i64::from(u32::MAX))?,
-            )?,
+            // Padding becomes the last row, whose value is as good as any.
+            Some(rows) => x.f_index_select(0, &self.as_indices(rows)?)?,
             None => x.f_narrow(0, 0, self.destination_count() as i64)?,
         })
     }
@@ -126,13 +173,9 @@ impl Block {
 
 impl Clone for Block {
     fn clone(&self) -> Self {
-        Self {
-            offsets: self.offsets.shallow_clone(),
-            sources: self.sources.shallow_clone(),
-            own_rows: self.own_rows.as_ref().map(Tensor::shallow_clone),
-            nodes: self.nodes.shallow_clone(),
-            source_nodes: self.source_nodes.as_ref().map(Tensor::shallow_clone),
-            source_count: self.source_count,
-        }
+        // SAFETY: the replacements are the originals.
+        let Ok(block) =
+            unsafe { self.map_tensors::<Infallible>(|tensor| Ok(tensor.shallow_clone())) };
+        block
     }
 }

@@ -102,13 +102,4 @@ impl Finish {
     pub(crate) fn is_none(&self) -> bool {
         self.activation == Activation::Identity && self.dropout.is_none()
     }
-
-    pub(crate) fn check_rows(&self, rows: i64) -> Result<()> {
-        match self.dropout.as_ref().and_then(|dropout| dropout.nodes.as_ref()).map(Tensor::numel) {
-            Some(nodes) if nodes as i64 != rows => {
-                Err(ModelError::mismatch("the number of rows under dropout", rows, nodes))
-            }
-            _ => Ok(()),
-        }
-    }
 }

@@ -13,6 +13,12 @@ pub trait Model {
     fn reads_table_in_place(&self) -> bool {
         false
     }
+
+    /// Whether a pass can be recorded as a CUDA graph: it queues the same work for inputs of the
+    /// same shape, never reads a value back, and lets no padding row affect a real one.
+    fn is_replayable(&self) -> bool {
+        false
+    }
 }
 
 /// Layers with an activation and dropout between them.
@@ -67,6 +73,10 @@ impl Model for Network {
             x = layer.forward(pass, block, &x, &self.finish(pass, block, index)?)?;
         }
         Ok(x)
+    }
+
+    fn is_replayable(&self) -> bool {
+        self.layers.iter().all(|layer| layer.is_replayable())
     }
 
     fn reads_table_in_place(&self) -> bool {

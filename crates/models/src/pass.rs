@@ -5,10 +5,11 @@ use std::fmt;
 use nhop_graph::Key;
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
-use crate::tch::Tensor;
+use crate::cuda::Kernels;
+use crate::tch::{Device, Kind, Tensor};
+use crate::{Accelerator, ModelError, Result};
 
-/// The arithmetic of matrix products. Sums over neighbours and the weights are always f32.
+/// The arithmetic of matrix products. The weights, and all sums, are always f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
@@ -16,37 +17,58 @@ pub enum Precision {
     /// Single precision throughout.
     #[default]
     F32,
-    /// Factors rounded to bfloat16, summed in f32.
+    /// On a GPU, factors rounded to TF32's 11 bits. It is a setting of the process: see
+    /// [`nhop_torch::cuda::allow_tf32`].
+    Tf32,
+    /// Factors rounded to bfloat16's 8 bits. On a GPU, activations are also stored so.
     Bf16,
 }
 
 impl fmt::Display for Precision {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::F32 => "f32",
-            Self::Bf16 => "bf16",
-        })
+        f.write_str(["f32", "tf32", "bf16"][*self as usize])
     }
 }
 
-/// How one forward pass is computed: in what precision, and with which random numbers.
+/// How one forward pass is computed: where, in what precision, and with which random numbers.
 #[derive(Debug)]
 #[must_use]
 pub struct Pass {
+    gpu: Option<Accelerator>,
     pub(crate) precision: Precision,
     /// The bits of the step's key, when training.
     pub(crate) key: Option<Tensor>,
 }
 
 impl Pass {
-    /// A pass without dropout.
+    /// A pass on the CPU without dropout.
     pub fn inference() -> Self {
-        Self { precision: Precision::F32, key: None }
+        Self { gpu: None, precision: Precision::F32, key: None }
     }
 
-    /// A pass whose dropout masks follow from `key`, the layer and the node.
+    /// A pass on the CPU whose dropout masks follow from `key`, the layer and the node.
     pub fn training(key: Key) -> Result<Self> {
-        Ok(Self { key: Some(Tensor::f_from_slice(&[key.bits() as i64])?), ..Self::inference() })
+        Self::inference().with_key(&Tensor::f_from_slice(&[key.bits() as i64])?)
+    }
+
+    /// Trains with the key whose bits are in `key`. Kernels read them when they run, so a replayed
+    /// pass sees the present ones.
+    pub fn with_key(self, key: &Tensor) -> Result<Self> {
+        if (key.size(), key.kind(), key.device()) != (vec![1], Kind::Int64, self.device()) {
+            return Err(ModelError::mismatch(
+                "the key",
+                key,
+                "one 64-bit integer on the pass's device",
+            ));
+        }
+        Ok(Self { key: Some(key.shallow_clone()), ..self })
+    }
+
+    /// Moves the pass to `gpu`, or to the CPU.
+    pub fn on(mut self, gpu: Option<&Accelerator>) -> Result<Self> {
+        self.gpu = gpu.cloned();
+        self.key = self.key.as_ref().map(|key| key.f_to_device(self.device())).transpose()?;
+        Ok(self)
     }
 
     /// Sets the precision.
@@ -58,10 +80,21 @@ impl Pass {
     pub fn is_training(&self) -> bool {
         self.key.is_some()
     }
+
+    /// Where the pass's tensors must be.
+    pub fn device(&self) -> Device {
+        self.gpu.as_ref().map_or(Device::Cpu, Accelerator::device)
+    }
+
+    /// The kernels of a pass on a GPU.
+    pub(crate) fn kernels(&self) -> Option<Kernels<'_>> {
+        let kind = if self.precision == Precision::Bf16 { Kind::BFloat16 } else { Kind::Float };
+        self.gpu.as_ref().map(|gpu| Kernels { gpu, kind })
+    }
 }
 
 impl Clone for Pass {
     fn clone(&self) -> Self {
-        Self { precision: self.precision, key: self.key.as_ref().map(Tensor::shallow_clone) }
+        Self { gpu: self.gpu.clone(), key: self.key.as_ref().map(Tensor::shallow_clone), ..*self }
     }
 }

@@ -73,3 +73,17 @@ pub unsafe fn array_tensor<T: Pod + Send + Sync>(
     // SAFETY: the clone keeps the memory alive, and the caller vouches for the rest.
     unsafe { borrowed_tensor(array.clone(), start, bytes, kind, Device::Cpu) }
 }
+
+/// A new f32 matrix on the CPU, all of whose values `fill` overwrites.
+pub fn fill_matrix(
+    rows: usize,
+    columns: usize,
+    fill: impl FnOnce(&mut [f32]),
+) -> Result<Tensor, TorchError> {
+    let matrix = Tensor::f_empty([rows as i64, columns as i64], (Kind::Float, Device::Cpu))?;
+    if matrix.numel() > 0 {
+        // SAFETY: the matrix is that many floats in host memory, and nothing else has it yet.
+        fill(unsafe { std::slice::from_raw_parts_mut(matrix.data_ptr().cast(), matrix.numel()) });
+    }
+    Ok(matrix)
+}

@@ -1,7 +1,6 @@
 //! Scoring a model, with every rank taking its share of the nodes.
 
 use nhop_graph::{Array, NodeId};
-use nhop_models::Pass;
 use nhop_sampler::{Fanout, Sampling};
 use nhop_torch::tch;
 
@@ -19,13 +18,14 @@ impl Trainer<'_> {
         };
         let schedule = Schedule::in_order(nodes, self.config.eval_batch_size, self.config.seed);
         let steps = 0..schedule.steps_per_epoch();
-        let (_no_grad, pass) =
-            (tch::no_grad_guard(), Pass::inference().precision(self.config.precision));
-        let mut hits = [0.0];
-        for batch in self.loader(schedule, sampling).batches(steps)? {
+        let (_no_grad, mut hits) = (tch::no_grad_guard(), [0.0]);
+        self.worker.synchronize()?;
+        for batch in self.loader(schedule, sampling)?.batches(steps)? {
             let batch = batch?;
-            let outputs = self.model.forward(&pass, &batch.blocks, &batch.features)?;
-            hits[0] += objective::loss_and_hits(&outputs, &batch.targets)?.1.f_double_value(&[])?;
+            let parts = batch.complete()?;
+            hits[0] += objective::loss_and_hits(&self.forward(&parts, false)?, &parts.targets)?
+                .1
+                .f_double_value(&[])?;
         }
         self.worker.group().sum_values(&mut hits)?;
         Ok((!nodes.is_empty()).then(|| hits[0] / nodes.len() as f64))

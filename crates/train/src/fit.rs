@@ -12,8 +12,9 @@ impl Trainer<'_> {
         let is_first_rank = self.worker.group().rank() == 0;
         let mut tell = |event: Event| is_first_rank.then(|| observe(event));
         let (epochs, total) = (self.config.epochs, self.schedule().steps_per_epoch());
-        let mut batches =
-            self.loader(self.schedule(), self.config.sampling()).batches(0..epochs * total)?;
+        let loader = self.loader(self.schedule(), self.config.sampling())?;
+        tell(Event::Start { eager_because: self.obstacle_to_replay(&loader) });
+        let mut batches = loader.batches(0..epochs * total)?;
         let (mut losses, mut best) = (Vec::new(), (0, None, self.optimizer.weights()?));
 
         for epoch in 1..=epochs {

@@ -1,12 +1,11 @@
 //! Adam over flat buffers: one all-reduce and one update a step.
 
-use nhop_dist::Group;
 use nhop_models::Pass;
 use nhop_models::ops::{self, AdamStep};
 use nhop_torch::tch::nn::VarStore;
-use nhop_torch::tch::{self, Device, Kind, Tensor};
+use nhop_torch::tch::{self, Kind, Tensor};
 
-use crate::{Result, TrainError};
+use crate::{Result, TrainError, Worker};
 
 /// Values that ride behind the gradient and are summed over the ranks with it.
 pub(crate) const TALLIES: i64 = 2;
@@ -24,9 +23,9 @@ pub(crate) struct Optimizer {
 
 impl Optimizer {
     /// Moves the trainable variables of `store` into one buffer, with rank 0's values.
-    pub fn new(store: &VarStore, group: &Group) -> Result<Self> {
-        let mut variables: Vec<_> =
-            store.variables().into_iter().filter(|(_, v)| v.requires_grad()).collect();
+    pub fn new(store: &VarStore, worker: &Worker) -> Result<Self> {
+        let (mut variables, constants): (Vec<_>, Vec<_>) =
+            store.variables().into_iter().partition(|(_, variable)| variable.requires_grad());
         variables.sort_by(|a, b| a.0.cmp(&b.0));
         let len = variables.iter().map(|(_, variable)| variable.numel() as i64).sum();
         if len == 0 {
@@ -34,17 +33,23 @@ impl Optimizer {
         }
 
         let _no_grad = tch::no_grad_guard();
-        let state = Tensor::f_zeros([3, len], (Kind::Float, Device::Cpu))?;
+        let flat =
+            variables.iter().map(|(_, variable)| variable.f_to_kind(Kind::Float)?.f_reshape([-1]));
+        let mut weights = Tensor::f_cat(&flat.collect::<Result<Vec<_>, _>>()?, 0)?;
+        worker.group().broadcast(&mut weights, 0)?;
+        let state = Tensor::f_zeros([3, len], (Kind::Float, worker.device()))?;
+        state.f_get(0)?.f_copy_(&weights)?;
+
         let mut start = 0;
         for (_, variable) in &mut variables {
-            let mut view =
-                state.f_get(0)?.f_narrow(0, start, variable.numel() as i64)?.f_view_as(variable)?;
-            view.f_copy_(variable)?;
-            variable.f_set_data(&view)?;
+            let view = state.f_get(0)?.f_narrow(0, start, variable.numel() as i64)?;
+            variable.f_set_data(&view.f_view(&variable.size()[..])?)?;
             start += variable.numel() as i64;
         }
-        group.broadcast(&mut state.f_get(0)?, 0)?;
-        let sums = Tensor::f_zeros([len + TALLIES], (Kind::Float, Device::Cpu))?;
+        for (_, mut constant) in constants {
+            constant.f_set_data(&constant.f_to_device(worker.device())?)?;
+        }
+        let sums = Tensor::f_zeros([len + TALLIES], (Kind::Float, worker.device()))?;
         Ok(Self { variables, state, sums, len })
     }
 
@@ -70,8 +75,8 @@ impl Optimizer {
     }
 
     /// Sums the gradient over the ranks, and returns the summed tallies as a view.
-    pub fn reduce(&mut self, group: &Group) -> Result<Tensor> {
-        group.sum(&mut self.sums)?;
+    pub fn reduce(&mut self, worker: &Worker) -> Result<Tensor> {
+        worker.sum(&mut self.sums)?;
         Ok(self.sums.f_narrow(0, self.len, TALLIES)?)
     }
 

@@ -6,6 +6,12 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum Event<'a> {
+    /// Training is about to start.
+    #[non_exhaustive]
+    Start {
+        /// Why steps are not replayed as a CUDA graph, if they are not.
+        eager_because: Option<&'static str>,
+    },
     /// A step has been taken.
     #[non_exhaustive]
     Step {

@@ -44,6 +44,10 @@ impl Schedule {
         .max(1)
     }
 
+    pub(crate) fn largest_batch(&self) -> usize {
+        self.batch_size.min(self.nodes.len())
+    }
+
     /// The key from which `step` samples and drops out.
     pub(crate) fn key(&self, step: usize) -> Key {
         self.key.of(Purpose::Step).at(step as u64)

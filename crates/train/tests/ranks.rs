@@ -13,11 +13,11 @@ use nhop_train::{Job, TrainError, Worker};
 
 const SCENARIO: &str = "NHOP_TEST_SCENARIO";
 
-fn prepare() -> Result<(Dataset, String), TrainError> {
+fn prepare() -> Result<(Dataset, ()), TrainError> {
     println!("prepared");
     let scenario = env::var(SCENARIO).unwrap();
     let nodes = if scenario == "memory" { 250_000 } else { 100 };
-    Ok((Communities::new(nodes).generate(0)?, scenario))
+    Ok((Communities::new(nodes).generate(0)?, ()))
 }
 
 /// This process's share, in bytes, of the shared segments that it has touched.
@@ -29,9 +29,9 @@ fn shared_pss() -> f64 {
     maps.split("/memfd:nhop ").skip(1).filter_map(pss).sum::<f64>() * 1024.0
 }
 
-fn work(worker: &Worker, scenario: String) -> Result<Vec<f64>, TrainError> {
+fn work(worker: &Worker, (): ()) -> Result<Vec<f64>, TrainError> {
     let (group, data) = (worker.group(), worker.data());
-    match (scenario.as_str(), group.rank()) {
+    match (env::var(SCENARIO).unwrap().as_str(), group.rank()) {
         ("error", 2) => return Err(TrainError::Missing("luck")),
         ("panic", 1) => panic!("a bug"),
         ("slow", 1) => thread::sleep(Duration::from_secs(5)),

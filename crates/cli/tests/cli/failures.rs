@@ -1,14 +1,11 @@
 //! Killed processes: everything stops, the cause is named, and nothing is left.
 
-use std::io::{BufRead, BufReader, Lines};
-use std::process::{Child, ChildStderr, Stdio};
-use std::time::{Duration, Instant};
-use std::{fs, thread};
+use std::fs;
 
 use libtest_mimic::Trial;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::Signal;
 
-use crate::support::{Sandbox, graph_with_seeds, trials};
+use crate::support::{Running, Sandbox, about, graph_with_seeds, signal, trials};
 
 pub fn trials() -> Vec<Trial> {
     trials![
@@ -16,63 +13,6 @@ pub fn trials() -> Vec<Trial> {
         a_killed_launcher_stops_its_ranks,
         ranks_listen_on_loopback_only
     ]
-}
-
-/// A job that has finished an epoch and has very many more to go.
-pub struct Running {
-    pub launcher: Child,
-    stderr: Lines<BufReader<ChildStderr>>,
-    ranks: Vec<u32>,
-}
-
-impl Running {
-    pub fn start(sandbox: &Sandbox, flags: &str) -> Self {
-        let mut command = sandbox.command(&format!("train data --epochs 1000000 {flags}"));
-        let mut launcher = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
-        let mut stderr = BufReader::new(launcher.stderr.take().unwrap()).lines();
-        assert!(stderr.any(|line| line.unwrap().starts_with("epoch")));
-        let parent = format!("\nPPid:\t{}\n", launcher.id());
-        let all = fs::read_dir("/proc")
-            .unwrap()
-            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-        let mut ranks: Vec<u32> = all.filter(|&id| about(id, "status").contains(&parent)).collect();
-        ranks.sort_by_key(|&id| {
-            about(id, "environ").split('\0').find(|v| v.starts_with("RANK=")).map(String::from)
-        });
-        Self { launcher, stderr, ranks }
-    }
-
-    /// The exit status and the last line, once the launcher and every rank are gone.
-    pub fn end(mut self) -> (Option<i32>, String) {
-        let deadline = Instant::now() + Duration::from_secs(10);
-        let mut last = String::new();
-        for line in self.stderr.by_ref() {
-            assert!(Instant::now() < deadline, "the job goes on");
-            last = line.unwrap();
-        }
-        let status = self.launcher.wait().unwrap().code();
-        // A zombie that waits to be reaped holds no memory or file.
-        while self.ranks.iter().any(|&id| !about(id, "maps").is_empty()) {
-            assert!(Instant::now() < deadline, "a rank is left");
-            thread::sleep(Duration::from_millis(10));
-        }
-        (status, last)
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.launcher.kill();
-        let _ = self.launcher.wait();
-    }
-}
-
-fn about(process: u32, file: &str) -> String {
-    fs::read_to_string(format!("/proc/{process}/{file}")).unwrap_or_default()
-}
-
-pub fn signal(process: u32, signal: Signal) {
-    kill_process(Pid::from_raw(process as i32).unwrap(), signal).unwrap();
 }
 
 fn a_killed_rank_is_named_and_stops_the_rest() {

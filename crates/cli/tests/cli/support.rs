@@ -1,11 +1,19 @@
 //! Running the binary, and data to run it on.
 
+use std::ffi::OsString;
+use std::io::{BufRead, BufReader, Lines};
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output};
+use std::process::{Child, ChildStderr, Command, Output, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
 
 use nhop_graph::{Communities, Dataset, Split, Splits};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
+
+/// Names the binary to test, in place of the one that cargo built.
+const BINARY: &str = "NHOP_TEST_BINARY";
 
 /// The functions named, as tests.
 macro_rules! trials {
@@ -18,12 +26,24 @@ macro_rules! trials {
 }
 pub(crate) use trials;
 
-/// A folder to run in.
-pub struct Sandbox(TempDir);
+/// A folder to run in, and the whole environment of what runs there.
+pub struct Sandbox(TempDir, Vec<(&'static str, OsString)>);
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self(tempfile::tempdir().unwrap())
+        // A bundle on another machine finds libtorch and the driver through this variable.
+        Self(tempfile::tempdir().unwrap(), Vec::new())
+            .inheriting(if env::var_os(BINARY).is_some() { &["LD_LIBRARY_PATH"] } else { &[] })
+    }
+
+    pub fn env(mut self, name: &'static str, value: impl Into<OsString>) -> Self {
+        self.1.push((name, value.into()));
+        self
+    }
+
+    pub fn inheriting(self, names: &[&'static str]) -> Self {
+        let set = names.iter().filter_map(|&name| Some((name, env::var_os(name)?)));
+        set.fold(self, |sandbox, (name, value)| sandbox.env(name, value))
     }
 
     /// A sandbox with `data` saved as `data`.
@@ -37,9 +57,16 @@ impl Sandbox {
         self.0.path().join(name)
     }
 
+    pub fn confine(&self, mut command: Command) -> Command {
+        command.env_clear().envs(self.1.iter().cloned()).current_dir(self.0.path());
+        command
+    }
+
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_nhop"));
-        command.args(arguments.split_whitespace()).env_clear().current_dir(self.0.path());
+        let mut command = self.confine(Command::new(
+            env::var_os(BINARY).unwrap_or(env!("CARGO_BIN_EXE_nhop").into()),
+        ));
+        command.args(arguments.split_whitespace());
         command
     }
 
@@ -83,4 +110,61 @@ pub fn assert_same_losses(found: &Value, expected: &Value) {
         close && found.len() == expected.len() && !found.is_empty(),
         "{found:?} is not {expected:?}"
     );
+}
+
+/// A job that has finished an epoch and has very many more to go.
+pub struct Running {
+    pub launcher: Child,
+    stderr: Lines<BufReader<ChildStderr>>,
+    pub ranks: Vec<u32>,
+}
+
+impl Running {
+    pub fn start(sandbox: &Sandbox, flags: &str) -> Self {
+        let mut command = sandbox.command(&format!("train data --epochs 1000000 {flags}"));
+        let mut launcher = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut stderr = BufReader::new(launcher.stderr.take().unwrap()).lines();
+        assert!(stderr.any(|line| line.unwrap().starts_with("epoch")));
+        let parent = format!("\nPPid:\t{}\n", launcher.id());
+        let all = fs::read_dir("/proc")
+            .unwrap()
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        let mut ranks: Vec<u32> = all.filter(|&id| about(id, "status").contains(&parent)).collect();
+        ranks.sort_by_key(|&id| {
+            about(id, "environ").split('\0').find(|v| v.starts_with("RANK=")).map(String::from)
+        });
+        Self { launcher, stderr, ranks }
+    }
+
+    /// The exit status and the last line, once the launcher and every rank are gone.
+    pub fn end(mut self) -> (Option<i32>, String) {
+        let deadline = Instant::now() + Duration::from_secs(10);
+        let mut last = String::new();
+        for line in self.stderr.by_ref() {
+            assert!(Instant::now() < deadline, "the job goes on");
+            last = line.unwrap();
+        }
+        let status = self.launcher.wait().unwrap().code();
+        // A zombie that waits to be reaped holds no memory or file.
+        while self.ranks.iter().any(|&id| !about(id, "maps").is_empty()) {
+            assert!(Instant::now() < deadline, "a rank is left");
+            thread::sleep(Duration::from_millis(10));
+        }
+        (status, last)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.launcher.kill();
+        let _ = self.launcher.wait();
+    }
+}
+
+pub fn about(process: u32, file: &str) -> String {
+    fs::read_to_string(format!("/proc/{process}/{file}")).unwrap_or_default()
+}
+
+pub fn signal(process: u32, signal: Signal) {
+    kill_process(Pid::from_raw(process as i32).unwrap(), signal).unwrap();
 }

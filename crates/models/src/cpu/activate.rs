@@ -27,18 +27,13 @@ impl<'a> Mask<'a> {
         }
     }
 
-    /// What each column of `row` is multiplied by. The hash is of 32 bits so that it vectorises.
+    /// What each column of `row` is multiplied by.
     #[inline(always)]
     pub fn row(self, row: usize) -> impl Fn(usize) -> f32 + use<> {
-        let bits = self.key.at(self.nodes.map_or(row as u64, |nodes| nodes[row].into())).bits();
+        let key = self.key.at(self.nodes.map_or(row as u64, |nodes| nodes[row].into()));
         let Self { threshold, scale, .. } = self;
         #[inline(always)]
-        move |column| {
-            let mut hash = (bits as u32).wrapping_add((column as u32).wrapping_mul(0x9e37_79b9));
-            hash = (hash ^ (hash >> 16)).wrapping_mul(0x7feb_352d) ^ (bits >> 32) as u32;
-            hash = (hash ^ (hash >> 15)).wrapping_mul(0x846c_a68b);
-            if hash ^ (hash >> 16) >= threshold { scale } else { 0.0 }
-        }
+        move |column| if key.hash(column as u32) >= threshold { scale } else { 0.0 }
     }
 }
 

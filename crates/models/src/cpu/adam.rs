@@ -23,7 +23,7 @@ pub(crate) fn adam(state: &mut Tensor, gradient: &Tensor, step: AdamStep) {
         for (((weight, mean), variance), gradient) in
             weights.iter_mut().zip(means).zip(variances).zip(gradient)
         {
-            let gradient = gradient + step.weight_decay * *weight;
+            let gradient = step.gradient_scale * gradient + step.weight_decay * *weight;
             *mean = flush(beta1 * *mean + (1.0 - beta1) * gradient);
             *variance = flush(beta2 * *variance + (1.0 - beta2) * gradient * gradient);
             let spread = variance.sqrt() * step.variance_scale + AdamStep::EPSILON;

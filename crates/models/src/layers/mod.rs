@@ -17,4 +17,9 @@ pub trait Layer: Debug {
     fn reads_in_place(&self) -> bool {
         false
     }
+
+    /// As [`Model::is_replayable`](crate::Model::is_replayable).
+    fn is_replayable(&self) -> bool {
+        false
+    }
 }

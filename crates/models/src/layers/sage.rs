@@ -70,4 +70,8 @@ impl Layer for Sage {
     fn reads_in_place(&self) -> bool {
         self.pool.is_none()
     }
+
+    fn is_replayable(&self) -> bool {
+        true
+    }
 }

@@ -2,29 +2,31 @@
 
 use nhop_torch::record;
 
-use super::{matrix, operand};
+use super::{activations, check_finish, floats};
 use crate::tch::{Kind, Tensor};
 use crate::{Finish, Pass, Result, cpu};
 
 /// `finish(x + bias)`.
-pub fn activate(
-    _pass: &Pass,
-    x: &Tensor,
-    bias: Option<&Tensor>,
-    finish: &Finish,
-) -> Result<Tensor> {
+pub fn activate(pass: &Pass, x: &Tensor, bias: Option<&Tensor>, finish: &Finish) -> Result<Tensor> {
     if bias.is_none() && finish.is_none() {
         return Ok(x.shallow_clone());
     }
-    let (x, rows, columns) = matrix("the input of an activation", x)?;
-    let bias = bias.map(|bias| operand("the bias", bias, &[Some(columns)])).transpose()?;
-    finish.check_rows(rows)?;
-    let output = cpu::activate(&x, bias.as_ref(), finish)?;
+    let x = activations(pass, "the input of an activation", x, [None, None])?;
+    let (rows, columns) = x.size2()?;
+    let bias = bias.map(|bias| floats(pass, "the bias", bias, &[Some(columns)])).transpose()?;
+    check_finish(pass, finish, rows)?;
+    let output = match pass.kernels() {
+        Some(gpu) => gpu.activate(&x, bias.as_ref(), finish)?,
+        None => cpu::activate(&x, bias.as_ref(), finish)?,
+    };
 
     let inputs: Vec<_> = [Some(&x), bias.as_ref()].into_iter().flatten().collect();
-    let finish = finish.clone();
+    let (pass, finish) = (pass.clone(), finish.clone());
     Ok(record(output.shallow_clone(), &inputs, &[&output], move |back| {
-        let gradient = cpu::activate_backward(back.gradient(), back.saved(0), &finish)?;
+        let gradient = match pass.kernels() {
+            Some(gpu) => gpu.activate_backward(back.gradient(), back.saved(0), &finish)?,
+            None => cpu::activate_backward(back.gradient(), back.saved(0), &finish)?,
+        };
         let for_bias = back.needs(1).then(|| gradient.f_sum_dim_intlist(0, false, Kind::Float));
         Ok(vec![Some(gradient), for_bias.transpose()?])
     })?)

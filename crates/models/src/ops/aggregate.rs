@@ -2,9 +2,9 @@
 
 use nhop_torch::record;
 
-use super::matrix;
+use super::source_rows;
 use crate::tch::Tensor;
-use crate::{Block, ModelError, Pass, Result, cpu};
+use crate::{Block, Pass, Result, cpu};
 
 /// How a destination's neighbours are combined. No neighbours give zeros.
 #[derive(Clone, Debug)]
@@ -34,25 +34,23 @@ pub fn aggregate_beside_self(
 }
 
 fn run(
-    _pass: &Pass,
+    pass: &Pass,
     block: &Block,
     x: &Tensor,
     reduce: &Reduce,
     beside_self: bool,
 ) -> Result<Tensor> {
-    let (x, rows, _) = matrix("the input of a layer", x)?;
-    if rows as usize != block.source_count {
-        return Err(ModelError::mismatch("the number of input rows", rows, block.source_count));
-    }
-    let (output, winners) = cpu::aggregate(block, &x, reduce, beside_self)?;
-    let (block, reduce) = (block.clone(), reduce.clone());
+    let x = source_rows(pass, block, x)?;
+    let (output, winners) = match pass.kernels() {
+        Some(gpu) => gpu.aggregate(block, &x, reduce, beside_self)?,
+        None => cpu::aggregate(block, &x, reduce, beside_self)?,
+    };
+    let (pass, block, reduce) = (pass.clone(), block.clone(), reduce.clone());
     Ok(record(output, &[&x], &[], move |back| {
-        Ok(vec![Some(cpu::aggregate_backward(
-            &block,
-            back.gradient(),
-            &reduce,
-            beside_self,
-            winners.as_ref(),
-        )?)])
+        let (gradient, winners) = (back.gradient(), winners.as_ref());
+        Ok(vec![Some(match pass.kernels() {
+            Some(gpu) => gpu.aggregate_backward(&block, gradient, &reduce, beside_self, winners)?,
+            None => cpu::aggregate_backward(&block, gradient, &reduce, beside_self, winners)?,
+        })])
     })?)
 }

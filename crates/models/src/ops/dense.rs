@@ -2,7 +2,7 @@
 
 use nhop_torch::record;
 
-use super::{activate, matrix, operand};
+use super::{activate, activations, check_finish, floats};
 use crate::tch::{Kind, Tensor};
 use crate::{Finish, Pass, Precision, Result, cpu};
 
@@ -14,15 +14,19 @@ pub fn dense(
     bias: Option<&Tensor>,
     finish: &Finish,
 ) -> Result<Tensor> {
-    let (weight, inputs, outputs) = matrix("the weight", weight)?;
-    let x = operand("the input of a linear layer", x, &[None, Some(inputs)])?;
-    if pass.precision == Precision::Bf16 {
-        let product = x.f_to_kind(Kind::BFloat16)?.f_mm(&weight.f_to_kind(Kind::BFloat16)?)?;
-        return activate(pass, &product.f_to_kind(Kind::Float)?, bias, finish);
+    let weight = floats(pass, "the weight", weight, &[None, None])?;
+    let (inputs, outputs) = weight.size2()?;
+    let x = activations(pass, "the input of a linear layer", x, [None, Some(inputs)])?;
+    // cuBLAS on a GPU, and oneDNN for a CPU's bf16 instructions.
+    if pass.kernels().is_some() || pass.precision == Precision::Bf16 {
+        let kind = if pass.precision == Precision::Bf16 { Kind::BFloat16 } else { Kind::Float };
+        let product = x.f_to_kind(kind)?.f_mm(&weight.f_to_kind(kind)?)?;
+        let stored = pass.kernels().map_or(Kind::Float, |gpu| gpu.kind);
+        return activate(pass, &product.f_to_kind(stored)?, bias, finish);
     }
 
-    let bias = bias.map(|bias| operand("the bias", bias, &[Some(outputs)])).transpose()?;
-    finish.check_rows(x.size()[0])?;
+    let bias = bias.map(|bias| floats(pass, "the bias", bias, &[Some(outputs)])).transpose()?;
+    check_finish(pass, finish, x.size()[0])?;
     let output = cpu::dense(&x, &weight, bias.as_ref(), finish)?;
 
     let inputs: Vec<_> = [Some(&x), Some(&weight), bias.as_ref()].into_iter().flatten().collect();

@@ -10,11 +10,24 @@ pub use self::activate::activate;
 pub use self::adam::{AdamStep, adam};
 pub use self::aggregate::{Reduce, aggregate, aggregate_beside_self};
 pub use self::dense::dense;
-use crate::tch::{Device, Kind, Tensor};
-use crate::{ModelError, Result};
+use crate::tch::{Kind, Tensor};
+use crate::{Block, Finish, ModelError, Pass, Result};
 
-/// `tensor` as kernels read it: contiguous f32 of `shape`, in which `None` is any length.
-fn operand(what: &'static str, tensor: &Tensor, shape: &[Option<i64>]) -> Result<Tensor> {
+fn check_device(pass: &Pass, what: &'static str, tensor: &Tensor) -> Result<()> {
+    if tensor.device() == pass.device() {
+        return Ok(());
+    }
+    Err(ModelError::Misplaced { what, found: tensor.device(), wanted: pass.device() })
+}
+
+/// `tensor` as contiguous values of `kind` and `shape`, in which `None` is any length.
+fn checked(
+    pass: &Pass,
+    what: &'static str,
+    tensor: &Tensor,
+    kind: Kind,
+    shape: &[Option<i64>],
+) -> Result<Tensor> {
     let size = tensor.size();
     let fits = |(&found, wanted): (&i64, &Option<i64>)| wanted.is_none_or(|wanted| wanted == found);
     if size.len() != shape.len() || !size.iter().zip(shape).all(fits) || size.get(1) == Some(&0) {
@@ -22,18 +35,43 @@ fn operand(what: &'static str, tensor: &Tensor, shape: &[Option<i64>]) -> Result
             shape.iter().map(|len| len.map_or("_".into(), |len| len.to_string())).collect();
         return Err(ModelError::mismatch(what, size, format!("of shape [{}]", lengths.join(", "))));
     }
-    if tensor.device() != Device::Cpu {
-        return Err(ModelError::mismatch(
-            what,
-            tensor.device(),
-            "on the CPU, where this pass runs",
-        ));
-    }
-    Ok(tensor.f_to_kind(Kind::Float)?.f_contiguous()?)
+    check_device(pass, what, tensor)?;
+    Ok(tensor.f_to_kind(kind)?.f_contiguous()?)
 }
 
-fn matrix(what: &'static str, tensor: &Tensor) -> Result<(Tensor, i64, i64)> {
-    let tensor = operand(what, tensor, &[None, None])?;
-    let (rows, columns) = tensor.size2()?;
-    Ok((tensor, rows, columns))
+/// Weights and other values that kernels read as f32.
+fn floats(
+    pass: &Pass,
+    what: &'static str,
+    tensor: &Tensor,
+    shape: &[Option<i64>],
+) -> Result<Tensor> {
+    checked(pass, what, tensor, Kind::Float, shape)
+}
+
+/// A matrix of activations, which a GPU's kernels also read as bf16.
+fn activations(
+    pass: &Pass,
+    what: &'static str,
+    tensor: &Tensor,
+    shape: [Option<i64>; 2],
+) -> Result<Tensor> {
+    let bf16 = pass.kernels().is_some() && tensor.kind() == Kind::BFloat16;
+    checked(pass, what, tensor, if bf16 { Kind::BFloat16 } else { Kind::Float }, &shape)
+}
+
+/// Activations with a row for each source of `block`.
+fn source_rows(pass: &Pass, block: &Block, x: &Tensor) -> Result<Tensor> {
+    check_device(pass, "the block", &block.offsets)?;
+    activations(pass, "the input of a layer", x, [Some(block.source_count as i64), None])
+}
+
+/// Checks that the dropout of `finish` was made for this pass and for `rows` rows.
+fn check_finish(pass: &Pass, finish: &Finish, rows: i64) -> Result<()> {
+    let Some(dropout) = &finish.dropout else { return Ok(()) };
+    check_device(pass, "the key of a dropout", &dropout.key)?;
+    let nodes = dropout.nodes.as_ref();
+    nodes.map_or(Ok(()), |nodes| {
+        checked(pass, "the nodes of a dropout", nodes, Kind::Int, &[Some(rows)]).map(drop)
+    })
 }

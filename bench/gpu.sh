@@ -1,0 +1,76 @@
+#!/usr/bin/env bash
+# The GPU tests and benchmark, as `cargo xtask gpu-test --bundle` packs them. Needs a GPU and a
+# Python with torch 2.11 and NumPy. It goes on past a failure, stops within 8 minutes, and leaves
+# its logs in $OUT. GRAPH chooses the benchmark's graph.
+set -u
+here=$(cd "$(dirname "$0")" && pwd)
+python=${PYTHON:-python3}
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+out=${OUT:-$here/logs}
+mkdir -p "$out"
+
+torch=$("$python" -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])') ||
+    { echo "$python has no torch" >&2; exit 1; }
+export LD_LIBRARY_PATH=$torch/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+export NHOP_TEST_BINARY=$here/nhop PYTHONDONTWRITEBYTECODE=1
+
+summary=()
+failed=0
+# stage NAME SECONDS COMMAND...: runs for at most that long, and never past the overall deadline.
+stage() {
+    local name=$1 limit=$(($2 < 465 - SECONDS ? $2 : 465 - SECONDS))
+    shift 2
+    echo "== $name"
+    if ((limit > 0)) && timeout --kill-after 3 "$limit" "$@" >>"$out/$name.log" 2>&1; then
+        summary+=("passed   $name")
+    else
+        summary+=("FAILED   $name")
+        failed=1
+    fi
+    tail -n 30 "$out/$name.log" 2>/dev/null | cut -c 1-300
+}
+skip() { summary+=("skipped  $1: $2"); }
+
+timeout 300 "$python" "$here/make_graph.py" "${GRAPH:-products}" "$work/graph" >"$out/graph.log" 2>&1 &
+making_graph=$!
+
+stage doctor 30 "$here/nhop" doctor
+# Without a usable GPU the tests would only be skipped; this fails instead.
+stage train 40 "$here/nhop" train --gpu 0 --epochs 3
+stage tests 170 "$here/gpu-tests" gpu:: --test-threads 6
+if command -v compute-sanitizer >/dev/null; then
+    stage sanitizer 60 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
+        --report-api-errors no "$here/gpu-tests" gpu::kernel --skip 32_bits --test-threads 1
+else
+    skip sanitizer "compute-sanitizer is not installed"
+fi
+
+wait "$making_graph"
+flags=(--data "$work/graph" --device cuda --steps 192 --warmup 10)
+has_peer=$("$python" -c 'import importlib.util as u; print(bool(u.find_spec("torch_geometric")))')
+for precision in bf16 f32; do
+    for _ in 1 2; do
+        stage "nhop-$precision" 30 "$here/nhop" bench "${flags[@]}" --precision "$precision"
+        if [[ $has_peer == True ]]; then
+            stage "pyg-$precision" 40 "$python" "$here/bench_pyg.py" "${flags[@]}" --loader torch --precision "$precision"
+        else
+            skip "pyg-$precision" "torch_geometric is not installed"
+        fi
+    done
+done
+for variant in --eager "--mode pinned-cuda --cache-size 0" "--mode cpu-cuda"; do
+    # shellcheck disable=SC2086
+    stage nhop-variants 30 "$here/nhop" bench "${flags[@]}" --precision bf16 $variant
+done
+
+echo "== summary"
+printf '%s\n' "${summary[@]}" | uniq
+best() { grep -so '"batches_per_s": *[0-9.]*' "$out/$1.log" | sed 's/.*: *//' | sort -g | tail -n 1; }
+for precision in bf16 f32; do
+    awk -v p="$precision" -v ours="$(best "nhop-$precision")" -v peer="$(best "pyg-$precision")" 'BEGIN {
+        if (ours) printf "%s: %.2f ms a step, %.3f s for 192 steps\n", p, 1000 / ours, 192 / ours
+        if (ours && peer) printf "%s: %.1fx PyG (%.2f ms a step)\n", p, ours / peer, 1000 / peer
+    }'
+done
+exit "$failed"

@@ -1,0 +1,189 @@
+//! The GPU's operators match the CPU's, which are checked against DGL, PyG and libtorch.
+
+use libtest_mimic::Trial;
+use nhop_graph::{Key, NodeId};
+use nhop_models::ops::{self, AdamStep, Reduce};
+use nhop_models::tch::{Device, Kind, Tensor};
+use nhop_models::{Activation, Block, Finish, ModelError, Pass, Precision};
+
+use crate::sampler::after_a_hole;
+use crate::{Target, on_targets};
+
+pub fn trials() -> Vec<Trial> {
+    on_targets![
+        kernel_aggregation_matches_the_cpus,
+        kernel_dense_and_dropout_match_the_cpus,
+        kernel_adam_matches_the_cpus,
+        kernel_aggregation_reads_rows_past_32_bits
+    ]
+}
+
+/// Seeded multiples of 1/64, which bf16 holds exactly.
+fn random(seed: u64, shape: &[i64]) -> Tensor {
+    let value = |index| Key::new(seed).at(index).below(128) as f32 / 64.0 - 1.0;
+    Tensor::from_slice(&(0..shape.iter().product::<i64>() as u64).map(value).collect::<Vec<_>>())
+        .view(shape)
+}
+
+const SOURCES: i64 = 90;
+
+/// Blocks of `SOURCES` sources: an empty one, and two whose degrees run from 0 to a hub's.
+fn blocks() -> [Block; 3] {
+    let offsets: Vec<u32> = [0, 3, 0, 1, 31, 32, 33, 2100, 5, 10, 2]
+        .iter()
+        .scan(0, |end, degree| {
+            *end += degree;
+            Some(*end)
+        })
+        .collect();
+    let sources: Vec<_> =
+        (0..offsets[10]).map(|edge| Key::new(edge.into()).below(SOURCES as u64) as u32).collect();
+    let own = [89, 4, 4, 17, 0, 60, 61, 8, 33, 2];
+    let in_place =
+        Block::over_table(&offsets, &sources, SOURCES as usize, &own, &own.map(NodeId::new));
+    [
+        Block::new(&[0], &[], SOURCES as usize),
+        Block::new(&offsets, &sources, SOURCES as usize),
+        in_place,
+    ]
+    .map(Result::unwrap)
+}
+
+#[track_caller]
+fn assert_close(found: &Tensor, expected: &Tensor, tolerance: f64) {
+    assert_eq!(found.size(), expected.size());
+    let error = (found.to(Device::Cpu).to_kind(Kind::Float) - expected).norm().double_value(&[]);
+    assert!(
+        error <= tolerance * expected.norm().double_value(&[]),
+        "off by {error} in {:?}",
+        found.size()
+    );
+}
+
+/// Compares the output of `operator` and the gradients of `inputs` on both devices, in f32 and bf16.
+fn compare(
+    target: Target,
+    inputs: &[Tensor],
+    operator: impl Fn(&Pass, &Block, &[Tensor]) -> Result<Tensor, ModelError>,
+) {
+    let gpu = target.open();
+    for block in blocks() {
+        let run = |pass: Pass, kind| {
+            let mut inputs: Vec<_> = inputs
+                .iter()
+                .map(|input| input.to(pass.device()).copy().set_requires_grad(true))
+                .collect();
+            let stored = inputs[0].to_kind(kind);
+            let first = std::mem::replace(&mut inputs[0], stored);
+            let output =
+                operator(&pass, &block.to_device(pass.device()).unwrap(), &inputs).unwrap();
+            inputs[0] = first;
+            let loss = (&output * random(9, &output.size()).to(pass.device())).sum(None);
+            let gradients =
+                nhop_torch::gradients(&loss, &inputs.iter().collect::<Vec<_>>()).unwrap();
+            gradients.into_iter().flatten().chain([output]).collect::<Vec<_>>()
+        };
+        let cpu = Pass::training(Key::new(3)).unwrap();
+        let expected = run(cpu.clone(), Kind::Float);
+        for (precision, kind, tolerance) in
+            [(Precision::F32, Kind::Float, 1e-5), (Precision::Bf16, Kind::BFloat16, 2e-2)]
+        {
+            let found = run(cpu.clone().on(Some(&gpu)).unwrap().precision(precision), kind);
+            assert_eq!((found.len(), found[inputs.len()].kind()), (inputs.len() + 1, kind));
+            found
+                .iter()
+                .zip(&expected)
+                .for_each(|(found, expected)| assert_close(found, expected, tolerance));
+        }
+    }
+}
+
+fn kernel_aggregation_matches_the_cpus(target: Target) {
+    for width in [1, 33, 131] {
+        for reduce in [Reduce::Mean, Reduce::MeanWithSelf, Reduce::Max] {
+            for operator in [ops::aggregate, ops::aggregate_beside_self] {
+                compare(target, &[random(1, &[SOURCES, width])], |pass, block, x| {
+                    operator(pass, block, &x[0], &reduce)
+                });
+            }
+        }
+    }
+}
+
+fn kernel_dense_and_dropout_match_the_cpus(target: Target) {
+    for activation in [Activation::Identity, Activation::Relu, Activation::Elu] {
+        // The bias keeps sums away from 0, where rounding would decide ReLU's slope.
+        let bias = random(3, &[47]).sign() * 4.0 + 0.001;
+        compare(
+            target,
+            &[random(1, &[SOURCES, 3]), random(2, &[3, 47]), bias],
+            |pass, block, x| {
+                let input = ops::activate(
+                    pass,
+                    &x[0],
+                    None,
+                    &Finish::none().drop_sources(pass, block, 0.1, 0)?,
+                )?;
+                let finish = Finish::new(activation).drop_destinations(pass, block, 0.4, 1)?;
+                ops::dense(pass, &block.own_rows(&input)?, &x[1], Some(&x[2]), &finish)
+            },
+        );
+    }
+}
+
+fn kernel_adam_matches_the_cpus(target: Target) {
+    let run = |pass: Pass| {
+        let mut state = Tensor::cat(
+            &[random(0, &[1, 1001]), Tensor::zeros([2, 1001], (Kind::Float, Device::Cpu))],
+            0,
+        )
+        .to(pass.device());
+        for step in 1..4 {
+            let gradient = random(step, &[1001]).to(pass.device());
+            ops::adam(
+                &pass,
+                &mut state,
+                &gradient,
+                AdamStep::new(step, 0.1, 0.01).scale_gradient(0.3),
+            )
+            .unwrap();
+        }
+        state
+    };
+    assert_close(
+        &run(Pass::inference().on(Some(&target.open())).unwrap()),
+        &run(Pass::inference()),
+        1e-6,
+    );
+}
+
+fn kernel_aggregation_reads_rows_past_32_bits(target: Target) {
+    const ROWS: usize = (1 << 26) + 2;
+    let (gpu, tail) = (target.open(), random(1, &[2, 64]));
+    let table = match target {
+        Target::Emulated => {
+            let values =
+                after_a_hole((ROWS - 2) * 64, &Vec::<f32>::try_from(tail.view([-1])).unwrap());
+            // SAFETY: the tensor is only read, as `f32`.
+            unsafe { nhop_torch::array_tensor(&values, Kind::Float) }.unwrap().view([-1, 64])
+        }
+        Target::Real => {
+            let table = Tensor::zeros([ROWS as i64, 64], (Kind::Float, gpu.device()));
+            table.narrow(0, ROWS as i64 - 2, 2).copy_(&tail);
+            table
+        }
+    };
+    let last = ROWS as u32 - 1;
+    let block = Block::over_table(&[0, 1], &[last], ROWS, &[last - 1], &[NodeId::new(0)])
+        .unwrap()
+        .to_device(gpu.device())
+        .unwrap();
+    let found = ops::aggregate_beside_self(
+        &Pass::inference().on(Some(&gpu)).unwrap(),
+        &block,
+        &table,
+        &Reduce::Mean,
+    )
+    .unwrap();
+    assert_close(&found, &tail.view([1, 128]), 0.0);
+}

@@ -1,0 +1,156 @@
+//! The GPU's sampler equals the CPU's, bit for bit.
+
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use libtest_mimic::Trial;
+use nhop_cuda::Stream;
+use nhop_graph::{Array, Communities, Graph, GraphBuilder, Key, NodeId};
+use nhop_sampler::Fanout::{All, AtMost};
+use nhop_sampler::cuda::{GpuGraph, GpuSampler, PADDING};
+use nhop_sampler::{Sampler, Sampling};
+
+use crate::{Target, on_targets};
+
+pub fn trials() -> Vec<Trial> {
+    on_targets![
+        kernel_sampler_equals_the_cpus,
+        kernel_sampler_handles_hubs_and_edgeless_graphs,
+        kernel_sampler_reads_a_pinned_graph,
+        kernel_sampler_reads_offsets_past_32_bits
+    ]
+}
+
+/// Samples each of `batches` on both devices, each time with the same two samplers.
+fn compare(
+    stream: &Stream,
+    graph: &Graph,
+    resident: &GpuGraph,
+    sampling: &Sampling,
+    batches: &[&[u32]],
+) {
+    let mut cpu = Sampler::new(graph, sampling.clone()).unwrap();
+    let mut gpu = GpuSampler::new(stream, resident, sampling.clone()).unwrap();
+    for (step, seeds) in batches.iter().enumerate() {
+        let key = Key::new(step as u64);
+        let expected = cpu.sample(bytemuck::cast_slice(seeds), key).unwrap();
+        let padded = stream.upload(&[seeds, &[PADDING; 2][..step % 2 * 2]].concat()).unwrap();
+        let key = stream.upload(&[key.bits()]).unwrap();
+        // SAFETY: the seeds are nodes followed by padding, and both buffers outlive the downloads.
+        let hops = unsafe { gpu.sample(padded.span(), key.span()) }.unwrap();
+
+        let relabelled = expected.blocks().iter().map(|block| {
+            (block.offsets(), bytemuck::cast_slice(block.sources()), block.source_count())
+        });
+        let last = expected
+            .last_hop()
+            .map(|block| (block.offsets(), bytemuck::cast_slice::<_, u32>(block.sources()), 0));
+        assert_eq!(hops.len(), sampling.fanouts().len());
+        for (hop, (offsets, sources, source_count)) in hops.iter().zip(relabelled.chain(last)) {
+            let ids = |buffer| stream.download::<u32>(buffer).unwrap();
+            let assert_padded = |mut found: Vec<u32>, real: &[u32], padding: u32| {
+                assert!(
+                    found.split_off(real.len()).iter().all(|&id| id == padding) && found == real,
+                    "{sampling:?}, batch {step}"
+                );
+            };
+            let nodes: &[u32] = bytemuck::cast_slice(expected.nodes());
+            assert_padded(ids(&hop.offsets), offsets, sources.len() as u32);
+            assert_padded(ids(&hop.nodes), &nodes[..offsets.len() - 1], PADDING);
+            assert!(ids(&hop.sources).starts_with(sources), "{sampling:?}, batch {step}");
+            assert_padded(
+                hop.source_nodes.as_ref().map(ids).unwrap_or_default(),
+                &nodes[..source_count],
+                PADDING,
+            );
+        }
+    }
+}
+
+fn compare_uploaded(target: Target, graph: &Graph, samplings: &[Sampling], batches: &[&[u32]]) {
+    let stream = target.open().stream().unwrap();
+    let resident = GpuGraph::upload(&stream, graph).unwrap();
+    samplings.iter().for_each(|sampling| compare(&stream, graph, &resident, sampling, batches));
+}
+
+fn kernel_sampler_equals_the_cpus(target: Target) {
+    let data = Communities::new(3001).degree(30).generate(0).unwrap();
+    let many: Vec<_> = (0..77).map(|index| index * 37).collect();
+    let samplings = [
+        Sampling::new([AtMost(7), AtMost(5)]),
+        Sampling::new([AtMost(3), AtMost(0), AtMost(4)]).relabel_last_hop(false),
+        Sampling::new([AtMost(2), AtMost(35)]).replace(true),
+        Sampling::new([AtMost(31)]),
+        Sampling::new([AtMost(32)]),
+        Sampling::new([AtMost(33)]),
+        Sampling::new([All, AtMost(2)]).replace(true),
+    ];
+    compare_uploaded(
+        target,
+        data.graph(),
+        &samplings,
+        &[&many, &[5, 0, 5, 5, 3000], &[], &[], &[1]],
+    );
+}
+
+fn kernel_sampler_handles_hubs_and_edgeless_graphs(target: Target) {
+    let leaves: Vec<_> = (1..=70_001).collect();
+    let star = GraphBuilder::new(70_002, &leaves, &vec![0; leaves.len()]).build().unwrap();
+    let samplings = [
+        Sampling::new([AtMost(300), AtMost(1)]),
+        Sampling::new([All]),
+        Sampling::new([AtMost(3); 2]).replace(true),
+    ];
+    compare_uploaded(target, &star, &samplings, &[&[7, 0], &[0]]);
+    compare_uploaded(
+        target,
+        &GraphBuilder::new(3, &[], &[]).build().unwrap(),
+        &samplings,
+        &[&[2, 0], &[1]],
+    );
+}
+
+fn kernel_sampler_reads_a_pinned_graph(target: Target) {
+    let (gpu, mut data) = (target.open(), Communities::new(500).generate(0).unwrap());
+    data.move_graph_to_shared_memory().unwrap();
+    let pinned = GpuGraph::pin(gpu.gpu(), data.graph()).unwrap();
+    compare(
+        &gpu.stream().unwrap(),
+        data.graph(),
+        &pinned,
+        &Sampling::new([AtMost(4); 2]),
+        &[&[1, 2, 499]],
+    );
+}
+
+/// `tail` after `skipped` zeros, which take no memory.
+pub fn after_a_hole<T: bytemuck::Pod + Send + Sync>(skipped: usize, tail: &[T]) -> Array<T> {
+    let file = tempfile::tempfile().unwrap();
+    file.write_all_at(bytemuck::cast_slice(tail), (skipped * size_of::<T>()) as u64).unwrap();
+    Array::map(file, Path::new("sparse"), 0, skipped + tail.len()).unwrap()
+}
+
+fn kernel_sampler_reads_offsets_past_32_bits(target: Target) {
+    const SKIPPED: usize = (1 << 32) - 100;
+    let (gpu, data) = (target.open(), Communities::new(200).generate(0).unwrap());
+    let (stream, graph) = (gpu.stream().unwrap(), data.graph());
+    let offsets: Vec<_> = graph.offsets().iter().map(|offset| offset + SKIPPED as u64).collect();
+    let end = SKIPPED + graph.edge_count();
+    let sources = match target {
+        Target::Emulated => {
+            gpu.gpu().pin(after_a_hole::<NodeId>(SKIPPED, graph.sources())).unwrap()
+        }
+        Target::Real => {
+            let (all, tail) =
+                (gpu.gpu().allocate::<u32>(end).unwrap(), stream.upload(graph.sources()).unwrap());
+            // SAFETY: both are device buffers, which outlive the work queued on them.
+            unsafe { stream.copy(all.span().part::<u32>(SKIPPED..end), tail.span()) }.unwrap();
+            all
+        }
+    };
+    // SAFETY: the offsets rise within `sources`, over a copy of the graph's edges.
+    let shifted =
+        unsafe { GpuGraph::from_buffers(stream.upload(&offsets).unwrap(), sources, &offsets) }
+            .unwrap();
+    compare(&stream, graph, &shifted, &Sampling::new([AtMost(4), All]), &[&[0, 150, 199]]);
+}

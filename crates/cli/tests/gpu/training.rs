@@ -1,0 +1,121 @@
+//! Training on GPUs gives the CPU's losses, in every mode.
+
+use libtest_mimic::Trial;
+use serde_json::Value;
+
+use crate::support::{Sandbox, assert_same_losses, graph_with_seeds, losses, trials};
+use crate::{Target, on_both, on_targets};
+
+/// 37 seeds, so the last batch of each epoch has one, and with several ranks some have none.
+pub const TRAIN: &str =
+    "train data --json --fanouts 3,4 --hidden 12 --dropout 0.3 --batch-size 12 --epochs 3";
+
+pub fn trials() -> Vec<Trial> {
+    let mut trials = on_targets![
+        every_mode_gives_the_cpus_losses,
+        every_model_gives_the_cpus_losses,
+        lower_precisions_stay_close,
+        bench_runs_on_a_gpu
+    ];
+    trials.extend(on_both("two_gpus_give_the_cpus_losses", 2, two_gpus_give_the_cpus_losses));
+    trials.extend(trials![refused_pinning_is_told_once_and_staged]);
+    trials
+}
+
+pub(crate) fn sandbox(target: Target) -> Sandbox {
+    target.hosting(Sandbox::with(&graph_with_seeds(37)))
+}
+
+/// Checks that `placement` changes nothing in a run with `flags`, and returns what that run told.
+#[track_caller]
+pub fn assert_like_the_cpu(sandbox: &Sandbox, flags: &str, placement: &str) -> String {
+    let parse = |text: &str| serde_json::from_str::<Value>(text).unwrap();
+    let expected = parse(&sandbox.run(&format!("{TRAIN} {flags}"), 0).0);
+    let (found, told) = sandbox.run(&format!("{TRAIN} {flags} {placement}"), 0);
+    assert_same_losses(&parse(&found), &expected);
+    let difference = parse(&found)["test"].as_f64().unwrap() - expected["test"].as_f64().unwrap();
+    assert!(difference.abs() < 0.02, "{found} is not {expected}");
+    told
+}
+
+fn every_mode_gives_the_cpus_losses(target: Target) {
+    for (placement, plan, steps) in [
+        ("", "--mode cuda-cuda: the fastest, and it fits", "replayed as a CUDA graph"),
+        ("--eager", "--mode cuda-cuda", "eagerly: --eager"),
+        (
+            "--mode pinned-cuda --cache-size 8000",
+            "--mode pinned-cuda with 100 rows cached",
+            "replayed",
+        ),
+        ("--mode pinned-cuda --cache-size 0", "--mode pinned-cuda: as", "replayed"),
+        ("--mode cpu-cuda --num-workers 3", "--mode cpu-cuda", "eagerly: CPU threads sample"),
+        ("--num-workers 2", "--graph-device cpu --data-device gpu", "eagerly"),
+        ("--graph-device cpu --data-device uva", "--graph-device cpu --data-device uva", "eagerly"),
+        ("--graph-device uva", "--graph-device uva --data-device gpu", "replayed"),
+    ] {
+        let told = assert_like_the_cpu(&sandbox(target), "", &format!("--gpu 0 {placement}"));
+        assert!(told.contains(plan) && told.contains(steps), "{told}");
+    }
+}
+
+fn every_model_gives_the_cpus_losses(target: Target) {
+    for flags in
+        ["--aggregator pool --input-dropout 0.2", "--aggregator gcn --replace", "--aggregator max"]
+    {
+        assert!(assert_like_the_cpu(&sandbox(target), flags, "--gpu 0").contains("replayed"));
+    }
+    let told = assert_like_the_cpu(&sandbox(target), "--fanouts -1,2", "--gpu 0");
+    assert!(told.contains("eagerly: the fanouts are unbounded"), "{told}");
+}
+
+fn two_gpus_give_the_cpus_losses(target: Target) {
+    for mode in ["cuda-cuda", "pinned-cuda", "cpu-cuda"] {
+        assert!(
+            assert_like_the_cpu(&sandbox(target), "", &format!("--gpu 1,0 --mode {mode}"))
+                .contains("on 2 x")
+        );
+    }
+}
+
+fn lower_precisions_stay_close(target: Target) {
+    let run = |precision| {
+        let (report, told) =
+            sandbox(target).run(&format!("{TRAIN} --gpu 0 --precision {precision}"), 0);
+        assert!(told.contains(&format!("--precision {precision}")), "{told}");
+        losses(&serde_json::from_str(&report).unwrap())
+    };
+    let [single, tf32, bf16] = ["f32", "tf32", "bf16"].map(run);
+    assert!(
+        [&tf32, &bf16]
+            .iter()
+            .all(|low| low.iter().zip(&single).all(|(a, b)| (a - b).abs() < 0.03 * b))
+            && bf16 != single
+    );
+}
+
+fn refused_pinning_is_told_once_and_staged() {
+    let sandbox = sandbox(Target::Emulated).env("NHOP_EMULATOR", "pinning=0");
+    let told = assert_like_the_cpu(&sandbox, "", "--gpu 0,1 --mode pinned-cuda");
+    assert!(
+        told.matches("pinning was refused").count() == 1 && told.contains("--mode cpu-cuda"),
+        "{told}"
+    );
+}
+
+fn bench_runs_on_a_gpu(target: Target) {
+    let bench = |flags| {
+        sandbox(target).json(&format!(
+            "bench --data data --batch-size 8 --fanouts 3,3 --hidden 8 --steps 4 {flags}"
+        ))
+    };
+    let (cpu, gpu, sampled) =
+        (bench(""), bench("--device cuda"), bench("--device cuda --what sample"));
+    for key in ["sampled_edges", "input_nodes"] {
+        assert!(cpu[key] == gpu[key] && cpu[key] == sampled[key], "{key}");
+    }
+    let difference = gpu["final_loss"].as_f64().unwrap() - cpu["final_loss"].as_f64().unwrap();
+    assert!(
+        difference.abs() < 1e-3 && gpu["peak_gpu_mib"].is_u64() && gpu["gpu"].is_string(),
+        "{gpu}"
+    );
+}

@@ -1,0 +1,205 @@
+//! The operators' kernels for the GPU. Arguments have been checked by [`ops`](crate::ops).
+
+use nhop_cuda::{Arg, Grid, Program, Span, args};
+
+use crate::finish::Dropout;
+use crate::ops::{AdamStep, Reduce};
+use crate::tch::{Kind, Tensor};
+use crate::{Accelerator, Block, Finish, Result};
+
+/// The operators' kernels.
+pub static PROGRAM: Program = Program::new(
+    "models",
+    &[
+        nhop_sampler::cuda::RANDOM_SOURCE,
+        include_str!("common.cuh"),
+        include_str!("aggregate.cu"),
+        include_str!("activate.cu"),
+        include_str!("adam.cu"),
+    ],
+);
+
+/// Launches kernels for one pass. New activations are of `kind`.
+#[derive(Clone, Copy)]
+pub(crate) struct Kernels<'a> {
+    pub gpu: &'a Accelerator,
+    pub kind: Kind,
+}
+
+fn is_bf16(tensor: &Tensor) -> bool {
+    tensor.kind() == Kind::BFloat16
+}
+
+fn shape(matrix: &Tensor) -> Result<(usize, usize)> {
+    Ok(matrix.size2().map(|(rows, columns)| (rows as usize, columns as usize))?)
+}
+
+impl Kernels<'_> {
+    fn launch(self, kernel: &'static str, grid: Grid, args: &[&[Arg]]) -> Result<()> {
+        // SAFETY: `ops` has checked the shapes and `Block` the indices, and the callers in this
+        // module size the outputs. libtorch reuses a tensor's memory only in this stream's order.
+        Ok(unsafe { self.gpu.stream()?.launch(&PROGRAM, kernel, grid, &args.concat()) }?)
+    }
+
+    fn span(self, tensor: &Tensor) -> Span {
+        self.gpu.span(tensor)
+    }
+
+    fn optional(self, tensor: Option<&Tensor>) -> Span {
+        tensor.map(|tensor| self.span(tensor)).unwrap_or_default()
+    }
+
+    /// A pointer and its bf16 flag.
+    fn matrix(self, tensor: &Tensor) -> [Arg; 2] {
+        *args![self.span(tensor), is_bf16(tensor)]
+    }
+
+    /// `BLOCK_PARAMETERS`.
+    fn block(self, block: &Block) -> [Arg; 4] {
+        *args![
+            self.span(&block.offsets),
+            self.span(&block.sources),
+            self.optional(block.own_rows.as_ref()),
+            block.destination_count()
+        ]
+    }
+
+    /// `MASK_PARAMETERS`.
+    fn mask(self, dropout: Option<&Dropout>) -> [Arg; 6] {
+        match dropout {
+            Some(Dropout { key, purpose, stream, nodes, threshold, scale }) => *args![
+                self.span(key),
+                *purpose as u32,
+                *stream,
+                self.optional(nodes.as_ref()),
+                *threshold,
+                *scale
+            ],
+            None => *args![None, 0u32, 0u32, None, 0u32, 1.0],
+        }
+    }
+
+    fn allocate(self, rows: usize, columns: usize, kind: Kind) -> Result<Tensor> {
+        Ok(Tensor::f_empty([rows as i64, columns as i64], (kind, self.gpu.device()))?)
+    }
+
+    fn zeros(self, rows: usize, columns: usize) -> Result<Tensor> {
+        Ok(self.allocate(rows, columns, Kind::Float)?.f_zero_()?)
+    }
+
+    pub fn aggregate(
+        self,
+        block: &Block,
+        x: &Tensor,
+        reduce: &Reduce,
+        beside_self: bool,
+    ) -> Result<(Tensor, Option<Tensor>)> {
+        let (rows, width) = (block.destination_count(), shape(x)?.1);
+        let skip = if beside_self { width } else { 0 };
+        let output = self.allocate(rows, skip + width, self.kind)?;
+        let winners = matches!(reduce, Reduce::Max)
+            .then(|| self.allocate(rows, width, Kind::Int))
+            .transpose()?;
+        let (kernel, how) = match &winners {
+            Some(winners) => ("aggregate_max", Arg::from(self.span(winners))),
+            None => ("aggregate_sum", reduce_code(reduce).into()),
+        };
+        self.launch(
+            kernel,
+            Grid::warps(rows),
+            &[&self.block(block), &self.matrix(x), args![width, skip, how], &self.matrix(&output)],
+        )?;
+        Ok((output, winners))
+    }
+
+    pub fn aggregate_backward(
+        self,
+        block: &Block,
+        gradient: &Tensor,
+        reduce: &Reduce,
+        beside_self: bool,
+        winners: Option<&Tensor>,
+    ) -> Result<Tensor> {
+        let (rows, columns) = shape(gradient)?;
+        let skip = if beside_self { columns / 2 } else { 0 };
+        let for_x = self.zeros(block.source_count, columns - skip)?;
+        let rest = args![
+            columns - skip,
+            skip,
+            reduce_code(reduce),
+            self.optional(winners),
+            self.span(&for_x)
+        ];
+        self.launch(
+            "aggregate_backward",
+            Grid::warps(rows),
+            &[&self.block(block), &self.matrix(gradient), rest],
+        )?;
+        Ok(for_x)
+    }
+
+    pub fn activate(self, x: &Tensor, bias: Option<&Tensor>, finish: &Finish) -> Result<Tensor> {
+        let (rows, width) = shape(x)?;
+        let output = self.allocate(rows, width, self.kind)?;
+        let how = args![rows, width, self.optional(bias), finish.activation as u32];
+        self.launch(
+            "activate",
+            Grid::warps(rows),
+            &[&self.matrix(x), how, &self.mask(finish.dropout.as_ref()), &self.matrix(&output)],
+        )?;
+        Ok(output)
+    }
+
+    pub fn activate_backward(
+        self,
+        gradient: &Tensor,
+        output: &Tensor,
+        finish: &Finish,
+    ) -> Result<Tensor> {
+        let (rows, width) = shape(output)?;
+        let (gradient, for_x) =
+            (gradient.f_type_as(output)?, self.allocate(rows, width, output.kind())?);
+        let how = args![
+            self.span(&gradient),
+            self.span(output),
+            is_bf16(output),
+            rows,
+            width,
+            finish.activation as u32
+        ];
+        self.launch(
+            "activate_backward",
+            Grid::warps(rows),
+            &[how, &self.mask(finish.dropout.as_ref()), args![self.span(&for_x)]],
+        )?;
+        Ok(for_x)
+    }
+
+    pub fn adam(self, state: &Tensor, gradient: &Tensor, step: AdamStep) -> Result<()> {
+        let ([beta1, beta2], count) = (AdamStep::BETAS, gradient.numel());
+        let AdamStep { gradient_scale, weight_decay, step_size, variance_scale } = step;
+        let constants = args![
+            gradient_scale,
+            weight_decay,
+            beta1,
+            beta2,
+            AdamStep::EPSILON,
+            step_size,
+            variance_scale
+        ];
+        self.launch(
+            "adam",
+            Grid::threads(count),
+            &[args![self.span(state), self.span(gradient), count], constants],
+        )
+    }
+}
+
+/// As `aggregate.cu` numbers them.
+fn reduce_code(reduce: &Reduce) -> u32 {
+    match reduce {
+        Reduce::Mean => 0,
+        Reduce::MeanWithSelf => 1,
+        Reduce::Max => 2,
+    }
+}

@@ -1,0 +1,41 @@
+//! The sampler for the GPU. It draws what the CPU's [`Sampler`](crate::Sampler) draws, bit for bit.
+//!
+//! With bounded fanouts every buffer has a fixed capacity and no size returns to the host, so a
+//! batch can be replayed as a CUDA graph. Nodes past the real ones are [`PADDING`], and have no edges.
+
+mod graph;
+mod sampler;
+
+use nhop_cuda::{Buffer, Program};
+
+pub use self::graph::GpuGraph;
+pub use self::sampler::GpuSampler;
+
+/// The id that fills the unused end of a list of nodes.
+pub const PADDING: u32 = u32::MAX;
+
+/// CUDA source of `key_at`, `key_below` and `key_hash`, which are [`Key`](crate::Key)'s methods.
+pub const RANDOM_SOURCE: &str = include_str!("random.cuh");
+
+/// The sampler's kernels.
+pub static PROGRAM: Program = Program::new(
+    "sampler",
+    &[RANDOM_SOURCE, include_str!("scan.cu"), include_str!("draw.cu"), include_str!("relabel.cu")],
+);
+
+/// One hop on the device, laid out as a [`Block`](crate::Block). Buffers hold `u32`, and the next
+/// batch overwrites them.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GpuBlock {
+    /// The node of each destination.
+    pub nodes: Buffer,
+    /// One more than there are destinations.
+    pub offsets: Buffer,
+    /// The source of each edge; past the last offset, unspecified.
+    pub sources: Buffer,
+    /// The node of each source row, or `None` if the sources are nodes of the graph.
+    pub source_nodes: Option<Buffer>,
+    /// A bound on the sources.
+    pub source_count: usize,
+}

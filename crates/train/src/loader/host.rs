@@ -1,0 +1,158 @@
+//! The part of a batch that a loading thread makes.
+
+use nhop_cuda::{Ring, Staged};
+use nhop_graph::{Dataset, Features, NodeId};
+use nhop_models::Block;
+use nhop_sampler::Sampler;
+use nhop_sampler::cuda::PADDING;
+use nhop_torch::tch::{Kind, Tensor};
+
+use super::{Inputs, Loader, Parts, indices};
+use crate::placement::Pipeline;
+use crate::schedule::share;
+use crate::{Location, Place, Result, Schedule, TrainError};
+
+/// How many rows ahead features are prefetched.
+const AHEAD: usize = 8;
+
+pub(super) struct Made {
+    pub parts: Parts,
+    pub global_seeds: Vec<NodeId>,
+    /// For a GPU: the tensors of `parts` on their way there, and then perhaps the feature rows.
+    pub staged: Option<Staged>,
+}
+
+/// What one loading thread owns.
+pub(super) struct HostSide {
+    data: Dataset,
+    schedule: Schedule,
+    rank: usize,
+    ranks: usize,
+    /// Without one the GPU samples, from seeds padded to `padded_seeds`.
+    sampler: Option<Sampler>,
+    padded_seeds: usize,
+    inputs: Inputs,
+    /// The data set's features, if they are read here.
+    table: Option<Features>,
+    pipeline: Pipeline,
+    ring: Option<Ring>,
+}
+
+impl HostSide {
+    pub fn new(loader: &Loader) -> Result<Self> {
+        let (worker, data) = (loader.worker, loader.worker.data());
+        let samples = worker.plan().is_none_or(|plan| plan.graph == Location::Host);
+        let reads_table = loader.inputs != Inputs::None
+            && worker.pipeline.store.is_none()
+            && worker.plan().is_none_or(|plan| plan.features == Some(Location::Host));
+        let table = reads_table
+            .then(|| data.features().cloned().ok_or(TrainError::Missing("node features")));
+        Ok(Self {
+            data: data.clone(),
+            schedule: loader.schedule.clone(),
+            rank: worker.group().rank(),
+            ranks: worker.group().size(),
+            sampler: samples
+                .then(|| Sampler::new(data.graph(), loader.sampling.clone()))
+                .transpose()?,
+            padded_seeds: loader.device.as_ref().filter(|_| !samples).map_or(0, |side| side.seeds),
+            inputs: loader.inputs,
+            table: table.transpose()?,
+            pipeline: worker.pipeline.clone(),
+            ring: worker.resident.as_ref().map(|resident| resident.ring.clone()),
+        })
+    }
+
+    pub fn make(&mut self, step: usize) -> Result<Made> {
+        let (key, global_seeds) = (self.schedule.key(step), self.schedule.seeds(step).to_vec());
+        let mut seeds = global_seeds[share(global_seeds.len(), self.rank, self.ranks)].to_vec();
+        seeds.iter().try_for_each(|&seed| self.data.graph().in_edges(seed).map(drop))?;
+        let rows = seeds.len().max(self.padded_seeds);
+        let columns = self.data.labels().map_or(0, |labels| labels.columns());
+        let labels = self
+            .data
+            .labels()
+            .into_iter()
+            .flat_map(|labels| seeds.iter().flat_map(|&seed| labels.row(seed)));
+        let mut targets: Vec<_> = labels.copied().collect();
+        targets.resize(rows * columns, f32::NAN);
+        seeds.resize(rows, NodeId::new(PADDING));
+
+        let sample =
+            self.sampler.as_mut().map(|sampler| sampler.sample(&seeds, key)).transpose()?;
+        let nodes = sample.map_or(&seeds[..], |sample| sample.nodes());
+        let mut parts = Parts {
+            key: Tensor::f_from_slice(&[key.bits() as i64])?,
+            targets: Tensor::f_from_slice(&targets)?.f_view([rows as i64, columns as i64])?,
+            nodes: Tensor::f_from_slice::<i32>(bytemuck::cast_slice(nodes))?,
+            blocks: sample.map(Block::from_sample).transpose()?.unwrap_or_default(),
+            features: None,
+        };
+
+        let has_stages = self.inputs != Inputs::None && self.pipeline.has_part_on(Place::Host);
+        // With nothing else to do to them here, rows go straight into pinned memory.
+        let direct = self.table.as_ref().filter(|_| self.ring.is_some() && !has_stages);
+        if let Some(table) = self.table.as_ref().filter(|_| direct.is_none()) {
+            parts.features = Some(if self.inputs == Inputs::InPlace {
+                in_place(table)?
+            } else {
+                gathered(table, nodes)?
+            });
+        }
+        if has_stages {
+            parts.features = self.pipeline.run(
+                Place::Host,
+                &self.data,
+                &indices(&parts.nodes)?,
+                parts.features,
+            )?;
+        }
+        let staged =
+            self.ring.as_ref().map(|ring| stage(ring, &parts, direct.map(|table| (table, nodes))));
+        Ok(Made { staged: staged.transpose()?, parts, global_seeds })
+    }
+}
+
+/// The feature table as a tensor, without a copy.
+pub(crate) fn in_place(table: &Features) -> Result<Tensor> {
+    // SAFETY: the tensor goes only to models that promise to read their input in place.
+    let values = unsafe { nhop_torch::array_tensor(table.values(), Kind::Float) }?;
+    Ok(values.f_view([table.rows() as i64, table.width() as i64])?)
+}
+
+fn gather(table: &Features, nodes: &[NodeId], rows: &mut [f32]) {
+    for (index, row) in rows.chunks_exact_mut(table.width()).enumerate() {
+        let later = nodes[(index + AHEAD).min(nodes.len() - 1)];
+        nhop_shm::prefetch(table.values(), later.index() * table.width(), table.width());
+        row.copy_from_slice(table.row(nodes[index]));
+    }
+}
+
+pub(crate) fn gathered(table: &Features, nodes: &[NodeId]) -> Result<Tensor> {
+    Ok(nhop_torch::fill_matrix(nodes.len(), table.width(), |rows| gather(table, nodes, rows))?)
+}
+
+fn stage(ring: &Ring, parts: &Parts, rows: Option<(&Features, &[NodeId])>) -> Result<Staged> {
+    let mut tensors = Vec::new();
+    // SAFETY: the replacements are the originals.
+    unsafe {
+        parts.map(|tensor| {
+            tensors.push(tensor.shallow_clone());
+            Ok(tensor.shallow_clone())
+        })
+    }?;
+    let sizes = tensors.iter().map(|tensor| tensor.numel() * tensor.kind().elt_size_in_bytes());
+    let sizes: Vec<_> = sizes
+        .chain(rows.map(|(table, nodes)| nodes.len() * table.width() * size_of::<f32>()))
+        .collect();
+    ring.stage(&sizes, |index, bytes| {
+        match (tensors.get(index), rows) {
+            _ if bytes.is_empty() => {}
+            (Some(tensor), _) => tensor.f_copy_data_u8(bytes, tensor.numel())?,
+            (None, rows) => rows
+                .into_iter()
+                .for_each(|(table, nodes)| gather(table, nodes, bytemuck::cast_slice_mut(bytes))),
+        }
+        Ok(())
+    })
+}

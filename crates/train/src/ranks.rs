@@ -1,0 +1,208 @@
+//! Running a function on several ranks over one copy of the data.
+
+use std::fmt::Display;
+use std::os::unix::process::CommandExt;
+use std::panic::{self, AssertUnwindSafe, Location};
+use std::process::Command;
+use std::{env, thread};
+
+use nhop_dist::Group;
+use nhop_graph::{Dataset, SharedDataset};
+use nhop_launch::{Launcher, Outcome, Rank};
+use nhop_torch::tch;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::{Config, Job, Plan, Result, TrainError, Worker};
+
+/// What a job's preparation hands to every rank beside the data.
+pub trait Settings: Serialize + DeserializeOwned {
+    /// The training that will be done, from which a GPU's working memory is estimated.
+    fn config(&self) -> Option<&Config> {
+        None
+    }
+}
+
+impl Settings for () {}
+
+impl Settings for Config {
+    fn config(&self) -> Option<&Config> {
+        Some(self)
+    }
+}
+
+impl<T: Serialize + DeserializeOwned> Settings for (T, Config) {
+    fn config(&self) -> Option<&Config> {
+        Some(&self.1)
+    }
+}
+
+/// What a rank starts from. `D` is the data, or a handle to it.
+#[derive(Serialize, Deserialize)]
+struct Orders<D, S> {
+    call_site: String,
+    data: D,
+    plan: Option<Plan>,
+    settings: S,
+}
+
+impl<S> Orders<SharedDataset, S> {
+    fn accept(self, call_site: &str) -> Result<Orders<Dataset, S>> {
+        if self.call_site != call_site {
+            return Err(TrainError::WrongJob {
+                started: self.call_site,
+                reached: call_site.into(),
+            });
+        }
+        Ok(Orders {
+            data: self.data.attach()?,
+            call_site: self.call_site,
+            plan: self.plan,
+            settings: self.settings,
+        })
+    }
+}
+
+impl Job {
+    /// Calls `prepare` once, in this process, then `work` on every rank with the data and the
+    /// settings that it made. Returns the result of rank 0.
+    ///
+    /// For several ranks, the program is started again with the same arguments. In those processes
+    /// this call skips `prepare` and never returns, so whatever precedes it runs in each of them:
+    /// put everything costly into `prepare`. `work` cannot capture, because ranks share no variables.
+    #[track_caller]
+    pub fn run<S, T, E>(
+        &self,
+        prepare: impl FnOnce() -> Result<(Dataset, S), E>,
+        work: fn(&Worker, S) -> Result<T, E>,
+    ) -> Result<T, E>
+    where
+        S: Settings,
+        T: Serialize + DeserializeOwned,
+        E: From<TrainError> + Display,
+    {
+        let call_site = Location::caller().to_string();
+        let rank = Rank::current().map_err(TrainError::from)?;
+        let job = match &rank {
+            Some(rank) => self.clone().ranks(rank.count()).default_threads(rank.threads()),
+            None => self.clone(),
+        };
+        let prepare = || -> Result<_, E> {
+            let (mut data, settings) = prepare()?;
+            let plan = job.place(&mut data, settings.config())?;
+            Ok(Orders { call_site: call_site.clone(), data, plan, settings })
+        };
+        let Some(rank) = rank else {
+            job.check()?;
+            if job.rank_count() > 1 {
+                job.load_backend()?;
+                return Ok(job.launch(prepare()?)?);
+            }
+            job.set_up_process()?;
+            let Orders { data, plan, settings, .. } = prepare()?;
+            let mut worker = job.worker(data, Group::single());
+            job.occupy(&mut worker, plan)?;
+            return work(&worker, settings);
+        };
+
+        let sent = rank.input::<Orders<SharedDataset, S>>().map_err(TrainError::from)?;
+        // Outside the closure, so that the connections stay open until the outcome is reported.
+        let (mut worker, mut echo, has_parent) = (None, false, sent.is_some());
+        let result = panic::catch_unwind(AssertUnwindSafe(|| -> Result<T, E> {
+            job.check()?;
+            job.set_up_process()?;
+            let orders = sent.map_or_else(prepare, |sent| Ok(sent.accept(&call_site)?))?;
+            let group = Group::join(&rank, job.timeout)
+                .inspect_err(|_| echo = true)
+                .map_err(TrainError::from)?;
+            let running = worker.insert(job.worker(orders.data, group));
+            job.occupy(running, orders.plan)?;
+            let result = work(running, orders.settings)?;
+            running.group.leave().map_err(TrainError::from)?;
+            Ok(result)
+        }));
+        match result {
+            // Under `nhop launch` no parent takes the result, so rank 0 carries on with it.
+            Ok(Ok(result)) if !has_parent && rank.index() == 0 => Ok(result),
+            result => rank.finish(&outcome(
+                result,
+                echo || worker.as_ref().is_some_and(|worker| worker.group.has_lost_a_peer()),
+            )),
+        }
+    }
+
+    /// Before anything uses libtorch, `prepare` included.
+    fn load_backend(&self) -> Result<()> {
+        if !self.request.gpus.is_empty() {
+            nhop_models::Accelerator::load_backend()?;
+        }
+        Ok(())
+    }
+
+    fn set_up_process(&self) -> Result<()> {
+        self.load_backend()?;
+        nhop_torch::reuse_buffers();
+        tch::set_num_threads(self.thread_count() as i32);
+        // This fails only if the program has set up the pool itself, and then its choice stands.
+        let _ = rayon::ThreadPoolBuilder::new().num_threads(self.thread_count()).build_global();
+        Ok(())
+    }
+
+    fn worker(&self, data: Dataset, group: Group) -> Worker {
+        let (threads, sampling_threads) = (self.thread_count(), self.request.sampling_threads);
+        Worker {
+            group,
+            data,
+            threads,
+            sampling_threads,
+            pipeline: self.request.pipeline.clone(),
+            resident: None,
+        }
+    }
+
+    fn occupy(&self, worker: &mut Worker, plan: Option<Plan>) -> Result<()> {
+        plan.map_or(Ok(()), |plan| worker.occupy(self.request.gpus[worker.group.rank()], plan))
+    }
+
+    fn launch<S: Serialize, T: DeserializeOwned>(&self, orders: Orders<Dataset, S>) -> Result<T> {
+        // The ranks reach the data through this process, so it is kept until they have ended.
+        let Orders { call_site, mut data, plan, settings } = orders;
+        let orders =
+            serde_json::to_value(Orders { call_site, data: data.share()?, plan, settings })?;
+        let program = env::current_exe().map_err(TrainError::system("find this program's file"))?;
+        let mut results = Launcher::new(self.rank_count())
+            .threads(self.thread_count())
+            .input(orders)
+            .run(|rank| {
+                let (mut command, mut arguments) = (Command::new(&program), env::args_os());
+                command.arg0(arguments.next().unwrap_or_default()).args(arguments);
+                command.env(
+                    "NCCL_SOCKET_IFNAME",
+                    env::var_os("NCCL_SOCKET_IFNAME").unwrap_or("lo".into()),
+                );
+                if self.request.share_gpus {
+                    // NCCL refuses two ranks on one GPU, unless they seem to be on different hosts.
+                    let apart = [
+                        ("NCCL_P2P_DISABLE", "1"),
+                        ("NCCL_SHM_DISABLE", "1"),
+                        ("NCCL_NET", "Socket"),
+                    ];
+                    command.envs(apart).env("NCCL_HOSTID", format!("nhop-rank-{rank}"));
+                }
+                command
+            })?;
+        Ok(serde_json::from_value(results.swap_remove(0))?)
+    }
+}
+
+fn outcome<T: Serialize, E: Display>(result: thread::Result<Result<T, E>>, echo: bool) -> Outcome {
+    match result {
+        Ok(Ok(result)) => serde_json::to_value(result).map_or_else(
+            |error| Outcome::Failed(TrainError::from(error).to_string()),
+            Outcome::Done,
+        ),
+        Ok(Err(error)) if echo => Outcome::LostPeer(format!("{error:#}")),
+        Ok(Err(error)) => Outcome::Failed(format!("{error:#}")),
+        Err(_) => Outcome::Failed("it panicked, as it printed above".into()),
+    }
+}

@@ -1,0 +1,116 @@
+//! One rank of a running job.
+
+use std::env;
+
+use nhop_dist::Group;
+use nhop_graph::Dataset;
+use nhop_models::{Accelerator, Pass};
+use nhop_torch::tch::{Device, Tensor};
+
+use crate::placement::{Pipeline, Resident};
+use crate::{Plan, Result};
+
+/// One rank of a running [`Job`](crate::Job).
+#[derive(Debug)]
+pub struct Worker {
+    // Before `resident`, so that a stuck collective is aborted before anything waits for the GPU.
+    pub(crate) group: Group,
+    pub(crate) data: Dataset,
+    pub(crate) threads: usize,
+    pub(crate) sampling_threads: usize,
+    pub(crate) pipeline: Pipeline,
+    pub(crate) resident: Option<Resident>,
+}
+
+/// Emulated GPUs keep their tensors on the host, so Gloo serves unless a test supplies an NCCL.
+fn uses_nccl(gpu: &Accelerator) -> bool {
+    !gpu.gpu().is_emulated() || env::var_os("NHOP_NCCL").is_some()
+}
+
+impl Worker {
+    /// Moves onto GPU `index`, with the data placed by `plan`.
+    pub(crate) fn occupy(&mut self, index: usize, plan: Plan) -> Result<()> {
+        let gpu = Accelerator::open(index)?;
+        self.resident = Some(Resident::new(gpu.clone(), plan, &self.data, &self.group)?);
+        if uses_nccl(&gpu) {
+            self.group.connect_gpus(&gpu.stream()?)?;
+        }
+        Ok(())
+    }
+
+    /// The data, which all ranks of the host share.
+    pub fn data(&self) -> &Dataset {
+        &self.data
+    }
+
+    /// The ranks of the job.
+    pub fn group(&self) -> &Group {
+        &self.group
+    }
+
+    /// This rank's GPU, if it has one.
+    pub fn gpu(&self) -> Option<&Accelerator> {
+        self.resident.as_ref().map(|resident| &resident.gpu)
+    }
+
+    /// Where the data is kept, in a run on GPUs.
+    pub fn plan(&self) -> Option<&Plan> {
+        self.resident.as_ref().map(|resident| &resident.plan)
+    }
+
+    /// Where this rank's model is.
+    pub fn device(&self) -> Device {
+        self.gpu().map_or(Device::Cpu, Accelerator::device)
+    }
+
+    /// This rank's computing threads.
+    pub fn threads(&self) -> usize {
+        self.threads
+    }
+
+    /// This rank's loading threads. Unless set: one for eight that compute on the CPU, all but one
+    /// if they sample for a GPU, and one if the GPU samples for itself.
+    pub fn sampling_threads(&self) -> usize {
+        match (self.sampling_threads, &self.resident) {
+            (0, None) => self.threads.div_ceil(8),
+            (0, Some(resident)) if resident.graph.is_none() => (self.threads - 1).clamp(1, 16),
+            (0, Some(_)) => 1,
+            (chosen, _) => chosen,
+        }
+    }
+
+    /// Waits until the work queued on this rank's GPU has run, or a rank has died.
+    pub fn synchronize(&self) -> Result<()> {
+        self.group.finish_gpu_sums()?;
+        self.gpu().map_or(Ok(()), |gpu| Ok(gpu.stream()?.synchronize()?))
+    }
+
+    /// The most bytes that this rank has had in use on its GPU: tensors at their peak, and nhop's
+    /// own buffers now.
+    pub fn peak_gpu_bytes(&self) -> Result<Option<usize>> {
+        let peak = |gpu: &Accelerator| {
+            let tensors = if gpu.device().is_cuda() {
+                nhop_torch::cuda::peak_bytes(gpu.gpu().index())?
+            } else {
+                0
+            };
+            Ok(tensors + gpu.gpu().allocated_bytes())
+        };
+        self.gpu().map(peak).transpose()
+    }
+
+    /// A pass without dropout on this rank's device.
+    pub(crate) fn pass(&self) -> Result<Pass> {
+        Ok(Pass::inference().on(self.gpu())?)
+    }
+
+    /// Replaces `values`, f32 on this rank's device, by their sum over all ranks.
+    pub(crate) fn sum(&self, values: &mut Tensor) -> Result<()> {
+        match self.gpu().filter(|gpu| uses_nccl(gpu)) {
+            // SAFETY: libtorch reuses a tensor's memory only in the order of this same stream.
+            Some(gpu) => unsafe { self.group.sum_on_gpu(gpu.span(values)) }?,
+            None => self.group.sum(values)?,
+        }
+        Ok(())
+    }
+}
