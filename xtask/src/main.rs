@@ -7,7 +7,7 @@ mod workspace;
 
 use std::ffi::OsString;
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Command, ExitCode};
 
 use anyhow::Result;
 use clap::Parser;
@@ -43,8 +43,13 @@ struct Rest {
     arguments: Vec<OsString>,
 }
 
-fn main() -> Result<()> {
-    let task = Task::parse();
+fn main() -> ExitCode {
+    let Err(error) = perform(Task::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn perform(task: Task) -> Result<()> {
     let workspace = Workspace::prepare;
     match task {
         Task::Setup => println!("export LIBTORCH={}", workspace()?.libtorch.display()),

@@ -75,8 +75,8 @@ impl Driver {
     }
 
     fn architecture(&self) -> Result<u32> {
-        // SAFETY: the device is valid.
         let get = |what| {
+            // SAFETY: the device is valid.
             unsafe { result::device::get_attribute(self.device, what) }
                 .map_err(failed("describe the GPU"))
         };
@@ -197,8 +197,9 @@ impl Backend for Driver {
     }
 
     unsafe fn copy(&self, stream: usize, to: Span, from: Span) -> Result<()> {
-        // SAFETY: guaranteed by the caller. With unified addressing the driver finds the direction.
         let copy = || {
+            // SAFETY: guaranteed by the caller. With unified addressing the driver finds the
+            // direction.
             unsafe { sys::cuMemcpyAsync(to.address(), from.address(), from.bytes(), stream as _) }
                 .result()
         };

@@ -23,12 +23,14 @@ struct Slot {
     device: Buffer,
 }
 
+/// Oldest first, each with the end of the consumer's work on it.
+type Returned = VecDeque<(Slot, Arc<Event>)>;
+
 /// Staging buffers for one GPU. Clones are the same ring.
 #[derive(Clone, Debug)]
 pub struct Ring {
     copies: Stream,
-    /// Oldest first, each with the end of the consumer's work on it.
-    returned: Arc<Mutex<VecDeque<(Slot, Arc<Event>)>>>,
+    returned: Arc<Mutex<Returned>>,
 }
 
 /// Parts on their way to the device.
@@ -53,7 +55,7 @@ impl Ring {
         Ok(Self { copies: gpu.new_stream()?, returned: Arc::default() })
     }
 
-    fn returned(&self) -> MutexGuard<'_, VecDeque<(Slot, Arc<Event>)>> {
+    fn returned(&self) -> MutexGuard<'_, Returned> {
         self.returned.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -89,19 +89,21 @@ impl Stream {
     /// If `to` is the shorter.
     pub unsafe fn copy(&self, to: Span, from: Span) -> Result<()> {
         assert!(from.bytes() <= to.bytes(), "the copy does not fit");
+        if from.bytes() == 0 {
+            return Ok(());
+        }
         // SAFETY: the stream is alive, and the caller vouches for the rest.
-        (from.bytes() > 0)
-            .then(|| unsafe { self.gpu().backend.copy(self.raw(), to, from) })
-            .unwrap_or(Ok(()))
+        unsafe { self.gpu().backend.copy(self.raw(), to, from) }
     }
 
     /// Queues setting every byte of `buffer`, which [`Gpu::allocate`] gave.
     pub fn fill(&self, buffer: &Buffer, byte: u8) -> Result<()> {
         let span = buffer.span();
+        if span.bytes() == 0 {
+            return Ok(());
+        }
         // SAFETY: the stream is alive, and a buffer is not freed before the work on it has run.
-        (span.bytes() > 0)
-            .then(|| unsafe { self.gpu().backend.fill(self.raw(), span, byte) })
-            .unwrap_or(Ok(()))
+        unsafe { self.gpu().backend.fill(self.raw(), span, byte) }
     }
 
     /// A new buffer on the device with `values`. Waits for the stream.
@@ -131,10 +133,8 @@ impl Stream {
     /// The point after the work queued so far.
     pub fn record(&self) -> Result<Event> {
         // SAFETY: the stream is alive.
-        Ok(Event {
-            gpu: self.gpu().clone(),
-            raw: unsafe { self.gpu().backend.record(self.raw()) }?,
-        })
+        let raw = unsafe { self.gpu().backend.record(self.raw()) }?;
+        Ok(Event { gpu: self.gpu().clone(), raw })
     }
 
     /// Holds back later work on this stream until `event` is reached. The host does not wait.

@@ -93,11 +93,8 @@ impl DeviceSide {
                 parts.nodes = gpu.tensor(nodes, Kind::Int)?;
             }
             // SAFETY: callers finish with the parts before they complete another batch.
-            parts.blocks = hops
-                .iter()
-                .rev()
-                .map(|hop| unsafe { Block::from_gpu(gpu, hop) })
-                .collect::<Result<_, _>>()?;
+            let block = |hop| unsafe { Block::from_gpu(gpu, hop) };
+            parts.blocks = hops.iter().rev().map(block).collect::<Result<_, _>>()?;
         }
         match (&self.resident.features, self.inputs) {
             (_, Inputs::None) => return Ok(parts),

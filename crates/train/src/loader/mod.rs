@@ -52,16 +52,13 @@ impl Parts {
     /// # Safety
     /// Whenever the result is used, each replacement must hold the values of its original.
     pub unsafe fn map(&self, mut replace: impl FnMut(&Tensor) -> Result<Tensor>) -> Result<Self> {
+        // SAFETY: guaranteed by the caller.
+        let blocks = self.blocks.iter().map(|block| unsafe { block.map_tensors(&mut replace) });
         Ok(Self {
+            blocks: blocks.collect::<Result<_>>()?,
             key: replace(&self.key)?,
             targets: replace(&self.targets)?,
             nodes: replace(&self.nodes)?,
-            // SAFETY: guaranteed by the caller.
-            blocks: self
-                .blocks
-                .iter()
-                .map(|block| unsafe { block.map_tensors(&mut replace) })
-                .collect::<Result<_>>()?,
             features: self.features.as_ref().map(replace).transpose()?,
         })
     }
