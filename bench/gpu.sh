@@ -32,18 +32,19 @@ stage() {
 }
 skip() { summary+=("skipped  $1: $2"); }
 
-timeout 300 "$python" "$here/make_graph.py" "${GRAPH:-products}" "$work/graph" >"$out/graph.log" 2>&1 &
+timeout 300 "$python" "$here/make_graph.py" "${GRAPH:-products}" "$work/graph" >"$work/graph.log" 2>&1 &
 making_graph=$!
 
-stage doctor 30 "$here/nhop" doctor
+stage smoke 30 "$here/nhop" doctor
 # Without a usable GPU the tests would only be skipped; this fails instead.
-stage train 40 "$here/nhop" train --gpu 0 --epochs 3
+stage smoke 40 "$here/nhop" train --gpu 0 --epochs 3
 stage tests 170 "$here/gpu-tests" gpu:: --test-threads 6
-if command -v compute-sanitizer >/dev/null; then
+# Some sandboxes have the tool but do not let it reach the device.
+if timeout 20 compute-sanitizer --report-api-errors no --error-exitcode 1 "$here/nhop" doctor >/dev/null 2>&1; then
     stage sanitizer 60 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
         --report-api-errors no "$here/gpu-tests" gpu::kernel --skip 32_bits --test-threads 1
 else
-    skip sanitizer "compute-sanitizer is not installed"
+    skip sanitizer "compute-sanitizer is not installed, or cannot run here"
 fi
 
 wait "$making_graph"

@@ -43,11 +43,24 @@ const SAMPLING: &[(&str, &str)] = &[
     ("pyg", "--workers CORES --threads 1"),
 ];
 const SAGE: &[(&str, &str)] = &[("nhop", ""), ("dgl", ""), ("pyg", "--adj sparse")];
+const LABOR: &[(&str, &str)] = SAMPLING.split_at(3).0;
+const GAT: &[(&str, &str)] = &[("nhop", ""), ("dgl", ""), ("pyg", "")];
+const INFERENCE: &[(&str, &str)] = &[
+    ("nhop", "--batch-size 0"),
+    ("dgl", "--batch-size 0"),
+    ("pyg", "--batch-size 16384 --adj sparse"),
+    ("pyg", "--batch-size 0 --adj sparse"),
+];
 const WORK: &[Work] = &[
     Work {
         name: "neighbour sampling",
         flags: "--what sample --steps 40 --warmup 6",
         contenders: SAMPLING,
+    },
+    Work {
+        name: "LABOR sampling",
+        flags: "--what sample --sampler labor --steps 40 --warmup 6",
+        contenders: LABOR,
     },
     Work { name: "SAGE step", flags: "--model sage --steps 10", contenders: SAGE },
     Work {
@@ -55,6 +68,8 @@ const WORK: &[Work] = &[
         flags: "--model sage --steps 10 --dropout 0",
         contenders: SAGE,
     },
+    Work { name: "GAT step", flags: "--model gat --steps 3 --warmup 2", contenders: GAT },
+    Work { name: "SAGE inference", flags: "--what infer", contenders: INFERENCE },
 ];
 
 /// Milliseconds of work, peak MiB, and seconds to the first batch.

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use nhop_graph::Split;
-use nhop_train::{Batch, Config, Inputs, Loader, Schedule, Trainer, Worker};
+use nhop_train::{Batch, Config, Inputs, Loader, Predictor, Schedule, Trainer, Worker};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -56,6 +56,8 @@ enum What {
     Sample,
     /// Whole training steps, sampling included
     Train,
+    /// Exact layer-wise inference for every node
+    Infer,
 }
 
 type Figures = Map<String, Value>;
@@ -120,6 +122,34 @@ impl Plan {
     }
 }
 
+fn time_inference(worker: &Worker, plan: &Plan, config: &Config) -> Result<Figures> {
+    let (predictor, nodes) =
+        (Predictor::untrained(worker, config)?, Vec::from_iter(worker.data().graph().nodes()));
+    let (mut batches, mut first_batch, start) = (0.0, None, Instant::now());
+    let predictions = predictor.predict(&nodes, false, |_| {
+        batches += 1.0;
+        first_batch.get_or_insert_with(|| uptime() - plan.born);
+    })?;
+    let seconds = start.elapsed().as_secs_f64();
+    let mut figures = settings::entries(json!({
+        "seconds": seconds,
+        "nodes_per_s": nodes.len() as f64 / seconds,
+        "batches_per_s": batches / seconds,
+        "output_mean_abs": predictions.outputs().f_abs()?.f_mean(None)?.f_double_value(&[])?,
+        "first_batch_s": first_batch,
+    }))?;
+    figures.extend(memory(worker)?);
+    Ok(figures)
+}
+
+fn memory(worker: &Worker) -> Result<Figures> {
+    settings::entries(json!({
+        "peak_rss_mib": process_figure("status", "VmHWM:", 0)? as u64 / 1024,
+        "peak_gpu_mib": worker.peak_gpu_bytes()?.map(|bytes| bytes >> 20),
+        "gpu": worker.gpu().map(|gpu| gpu.gpu().info()).transpose()?.map(|info| info.name),
+    }))
+}
+
 fn measure(worker: &Worker, (plan, config): (Plan, Config)) -> Result<Figures> {
     placement::announce(worker)?;
     let splits = worker.data().splits();
@@ -129,6 +159,7 @@ fn measure(worker: &Worker, (plan, config): (Plan, Config)) -> Result<Figures> {
     let mut final_loss = None;
     let mut figures = match plan.what {
         What::Sample => plan.time(worker, &sampler, |batch, _| Ok(batch.prepare()?))?,
+        What::Infer => return time_inference(worker, &plan, &config),
         What::Train => {
             let mut trainer = Trainer::new(worker, &config)?;
             let mut figures =
@@ -138,7 +169,7 @@ fn measure(worker: &Worker, (plan, config): (Plan, Config)) -> Result<Figures> {
                     }
                     trainer.step(batch)?;
                     if last {
-                        final_loss = Some(trainer.take_means()?.0);
+                        final_loss = Some(trainer.take_means()?.loss);
                     }
                     Ok(())
                 })?;
@@ -152,17 +183,12 @@ fn measure(worker: &Worker, (plan, config): (Plan, Config)) -> Result<Figures> {
         }
     };
     figures.insert("final_loss".into(), json!(final_loss));
-    figures
-        .insert("peak_rss_mib".into(), json!(process_figure("status", "VmHWM:", 0)? as u64 / 1024));
-    if let (Some(gpu), Some(peak)) = (worker.gpu(), worker.peak_gpu_bytes()?) {
-        figures.insert("peak_gpu_mib".into(), json!(peak >> 20));
-        figures.insert("gpu".into(), json!(gpu.gpu().info()?.name));
-    }
+    figures.extend(memory(worker)?);
     figures.extend(plan.sizes(worker, &sampler)?);
     Ok(figures)
 }
 
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &mut Args) -> Result<()> {
     let born = process_figure("stat", ")", 19)? / rustix::param::clock_ticks_per_second() as f64;
     let (plan, mut job) = (Plan { born, ..args.plan.clone() }, args.placement.job()?);
     // With nothing else to do, the computing threads sample, as they do in the peers.
@@ -170,7 +196,20 @@ pub fn run(args: &Args) -> Result<()> {
         let threads = job.thread_count();
         job = job.sampling_threads(threads);
     }
-    let mut config = args.settings.over(&Config::default())?;
+    // The peers' GAT has one head at the end, and neither skips nor self loops.
+    let mut defaults = Config::default();
+    (defaults.skip, defaults.self_loops) = (false, false);
+    if plan.what == What::Infer {
+        // There, 0 asks for as many nodes at once as the library likes.
+        defaults.eval_batch_size = args
+            .settings
+            .batch_size
+            .take()
+            .filter(|&size| size > 0)
+            .unwrap_or(defaults.eval_batch_size);
+    }
+    let mut config = args.settings.over(&defaults, job.rank_count())?;
+    config.output_heads = 1;
     let prepare = || {
         if !args.placement.on_gpu() {
             settings::fit_precision_to_cpu(&mut config);

@@ -8,7 +8,9 @@ mod info;
 mod launch;
 mod output;
 mod placement;
+mod predict;
 mod progress;
+mod scripts;
 mod settings;
 mod train;
 
@@ -36,7 +38,9 @@ enum Command {
     Info(info::Args),
     /// Train a model
     Train(Box<train::Args>),
-    /// Time sampling or training, on the work that the DGL and PyG benchmarks do
+    /// Write a trained model's predictions
+    Predict(Box<predict::Args>),
+    /// Time sampling, training or inference, on the work that the DGL and PyG benchmarks do
     Bench(Box<bench::Args>),
     /// Run a program as several ranks
     Launch(launch::Args),
@@ -55,7 +59,8 @@ fn main() -> ExitCode {
         Command::Import(args) => import::run(&args, json),
         Command::Info(args) => info::run(&args, json),
         Command::Train(args) => train::run(&args, json),
-        Command::Bench(args) => bench::run(&args),
+        Command::Predict(args) => predict::run(&args, json),
+        Command::Bench(mut args) => bench::run(&mut args),
         Command::Launch(args) => launch::run(&args),
         Command::Doctor => doctor::run(json),
     };

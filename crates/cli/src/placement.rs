@@ -43,6 +43,9 @@ pub struct PlacementFlags {
     /// CPU threads that sample, per rank; 0 lets nhop choose
     #[arg(long, alias = "workers", value_name = "N", default_value_t = 0)]
     pub num_workers: usize,
+    /// Memory for exact inference, over all ranks; beyond it, a file in TMPDIR [default: a quarter]
+    #[arg(long, value_name = "BYTES")]
+    memory_budget: Option<ByteSize>,
     /// Seconds without a sign of life after which a rank is taken for dead [default: 300]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<u32>,
@@ -74,6 +77,11 @@ const LOCATIONS: [Location; 3] = [Location::Host, Location::Pinned, Location::De
 impl PlacementFlags {
     pub fn on_gpu(&self) -> bool {
         self.gpus().is_ok_and(|gpus| !gpus.is_empty())
+    }
+
+    pub fn leaves_gpu_placement_open(&self) -> bool {
+        let devices = self.graph_device.or(self.data_device);
+        self.on_gpu() && self.mode.is_none() && devices.is_none() && self.cache_size.is_none()
     }
 
     fn gpus(&self) -> Result<Vec<usize>, Usage> {
@@ -111,6 +119,7 @@ impl PlacementFlags {
             Job::feature_location,
         );
         job = given(job, self.cache_size.map(|size| size.as_u64() as usize), Job::cache_size);
+        job = given(job, self.memory_budget.map(|size| size.as_u64() as usize), Job::memory_budget);
         Ok(given(
             job,
             self.timeout.map(|seconds| Duration::from_secs(seconds.into())),

@@ -20,10 +20,30 @@ impl Progress {
             Event::Step { epoch, done, total, .. } => {
                 self.advance(format!("epoch {epoch}"), done, total)
             }
-            Event::Start { eager_because, .. } if self.on_gpu => tell(match eager_because {
-                Some(reason) => format!("steps run eagerly: {reason}"),
-                None => "steps are replayed as a CUDA graph".into(),
-            }),
+            Event::Start { eager_because, resumed_steps, .. } => {
+                if self.on_gpu {
+                    tell(
+                        eager_because
+                            .map_or("steps are replayed as a CUDA graph".into(), |reason| {
+                                format!("steps run eagerly: {reason}")
+                            }),
+                    );
+                }
+                if resumed_steps > 0 {
+                    tell(format!("resuming after step {resumed_steps}"));
+                }
+            }
+            Event::Inference { done, total, .. } => self.advance("inference".into(), done, total),
+            Event::Log { step, means, seeds_per_second, peak_gpu_bytes, .. } => {
+                let memory = peak_gpu_bytes
+                    .map(|bytes| format!("  peak GPU {} MiB", bytes >> 20))
+                    .unwrap_or_default();
+                let accuracy = score("train", means.accuracy);
+                self.line(format!(
+                    "step {step:>6}  loss {:.4}{accuracy}  {seeds_per_second:.0} seeds/s{memory}",
+                    means.loss
+                ));
+            }
             Event::Epoch(record) => self.line(epoch_line(record)),
             _ => {}
         }
@@ -52,10 +72,12 @@ impl Progress {
     }
 }
 
+fn score(name: &str, value: Option<f64>) -> String {
+    value.map(|value| format!("  {name} {value:.4}")).unwrap_or_default()
+}
+
 fn epoch_line(record: &EpochRecord) -> String {
-    let EpochRecord { epoch, train_loss, train_accuracy, seconds, .. } = record;
-    let valid = record.valid.map(|score| format!("  valid {score:.4}")).unwrap_or_default();
-    format!(
-        "epoch {epoch:>3}  loss {train_loss:.4}  train {train_accuracy:.4}{valid}  {seconds:.2} s"
-    )
+    let EpochRecord { epoch, train_loss, seconds, .. } = record;
+    let (train, valid) = (score("train", record.train_accuracy), score("valid", record.valid));
+    format!("epoch {epoch:>3}  loss {train_loss:.4}{train}{valid}  {seconds:.2} s")
 }

@@ -1,69 +1,134 @@
-//! The flags that say what a run computes, laid over the defaults.
+//! The flags that say what a run computes. They lie over `--config`, which lies over the defaults.
 
-use anyhow::Result;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::ArgAction::Set;
 use nhop_models::Precision;
 use nhop_sampler::Fanout;
-use nhop_train::Config;
+use nhop_train::{ClassWeights, Config, ModelKind};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
 use crate::Usage;
 use crate::output::tell;
+use crate::scripts::ScriptFlags;
 
 /// Serialises to the keys of [`Config`]; a flag that was not given is null.
 #[derive(clap::Args, Serialize)]
 #[serde(rename_all = "kebab-case")]
 #[command(next_help_heading = "Model and training (defaults depend on the data's size)")]
 pub struct SettingFlags {
+    /// A TOML file whose keys are these flags' names; flags win over it
+    #[arg(long, value_name = "FILE")]
+    #[serde(skip)]
+    config: Option<PathBuf>,
     /// The model
-    #[arg(long, value_parser = ["sage"])]
+    #[arg(long, value_parser = ["sage", "gcn", "gat"])]
     model: Option<String>,
+    /// The whole width of a hidden layer
+    #[arg(long, value_name = "N", conflicts_with = "num_hidden")]
+    hidden: Option<usize>,
+    /// The activation between layers
+    #[arg(long, value_parser = ["relu", "elu", "identity"])]
+    activation: Option<String>,
     /// How GraphSAGE combines neighbours
     #[arg(long, value_parser = ["mean", "gcn", "pool", "max"])]
     aggregator: Option<String>,
-    /// The whole width of a hidden layer
+    /// GAT's heads, in every layer unless --output-heads is given
+    #[arg(long, visible_alias = "num-heads", value_name = "N")]
+    heads: Option<usize>,
+    /// GAT's heads in the last layer, which are averaged
     #[arg(long, value_name = "N")]
-    hidden: Option<usize>,
-    /// Neighbours per node and layer, from the seeds outward; -1 is all of them
-    #[arg(long, value_name = "10,10", value_delimiter = ',', allow_hyphen_values = true, action = clap::ArgAction::Set)]
-    fanouts: Option<Vec<Fanout>>,
-    /// Draw neighbours with replacement
+    output_heads: Option<usize>,
+    /// Add a linear map of each GAT layer's input to its output
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
-    replace: Option<bool>,
+    skip: Option<bool>,
+    /// Let GAT's nodes attend to themselves
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    self_loops: Option<bool>,
+    /// The rate of dropout on GAT's attention weights
+    #[arg(long, value_name = "P", value_parser = finite)]
+    attention_dropout: Option<f64>,
     /// The rate of dropout between layers
     #[arg(long, value_name = "P", value_parser = finite)]
     dropout: Option<f64>,
     /// The rate of dropout on the features
     #[arg(long, value_name = "P", value_parser = finite)]
     input_dropout: Option<f64>,
+    /// How neighbours are drawn
+    #[arg(long, value_parser = ["neighbor", "labor"])]
+    sampler: Option<String>,
+    /// Neighbours per node and layer, from the seeds outward; -1 is all of them
+    #[arg(long, visible_alias = "sample-size", value_name = "10,10", value_delimiter = ',', allow_hyphen_values = true, action = Set, conflicts_with = "fan_out")]
+    fanouts: Option<Vec<Fanout>>,
+    /// Draw neighbours with replacement
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    replace: Option<bool>,
+    /// Draw edges in proportion to their weights
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    weighted: Option<bool>,
+    /// Sample every layer with the same random numbers, which gives LABOR still fewer nodes
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    layer_dependency: Option<bool>,
+    /// Let training see only the training nodes
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    inductive: Option<bool>,
     /// Adam's learning rate
     #[arg(long, value_name = "X", value_parser = finite)]
     lr: Option<f64>,
+    /// How the learning rate falls over --epochs
+    #[arg(long, value_parser = ["constant", "linear", "cosine"])]
+    lr_schedule: Option<String>,
     /// The L2 penalty
     #[arg(long, value_name = "X", value_parser = finite)]
     weight_decay: Option<f64>,
+    /// How much each class counts in the loss
+    #[arg(long, value_name = "none|balanced|1,2,5", value_parser = class_weights)]
+    class_weights: Option<ClassWeights>,
     /// Seeds per step, over all ranks
-    #[arg(long, value_name = "N")]
-    batch_size: Option<usize>,
+    #[arg(long, value_name = "N", conflicts_with = "train_batch_size")]
+    pub batch_size: Option<usize>,
     /// Passes over the training nodes
-    #[arg(long, value_name = "N")]
+    #[arg(long, visible_alias = "num-epochs", value_name = "N")]
     epochs: Option<usize>,
+    /// Stop after this many validations without a better score; 0 never does
+    #[arg(long, value_name = "N")]
+    patience: Option<usize>,
     /// The root of all randomness
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// The arithmetic of matrix products
     #[arg(long, value_parser = ["f32", "tf32", "bf16"])]
     precision: Option<String>,
+    /// The score that chooses the best epoch, and is reported
+    #[arg(long, value_parser = ["accuracy", "micro_f1", "macro_f1", "roc_auc", "pr_auc", "rmse", "mae"])]
+    metric: Option<String>,
     /// Epochs between validations
     #[arg(long, value_name = "N")]
     eval_every: Option<usize>,
-    /// Seeds per step of evaluation, over all ranks
+    /// The most nodes that a rank evaluates at once
     #[arg(long, value_name = "N")]
     eval_batch_size: Option<usize>,
+    /// Print the loss, accuracy, rate and peak GPU memory every N steps
+    #[arg(long, value_name = "N")]
+    log_every: Option<usize>,
+    #[command(flatten)]
+    #[serde(skip)]
+    scripts: ScriptFlags,
 }
 
 fn finite(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|number: &f64| number.is_finite()).ok_or("not a finite number")
+    text.trim().parse().ok().filter(|number: &f64| number.is_finite()).ok_or("not a finite number")
+}
+
+fn class_weights(text: &str) -> Result<ClassWeights, &'static str> {
+    match text {
+        "none" => Ok(ClassWeights::None),
+        "balanced" => Ok(ClassWeights::Balanced),
+        _ => text.split(',').map(finite).collect::<Result<_, _>>().map(ClassWeights::Given),
+    }
 }
 
 pub fn entries(value: impl Serialize) -> Result<Map<String, Value>> {
@@ -73,12 +138,38 @@ pub fn entries(value: impl Serialize) -> Result<Map<String, Value>> {
 }
 
 impl SettingFlags {
-    /// `defaults` with the given flags in their place, checked.
-    pub fn over(&self, defaults: &Config) -> Result<Config> {
-        let mut settings = entries(defaults)?;
-        settings.extend(entries(self)?);
-        let config: Config =
+    /// The settings of the file and the flags, by key.
+    fn given(&self) -> Result<Map<String, Value>> {
+        let mut given = Map::new();
+        if let Some(path) = &self.config {
+            let text = fs::read_to_string(path).with_context(|| path.display().to_string())?;
+            let in_file = |error| Usage(format!("{}: {error}", path.display()));
+            // As a whole first, for an error that gives the line.
+            toml::from_str::<Config>(&text).map_err(in_file)?;
+            given = entries(toml::from_str::<toml::Table>(&text).map_err(in_file)?)?;
+        }
+        given.extend(entries(self)?);
+        Ok(given)
+    }
+
+    /// The model that was asked for. Also finds what mistakes can be found without the data.
+    pub fn model(&self, ranks: usize) -> Result<ModelKind> {
+        let mut anything = Config::default();
+        (anything.heads, anything.hidden) =
+            (1, self.given()?.get("heads").and_then(Value::as_u64).unwrap_or(1) as usize);
+        Ok(self.over(&anything, ranks)?.model)
+    }
+
+    /// `defaults` with what was given in their place, checked.
+    pub fn over(&self, defaults: &Config, ranks: usize) -> Result<Config> {
+        let (mut settings, given) = (entries(defaults)?, self.given()?);
+        settings.extend(given.clone());
+        let mut config: Config =
             serde_json::from_value(settings.into()).map_err(|error| Usage(error.to_string()))?;
+        if config.heads != defaults.heads && !given.contains_key("output-heads") {
+            config.output_heads = config.heads;
+        }
+        self.scripts.apply(&mut config, given.contains_key("fanouts"), ranks)?;
         config.check()?;
         Ok(config)
     }
@@ -95,12 +186,18 @@ pub fn fit_precision_to_cpu(config: &mut Config) {
     config.precision = Precision::F32;
 }
 
-/// The flags that give `config`.
+/// The flags that give `config`, without those that its model ignores.
 pub fn as_flags(config: &Config) -> Result<String> {
-    let flag = |(key, value): (String, Value)| match value {
-        Value::Bool(false) => None,
-        Value::Bool(true) => Some(format!("--{key}")),
-        value => Some(format!("--{key} {}", value.to_string().replace(['"', '[', ']'], ""))),
+    let flag = |(key, value): (String, Value)| match (key.as_str(), value) {
+        ("aggregator", _) if config.model != ModelKind::Sage => None,
+        ("heads" | "output-heads" | "skip" | "self-loops" | "attention-dropout", _)
+            if config.model != ModelKind::Gat =>
+        {
+            None
+        }
+        ("skip" | "self-loops", Value::Bool(false)) => Some(format!("--{key}=false")),
+        (_, Value::Bool(set)) => set.then(|| format!("--{key}")),
+        (_, value) => Some(format!("--{key} {}", value.to_string().replace(['"', '[', ']'], ""))),
     };
     Ok(entries(config)?.into_iter().filter_map(flag).collect::<Vec<_>>().join(" "))
 }

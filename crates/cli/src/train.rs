@@ -2,23 +2,33 @@
 
 use std::path::PathBuf;
 
-use anyhow::Result;
-use nhop_graph::{Communities, Dataset};
-use nhop_train::{Config, Report, Trainer, Worker};
+use anyhow::{Result, bail};
+use nhop_graph::Dataset;
+use nhop_train::{Config, Report, Run, Trainer, Worker};
 
-use crate::data::DataFlags;
+use crate::data::{DataFlags, Source};
 use crate::info::Summary;
 use crate::output::{self, tell};
 use crate::placement::{self, PlacementFlags};
 use crate::progress::Progress;
 use crate::settings::{self, SettingFlags};
 
-const BUILT_IN_NODES: usize = 20_000;
-
 #[derive(clap::Args)]
 pub struct Args {
     /// A data set, or anything that `nhop import` takes [default: a generated graph]
     data: Option<PathBuf>,
+    /// The same as DATA
+    #[arg(long, value_name = "DATA", conflicts_with = "data")]
+    dataset: Option<PathBuf>,
+    /// The folder for the settings, the metrics and the checkpoint
+    #[arg(long, value_name = "RUN")]
+    out: Option<PathBuf>,
+    /// Continue the run in --out, with its data and settings, or start it if there is none
+    #[arg(long, requires = "out", conflicts_with = "force")]
+    resume: bool,
+    /// Replace the run in --out
+    #[arg(long, requires = "out")]
+    force: bool,
     #[command(flatten)]
     flags: DataFlags,
     #[command(flatten)]
@@ -27,30 +37,65 @@ pub struct Args {
     placement: PlacementFlags,
 }
 
-fn prepare(args: &Args) -> Result<(Dataset, Config)> {
-    // Before the data is read, so that a wrong flag is reported at once.
-    let model = args.settings.over(&Config::default())?.model;
-    let data = match &args.data {
-        Some(source) => args.flags.load(source)?,
-        None => Communities::new(BUILT_IN_NODES).generate(0)?,
+fn prepare(args: &Args, ranks: usize) -> Result<(Dataset, (Option<Run>, Config))> {
+    // Before the data is read, so that a wrong flag or folder is reported at once.
+    let model = args.settings.model(ranks)?;
+    let earlier = args
+        .out
+        .as_deref()
+        .filter(|out| args.resume && Run::is_at(out))
+        .map(Run::open)
+        .transpose()?;
+    if let (Some(out), None) = (&args.out, &earlier) {
+        Run::check_destination(out, args.force)?;
+    }
+
+    let source: Option<Source> =
+        earlier.as_ref().map(|run| serde_json::from_value(run.source().clone())).transpose()?;
+    let source = source
+        .unwrap_or_default()
+        .overridden(args.data.as_deref().or(args.dataset.as_deref()), &args.flags)?;
+    let data = source.load()?;
+    let defaults =
+        earlier.as_ref().map_or_else(|| Ok(Config::for_data(&data, model)), Run::config)?;
+    let mut config = args.settings.over(&defaults, ranks)?;
+    config.check_data(&data)?;
+
+    let source = serde_json::to_value(source)?;
+    let run = match (earlier, &args.out) {
+        (Some(mut run), _) => run.resume(&config, &data, source).map(|()| Some(run))?,
+        (None, Some(out)) => Some(Run::create(out, &config, &data, source, args.force)?),
+        (None, None) => None,
     };
-    let mut config = args.settings.over(&Config::for_data(&data, model))?;
     if !args.placement.on_gpu() {
         settings::fit_precision_to_cpu(&mut config);
     }
     tell(format!("data: {}", Summary::of(&data)));
     tell(format!("settings: {}", settings::as_flags(&config)?));
-    Ok((data, config))
+    Ok((data, (run, config)))
 }
 
-fn train(worker: &Worker, config: Config) -> Result<Report> {
+fn train(worker: &Worker, (run, config): (Option<Run>, Config)) -> Result<Report> {
     placement::announce(worker)?;
-    let mut progress = Progress::new(worker);
-    Ok(Trainer::new(worker, &config)?.fit(|event| progress.show(event))?)
+    let (mut trainer, mut progress) = (Trainer::new(worker, &config)?, Progress::new(worker));
+    let observe = |event: nhop_train::Event| progress.show(event);
+    Ok(match &run {
+        Some(run) => trainer.fit_in(run, observe)?,
+        None => trainer.fit(observe)?,
+    })
 }
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
-    let report = args.placement.job()?.run(|| prepare(args), train)?;
+    let job = args.placement.job()?;
+    let report = job.run(|| prepare(args, job.rank_count()), train)?;
+    if let Some(out) = args.out.as_ref().map(|out| out.display()) {
+        if report.interrupted {
+            bail!(
+                "interrupted; the run is saved, and `nhop train --out {out} --resume` continues it"
+            );
+        }
+        tell(format!("to predict: nhop predict {out} --out predictions.csv"));
+    }
     if json {
         return output::print(serde_json::to_string(&report)?);
     }

@@ -9,8 +9,8 @@ use libloading::Library;
 
 use crate::{CudaError, Program, Result, cache};
 
-/// Loads NVRTC from `folder`, such as a wheel's `nvidia/cu13/lib`, if it is there. Otherwise the
-/// system's is used.
+/// Loads NVRTC from `folder`, such as a wheel's `nvidia/cu13/lib`, if it is there. It is used
+/// unless a toolkit's `libnvrtc.so` is on the loader's path.
 pub fn prefer_folder(folder: &Path) {
     for name in ["libnvrtc-builtins.so.13.0", "libnvrtc.so.13"] {
         // SAFETY: these libraries' initialisers have no preconditions. They are never unloaded,

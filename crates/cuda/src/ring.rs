@@ -6,6 +6,7 @@
 //! ever waits for a slot: if none is free, the ring grows.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::{ptr, slice};
 
@@ -31,6 +32,10 @@ type Returned = VecDeque<(Slot, Arc<Event>)>;
 pub struct Ring {
     copies: Stream,
     returned: Arc<Mutex<Returned>>,
+    /// Slots that became too small. Freeing waits for the whole GPU, which a loading thread must
+    /// not do while a step is being recorded, so they are kept as long as the ring.
+    outgrown: Arc<Mutex<Vec<Slot>>>,
+    slot_bytes: Arc<AtomicUsize>,
 }
 
 /// Parts on their way to the device.
@@ -52,7 +57,12 @@ pub struct Lease {
 impl Ring {
     /// An empty ring.
     pub fn new(gpu: &Gpu) -> Result<Self> {
-        Ok(Self { copies: gpu.new_stream()?, returned: Arc::default() })
+        Ok(Self {
+            copies: gpu.new_stream()?,
+            returned: Arc::default(),
+            outgrown: Arc::default(),
+            slot_bytes: Arc::default(),
+        })
     }
 
     fn returned(&self) -> MutexGuard<'_, Returned> {
@@ -70,11 +80,14 @@ impl Ring {
             returned.front().map(|(_, consumed)| consumed.is_reached()).transpose()? == Some(true);
         let slot = returned.pop_front_if(|_| free).map(|(slot, _)| slot);
         drop(returned);
-        if let Some(slot) = slot.filter(|slot| slot.host.span().bytes() >= bytes) {
-            return Ok(slot);
+        match slot {
+            Some(slot) if slot.host.span().bytes() >= bytes => return Ok(slot),
+            slot => self.outgrown.lock().unwrap_or_else(PoisonError::into_inner).extend(slot),
         }
-        // Batches differ a little in size; the margin lets later ones fit.
-        let (gpu, bytes) = (self.copies.gpu(), bytes + bytes / 8);
+        // Batches differ in size. The margin, and never shrinking, keep outgrown slots few.
+        let wanted = bytes + bytes / 4;
+        let (gpu, bytes) =
+            (self.copies.gpu(), self.slot_bytes.fetch_max(wanted, Ordering::Relaxed).max(wanted));
         let host = gpu.allocate_in(Memory::Pinned, bytes)?;
         // SAFETY: the buffer is new host memory of this length.
         unsafe { ptr::write_bytes(host.span().address() as *mut u8, 0, bytes) };

@@ -138,8 +138,13 @@ pub(crate) fn read(import: &Import) -> Result<Parts, FormatError> {
 
     let table = edges.read(root, Ids(nodes))?;
     let by_column = edges.format == "numpy" && (table.rows == 2 || table.columns != 2);
-    let graph = import
-        .build_graph(nodes, if by_column { table.edge_columns() } else { table.edge_rows() }?)?;
+    let edges = if by_column { table.edge_columns() } else { table.edge_rows() }?;
+    let graph = import.build_graph(nodes, edges, |name| {
+        let mut entries = metadata.feature_data.iter().flatten();
+        let entry = entries
+            .find(|entry| entry.domain.as_deref() == Some("edge") && entry.is_named(&[name]))?;
+        Some(entry.read(root, Reals { blanks: false }))
+    })?;
 
     let is_node_data = |entry: &&Entry| entry.domain.as_deref() == Some("node");
     let (label_entries, tables): (Vec<_>, Vec<_>) = (metadata.feature_data.iter().flatten())

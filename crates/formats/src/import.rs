@@ -4,9 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use nhop_graph::{Dataset, Features, Graph, GraphBuilder, GraphError, Labels, Split, Splits};
+use nhop_graph::{Dataset, Features, Graph, GraphBuilder, Labels, Split, Splits};
 
-use crate::table::Edges;
+use crate::table::{Edges, Table};
 use crate::{FormatError, graphbolt, ogb};
 
 /// The split of labelled nodes when the source has none.
@@ -46,6 +46,7 @@ pub struct Import {
     pub(crate) source: PathBuf,
     undirected: bool,
     split: Option<SplitChoice>,
+    pub(crate) weight: Option<String>,
 }
 
 /// What a layout's reader finds.
@@ -60,7 +61,7 @@ pub(crate) struct Parts {
 impl Import {
     /// Reads the folder `source`.
     pub fn new(source: impl Into<PathBuf>) -> Self {
-        Self { source: source.into(), undirected: false, split: None }
+        Self { source: source.into(), undirected: false, split: None, weight: None }
     }
 
     /// Adds every edge's reverse and merges repeated edges.
@@ -71,6 +72,11 @@ impl Import {
     /// Chooses the split. By default it is the source's only one, or else 60/20/20.
     pub fn split(self, split: SplitChoice) -> Self {
         Self { split: Some(split), ..self }
+    }
+
+    /// Takes edge weights from the edge feature `name`, which has one column.
+    pub fn weight(self, name: &str) -> Self {
+        Self { weight: Some(name.into()), ..self }
     }
 
     /// Reads and checks everything. A data set in nhop's own layout is only opened.
@@ -133,8 +139,21 @@ impl Import {
         Ok(data.with_graph(graph)?)
     }
 
-    pub(crate) fn build_graph(&self, nodes: usize, edges: Edges) -> Result<Graph, GraphError> {
-        GraphBuilder::new(nodes, &edges[0], &edges[1]).undirected(self.undirected).build()
+    /// `weights(name)` reads the edge feature of that name, if there is one.
+    pub(crate) fn build_graph(
+        &self,
+        nodes: usize,
+        edges: Edges,
+        weights: impl FnOnce(&str) -> Option<Result<Table<f32>, FormatError>>,
+    ) -> Result<Graph, FormatError> {
+        let builder = GraphBuilder::new(nodes, &edges[0], &edges[1]).undirected(self.undirected);
+        let Some(name) = &self.weight else { return Ok(builder.build()?) };
+        let table = weights(name).ok_or_else(|| FormatError::NoWeights {
+            path: self.source.clone(),
+            name: name.clone(),
+        })??;
+        let table = table.with_rows(edges[0].len())?.with_columns(1)?;
+        builder.weights(&table.values).build().map_err(FormatError::content(&table.path))
     }
 
     /// Which of the splits called `names` to read, if any.

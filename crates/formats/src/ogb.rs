@@ -53,7 +53,10 @@ fn textual(import: &Import, raw: &Path) -> Result<Parts, FormatError> {
     let features = optional("node-feat").map(|path| text::read(&path, FEATURES)?.features(nodes));
     let labels = optional("node-label").map(|path| text::read(&path, LABELS)?.labels(nodes));
     let (features, labels) = (features.transpose()?, labels.transpose()?);
-    Ok(Parts { graph: import.build_graph(nodes, edges)?, features, labels, splits: None })
+    let weights = |name: &str| {
+        Some(csv(raw, name)).filter(|path| path.exists()).map(|path| text::read(&path, FEATURES))
+    };
+    Ok(Parts { graph: import.build_graph(nodes, edges, weights)?, features, labels, splits: None })
 }
 
 fn binary(import: &Import, raw: &Path) -> Result<Parts, FormatError> {
@@ -61,7 +64,8 @@ fn binary(import: &Import, raw: &Path) -> Result<Parts, FormatError> {
     let nodes = node_count(data.read("num_nodes_list", Counts)?)?;
     let edges = only_count(data.read("num_edges_list", Counts)?)?;
     let edges = data.read("edge_index", Ids(nodes))?.with_columns(edges)?.edge_columns()?;
-    let graph = import.build_graph(nodes, edges)?;
+    let graph = import
+        .build_graph(nodes, edges, |name| data.has(name).then(|| data.read(name, FEATURES)))?;
     let features = data.has("node_feat").then(|| data.read("node_feat", FEATURES)?.features(nodes));
     let labels = Some(raw.join("node-label.npz"))
         .filter(|path| path.exists())

@@ -31,6 +31,12 @@ pub(crate) fn id_tensor<T: Pod>(ids: &[T]) -> Result<Tensor> {
     Ok(Tensor::f_from_slice::<i32>(bytemuck::cast_slice(ids))?)
 }
 
+/// The rows `ids` of `table`. Padding gets the last row, whose value is as good as any.
+fn select(table: &Tensor, ids: &Tensor) -> Result<Tensor> {
+    let unsigned = ids.f_to_kind(Kind::Int64)?.f_bitwise_and(i64::from(u32::MAX))?;
+    Ok(table.f_index_select(0, &unsigned.f_clamp_max(table.size()[0] - 1)?)?)
+}
+
 impl Block {
     /// Destination `i` is source `i`, and has in-edges from `sources[offsets[i]..offsets[i + 1]]`.
     pub fn new(offsets: &[u32], sources: &[u32], source_count: usize) -> Result<Self> {
@@ -156,16 +162,23 @@ impl Block {
         Ok(self.offsets.f_int64_value(&[-1])? as usize)
     }
 
-    fn as_indices(&self, ids: &Tensor) -> Result<Tensor> {
-        let unsigned = ids.f_to_kind(Kind::Int64)?.f_bitwise_and(i64::from(u32::MAX))?;
-        Ok(unsigned.f_clamp_max(self.source_count as i64 - 1)?)
+    /// From a table with a row per node of the graph, the destinations' rows.
+    pub fn of_destinations(&self, table: &Tensor) -> Result<Tensor> {
+        select(table, &self.nodes)
+    }
+
+    /// From a table with a row per node of the graph, the sources' rows.
+    pub fn of_sources(&self, table: &Tensor) -> Result<Tensor> {
+        match &self.source_nodes {
+            Some(nodes) => select(table, nodes),
+            None => Ok(table.f_narrow(0, 0, self.source_count as i64)?),
+        }
     }
 
     /// The destinations' own rows of `x`.
     pub fn own_rows(&self, x: &Tensor) -> Result<Tensor> {
         Ok(match &self.own_rows {
-            // Padding becomes the last row, whose value is as good as any.
-            Some(rows) => x.f_index_select(0, &self.as_indices(rows)?)?,
+            Some(rows) => select(x, rows)?,
             None => x.f_narrow(0, 0, self.destination_count() as i64)?,
         })
     }

@@ -1,12 +1,14 @@
 //! What happens to a layer's output: activation and dropout, which operators fuse with their work.
 
 use nhop_graph::Purpose;
+use serde::{Deserialize, Serialize};
 
 use crate::tch::Tensor;
 use crate::{Block, ModelError, Pass, Result};
 
 /// An element-wise function.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub enum Activation {

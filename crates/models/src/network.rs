@@ -19,6 +19,16 @@ pub trait Model {
     fn is_replayable(&self) -> bool {
         false
     }
+
+    /// Whether the model needs [`Pass::with_degrees`].
+    fn needs_degrees(&self) -> bool {
+        false
+    }
+
+    /// The model as a stack of layers, if it is one. Only such a model can be evaluated exactly.
+    fn as_network(&self) -> Option<&Network> {
+        None
+    }
 }
 
 /// Layers with an activation and dropout between them.
@@ -52,8 +62,13 @@ impl Network {
         Self { input_dropout, ..self }
     }
 
+    /// The layers, input layer first.
+    pub fn layers(&self) -> &[Box<dyn Layer>] {
+        &self.layers
+    }
+
     /// What follows layer `index`.
-    fn finish(&self, pass: &Pass, block: &Block, index: usize) -> Result<Finish> {
+    pub fn finish(&self, pass: &Pass, block: &Block, index: usize) -> Result<Finish> {
         if index + 1 == self.layers.len() {
             return Ok(Finish::none());
         }
@@ -73,6 +88,14 @@ impl Model for Network {
             x = layer.forward(pass, block, &x, &self.finish(pass, block, index)?)?;
         }
         Ok(x)
+    }
+
+    fn needs_degrees(&self) -> bool {
+        self.layers.iter().any(|layer| layer.needs_degrees())
+    }
+
+    fn as_network(&self) -> Option<&Network> {
+        Some(self)
     }
 
     fn is_replayable(&self) -> bool {

@@ -38,12 +38,13 @@ pub struct Pass {
     pub(crate) precision: Precision,
     /// The bits of the step's key, when training.
     pub(crate) key: Option<Tensor>,
+    pub(crate) degrees: Option<Tensor>,
 }
 
 impl Pass {
     /// A pass on the CPU without dropout.
     pub fn inference() -> Self {
-        Self { gpu: None, precision: Precision::F32, key: None }
+        Self { gpu: None, precision: Precision::F32, key: None, degrees: None }
     }
 
     /// A pass on the CPU whose dropout masks follow from `key`, the layer and the node.
@@ -64,10 +65,18 @@ impl Pass {
         Ok(Self { key: Some(key.shallow_clone()), ..self })
     }
 
+    /// Gives layers that need it the in-degree of every node of the graph, as an f32 vector.
+    pub fn with_degrees(self, degrees: &Tensor) -> Result<Self> {
+        Ok(Self { degrees: Some(degrees.f_to_device(self.device())?), ..self })
+    }
+
     /// Moves the pass to `gpu`, or to the CPU.
     pub fn on(mut self, gpu: Option<&Accelerator>) -> Result<Self> {
         self.gpu = gpu.cloned();
-        self.key = self.key.as_ref().map(|key| key.f_to_device(self.device())).transpose()?;
+        let device = self.device();
+        for tensor in [&mut self.key, &mut self.degrees].into_iter().flatten() {
+            *tensor = tensor.f_to_device(device)?;
+        }
         Ok(self)
     }
 
@@ -95,6 +104,8 @@ impl Pass {
 
 impl Clone for Pass {
     fn clone(&self) -> Self {
-        Self { gpu: self.gpu.clone(), key: self.key.as_ref().map(Tensor::shallow_clone), ..*self }
+        let [key, degrees] =
+            [&self.key, &self.degrees].map(|tensor| tensor.as_ref().map(Tensor::shallow_clone));
+        Self { gpu: self.gpu.clone(), precision: self.precision, key, degrees }
     }
 }

@@ -60,17 +60,43 @@ pub struct Sampling {
     pub(crate) fanouts: Vec<Fanout>,
     pub(crate) replace: bool,
     pub(crate) relabel_last_hop: bool,
+    pub(crate) labor: bool,
+    share_hops: bool,
+    pub(crate) weighted: bool,
 }
 
 impl Sampling {
     /// Uniform sampling without replacement. `fanouts` runs from the seeds outward.
     pub fn new(fanouts: impl Into<Vec<Fanout>>) -> Self {
-        Self { fanouts: fanouts.into(), replace: false, relabel_last_hop: true }
+        Self {
+            fanouts: fanouts.into(),
+            replace: false,
+            relabel_last_hop: true,
+            labor: false,
+            share_hops: false,
+            weighted: false,
+        }
     }
 
     /// Draws with replacement: a node with any neighbour gets exactly its fanout.
     pub fn replace(self, replace: bool) -> Self {
         Self { replace, ..self }
+    }
+
+    /// Layer-neighbour sampling (LABOR-0; Balın and Çatalyürek, 2023). Each node's neighbours are
+    /// distributed as before, but nodes prefer the same ones, so a batch has fewer distinct nodes.
+    pub fn labor(self, labor: bool) -> Self {
+        Self { labor, ..self }
+    }
+
+    /// Uses the same random numbers at every hop, which with LABOR leaves fewer nodes still.
+    pub fn share_across_hops(self, share_hops: bool) -> Self {
+        Self { share_hops, ..self }
+    }
+
+    /// Draws edges in proportion to the graph's weights. One of weight zero is never drawn.
+    pub fn weighted(self, weighted: bool) -> Self {
+        Self { weighted, ..self }
     }
 
     /// With `false`, the last and largest hop keeps its global ids, for an input layer that reads
@@ -88,7 +114,20 @@ impl Sampling {
         self.fanouts.len().saturating_sub(usize::from(!self.relabel_last_hop))
     }
 
+    pub(crate) fn check(&self, has_weights: bool) -> Result<(), SampleError> {
+        match (self.labor && self.replace, self.weighted && !has_weights) {
+            (true, _) => Err(SampleError::LaborWithReplacement),
+            (_, true) => Err(SampleError::NoWeights),
+            _ => Ok(()),
+        }
+    }
+
+    /// Which random stream `hop` uses.
+    pub(crate) fn stream(&self, hop: usize) -> u32 {
+        if self.share_hops { 0 } else { hop as u32 }
+    }
+
     pub(crate) fn hop_key(&self, step: Key, hop: usize) -> Key {
-        step.of(Purpose::Sampling).at(hop as u64)
+        step.of(Purpose::Sampling).at(self.stream(hop).into())
     }
 }

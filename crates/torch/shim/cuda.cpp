@@ -98,7 +98,11 @@ char* nhop_graph_new(void** result) {
 
 // Thread-local, so that other threads may go on calling CUDA meanwhile.
 char* nhop_graph_begin(void* graph) {
-  return guarded([&] { graph_methods.begin(graph, {0, 0}, kCaptureModeThreadLocal); });
+  return guarded([&] {
+    // The graph allocates from a pool of its own, and cached blocks cannot be freed meanwhile.
+    at::getDeviceAllocator(c10::kCUDA)->emptyCache();
+    graph_methods.begin(graph, {0, 0}, kCaptureModeThreadLocal);
+  });
 }
 
 char* nhop_graph_end(void* graph) {

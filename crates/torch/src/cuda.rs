@@ -91,8 +91,12 @@ impl CudaGraph {
         let worked = work();
         // SAFETY: likewise.
         let ended = unsafe { nhop_graph_end(graph.0) }.check();
-        worked?;
-        Ok(ended.map(|()| graph)?)
+        if let Err(error) = ended {
+            // libtorch's allocator still points at a graph whose capture did not end.
+            std::mem::forget(graph);
+            return worked.and(Err(error.into()));
+        }
+        worked.map(|()| graph)
     }
 
     /// Queues the recorded work on the current stream.

@@ -87,3 +87,13 @@ pub fn fill_matrix(
     }
     Ok(matrix)
 }
+
+/// Calls `read` with the values of `matrix`, which is first made f32 on the CPU if it is not.
+pub fn read_matrix<T>(matrix: &Tensor, read: impl FnOnce(&[f32]) -> T) -> Result<T, TorchError> {
+    let matrix = matrix.f_to_device(Device::Cpu)?.f_to_kind(Kind::Float)?.f_contiguous()?;
+    Ok(read(match matrix.numel() {
+        0 => &[],
+        // SAFETY: the matrix is that many floats in host memory, and outlives the call.
+        len => unsafe { std::slice::from_raw_parts(matrix.data_ptr().cast(), len) },
+    }))
+}

@@ -1,20 +1,15 @@
 //! The settings that decide what a run computes.
 
-use nhop_graph::{Dataset, Split};
-use nhop_models::{Aggregator, Precision};
+use nhop_graph::{Dataset, LabelKind, Split};
+use nhop_models::{Activation, Aggregator, Precision};
 use nhop_sampler::{Fanout, Sampling};
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, TrainError};
+use crate::{Metric, Result, TrainError};
 
-/// Below this many training nodes a model overfits quickly, and the defaults regularise it.
-const FEW_LABELS: usize = 1000;
-/// From this many training nodes, the defaults are those of the large benchmarks.
-const MANY_LABELS: usize = 20_000;
-/// From this many features, as with bags of words, the first layer alone can memorise few labels.
-const WIDE: usize = 500;
 const MAX_WIDTH: usize = 1 << 16;
 const MAX_LAYERS: usize = 64;
+const MAX_COUNT: usize = u32::MAX as usize;
 
 /// A built-in model.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,119 +19,219 @@ pub enum ModelKind {
     /// GraphSAGE.
     #[default]
     Sage,
+    /// Graph convolution.
+    Gcn,
+    /// Graph attention.
+    Gat,
+}
+
+/// How neighbours are drawn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum SamplerKind {
+    /// Independently for each node.
+    Neighbor,
+    /// So that nodes agree on their neighbours (LABOR-0).
+    Labor,
+}
+
+/// How the learning rate changes over a run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum LrSchedule {
+    /// It does not.
+    Constant,
+    /// It falls to zero in a straight line.
+    Linear,
+    /// It falls to zero along half a cosine.
+    Cosine,
+}
+
+/// How much each class counts in the loss.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum ClassWeights {
+    /// Every node counts the same.
+    None,
+    /// Every class counts the same, however rare among the training nodes.
+    Balanced,
+    /// A weight for each class.
+    #[serde(untagged)]
+    Given(Vec<f64>),
 }
 
 /// The settings that decide what a run computes. Each is the flag of the same name.
 ///
-/// Where it runs is not among them: see [`Job`](crate::Job).
+/// Start from [`Config::for_data`]. Where the run happens is a matter for [`Job`](crate::Job).
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case", default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Config {
     /// The model.
     pub model: ModelKind,
+    /// The whole width of the hidden layers.
+    pub hidden: usize,
+    /// The activation between layers.
+    pub activation: Activation,
     /// How GraphSAGE combines neighbours.
     pub aggregator: Aggregator,
-    /// The width of the hidden layers.
-    pub hidden: usize,
-    /// Neighbours drawn per node, from the seeds outward. There is a layer for each.
-    pub fanouts: Vec<Fanout>,
-    /// Whether neighbours are drawn with replacement.
-    pub replace: bool,
+    /// GAT's heads in hidden layers, which share `hidden` and are concatenated.
+    pub heads: usize,
+    /// GAT's heads in the last layer, which are averaged.
+    pub output_heads: usize,
+    /// Whether GAT's layers add a linear map of their input.
+    pub skip: bool,
+    /// Whether GAT's nodes attend to themselves.
+    pub self_loops: bool,
+    /// The rate of dropout on GAT's attention weights.
+    pub attention_dropout: f64,
     /// The rate of dropout between layers.
     pub dropout: f64,
     /// The rate of dropout on the features.
     pub input_dropout: f64,
+    /// How neighbours are drawn.
+    pub sampler: SamplerKind,
+    /// Neighbours drawn per node, from the seeds outward. There is a layer for each.
+    pub fanouts: Vec<Fanout>,
+    /// Whether neighbours are drawn with replacement.
+    pub replace: bool,
+    /// Whether edges are drawn in proportion to their weights.
+    pub weighted: bool,
+    /// Whether all layers sample with the same random numbers.
+    pub layer_dependency: bool,
+    /// Whether training sees only the training nodes.
+    pub inductive: bool,
     /// Adam's learning rate.
     pub lr: f64,
+    /// How it changes over `epochs`.
+    pub lr_schedule: LrSchedule,
     /// The L2 penalty, added to the gradient.
     pub weight_decay: f64,
+    /// How much each class counts in the loss.
+    pub class_weights: ClassWeights,
     /// Seeds per step, over all ranks.
     pub batch_size: usize,
     /// Passes over the training nodes.
     pub epochs: usize,
+    /// Stops after this many validations without a better score; 0 never does.
+    pub patience: usize,
     /// The root of all randomness.
     pub seed: u64,
     /// The arithmetic of matrix products.
     pub precision: Precision,
+    /// The score that chooses the best epoch, and is reported.
+    pub metric: Metric,
     /// Epochs between validations. The last epoch is always validated.
     pub eval_every: usize,
-    /// Seeds per step of evaluation, over all ranks.
+    /// The most nodes that a rank evaluates at once.
     pub eval_batch_size: usize,
-}
-
-impl Default for Config {
-    /// The defaults for a large graph.
-    fn default() -> Self {
-        Self {
-            model: ModelKind::Sage,
-            aggregator: Aggregator::Mean,
-            hidden: 256,
-            fanouts: vec![Fanout::AtMost(10); 3],
-            replace: false,
-            dropout: 0.5,
-            input_dropout: 0.0,
-            lr: 0.003,
-            weight_decay: 0.0,
-            batch_size: 1024,
-            epochs: 10,
-            seed: 0,
-            precision: Precision::F32,
-            eval_every: 1,
-            eval_batch_size: 4096,
-        }
-    }
+    /// Steps between [`Event::Log`](crate::Event::Log)s; 0 gives none.
+    pub log_every: usize,
 }
 
 impl Config {
-    /// The defaults for `model` on data of this size and shape.
-    pub fn for_data(data: &Dataset, model: ModelKind) -> Self {
-        let large = Self { model, ..Self::default() };
-        let fanouts = vec![Fanout::AtMost(10); 2];
-        let medium = Self { hidden: 128, fanouts, batch_size: 256, epochs: 20, ..large.clone() };
-        let small = Self { batch_size: 64, epochs: 60, ..medium.clone() };
-        let wide = data.features().is_some_and(|features| features.width() >= WIDE);
-        match data.splits().nodes(Split::Train).len() {
-            // Far more weights than labels: halve the weights, and hold them down.
-            ..FEW_LABELS if wide => {
-                Self { aggregator: Aggregator::Gcn, weight_decay: 0.05, ..small }
-            }
-            ..FEW_LABELS => Self { weight_decay: 5e-4, ..small },
-            FEW_LABELS..MANY_LABELS => medium,
-            _ => large,
-        }
-    }
+    /// The keys that may differ when a run is resumed.
+    pub(crate) const RESUMABLE: [&str; 5] =
+        ["epochs", "patience", "eval-every", "eval-batch-size", "log-every"];
 
-    /// Checks that every setting is in its range.
+    /// Checks that every setting is in its range, and that they agree.
     pub fn check(&self) -> Result<()> {
         let counts = [
+            ("--heads", self.heads, 256),
+            ("--output-heads", self.output_heads, 256),
             ("--hidden", self.hidden, MAX_WIDTH),
             ("the number of --fanouts", self.fanouts.len(), MAX_LAYERS),
-            ("--batch-size", self.batch_size, u32::MAX as usize),
-            ("--epochs", self.epochs, u32::MAX as usize),
-            ("--eval-every", self.eval_every, u32::MAX as usize),
-            ("--eval-batch-size", self.eval_batch_size, u32::MAX as usize),
+            ("--batch-size", self.batch_size, MAX_COUNT),
+            ("--epochs", self.epochs, MAX_COUNT),
+            ("--eval-every", self.eval_every, MAX_COUNT),
+            ("--eval-batch-size", self.eval_batch_size, MAX_COUNT),
         ];
         for (flag, count, most) in counts {
             if !(1..=most).contains(&count) {
                 return Err(TrainError::setting(flag, count, format!("between 1 and {most}")));
             }
         }
-        for (flag, rate) in [("--dropout", self.dropout), ("--input-dropout", self.input_dropout)] {
-            if !(0.0..1.0).contains(&rate) {
-                return Err(TrainError::setting(flag, rate, "at least 0 and below 1"));
-            }
+        let rates = [
+            ("--dropout", self.dropout),
+            ("--input-dropout", self.input_dropout),
+            ("--attention-dropout", self.attention_dropout),
+        ];
+        if let Some((flag, rate)) = rates.into_iter().find(|(_, rate)| !(0.0..1.0).contains(rate)) {
+            return Err(TrainError::setting(flag, rate, "at least 0 and below 1"));
         }
-        for (flag, value) in [("--lr", self.lr), ("--weight-decay", self.weight_decay)] {
-            if !(value.is_finite() && value >= 0.0) {
-                return Err(TrainError::setting(flag, value, "finite and not negative"));
-            }
+        let mut amounts = vec![("--lr", self.lr), ("--weight-decay", self.weight_decay)];
+        if let ClassWeights::Given(weights) = &self.class_weights {
+            amounts.extend(weights.iter().map(|&weight| ("one of --class-weights", weight)));
+        }
+        if let Some((flag, value)) =
+            amounts.into_iter().find(|(_, value)| !(value.is_finite() && *value >= 0.0))
+        {
+            return Err(TrainError::setting(flag, value, "finite and not negative"));
+        }
+        if i64::try_from(self.seed).is_err() {
+            return Err(TrainError::setting("--seed", self.seed, "below 2^63"));
+        }
+        if self.model == ModelKind::Gat && !self.hidden.is_multiple_of(self.heads) {
+            return Err(TrainError::setting(
+                "--hidden",
+                self.hidden,
+                format!("a multiple of the {} heads", self.heads),
+            ));
+        }
+        if self.sampler == SamplerKind::Labor && self.replace {
+            return Err(TrainError::Contradiction(
+                nhop_sampler::SampleError::LaborWithReplacement.to_string(),
+            ));
         }
         Ok(())
     }
 
+    /// Checks that `data` can be trained on with these settings.
+    pub fn check_data(&self, data: &Dataset) -> Result<()> {
+        let labels = data.labels().ok_or(TrainError::Missing("labels; import it with some"))?;
+        if data.splits().nodes(Split::Train).is_empty() {
+            return Err(TrainError::Missing("training nodes; pass --split 0.6,0.2,0.2"));
+        }
+        if self.weighted && data.graph().weights().is_none() {
+            return Err(nhop_sampler::SampleError::NoWeights.into());
+        }
+        self.metric.check(labels.kind())?;
+        match &self.class_weights {
+            ClassWeights::None => Ok(()),
+            _ if labels.kind() == LabelKind::Regression => {
+                Err(TrainError::setting("--class-weights", "given", "left out for numeric targets"))
+            }
+            ClassWeights::Given(weights) if weights.len() != labels.outputs() => {
+                Err(TrainError::setting(
+                    "the number of --class-weights",
+                    weights.len(),
+                    labels.outputs(),
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// How training samples.
     pub fn sampling(&self) -> Sampling {
-        Sampling::new(self.fanouts.clone()).replace(self.replace)
+        Sampling::new(self.fanouts.clone())
+            .replace(self.replace)
+            .labor(self.sampler == SamplerKind::Labor)
+            .share_across_hops(self.layer_dependency)
+            .weighted(self.weighted)
+    }
+
+    /// The learning rate once the share `done` of the run has passed.
+    pub(crate) fn lr_at(&self, done: f64) -> f64 {
+        let done = done.min(1.0);
+        self.lr
+            * match self.lr_schedule {
+                LrSchedule::Constant => 1.0,
+                LrSchedule::Linear => 1.0 - done,
+                LrSchedule::Cosine => (1.0 + (std::f64::consts::PI * done).cos()) / 2.0,
+            }
     }
 }

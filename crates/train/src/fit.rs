@@ -3,45 +3,209 @@
 use std::time::Instant;
 
 use nhop_graph::Split;
+use nhop_launch::Interrupt;
 
-use crate::{EpochRecord, Event, Report, Result, TrainError, Trainer};
+use crate::progress::Tally;
+use crate::{Batch, EpochRecord, Event, Report, Result, Run, TrainError, Trainer};
+
+/// On GPUs, ranks compare notes on signals only this often, because a step takes a millisecond.
+const GPU_STEPS_BETWEEN_SIGNALS: usize = 16;
+
+/// What the loop has besides the trainer.
+struct Session<'a> {
+    run: Option<(&'a Run, Interrupt)>,
+    tell: &'a mut dyn FnMut(Event),
+}
 
 impl Trainer<'_> {
     /// Trains for the configured epochs, then tests the weights of the best one and keeps them.
-    pub fn fit(&mut self, mut observe: impl FnMut(Event)) -> Result<Report> {
+    pub fn fit(&mut self, observe: impl FnMut(Event)) -> Result<Report> {
+        self.fit_with(None, observe)
+    }
+
+    /// As [`fit`](Self::fit), continuing from `run`'s checkpoint if it has one, and saving one after
+    /// each epoch. Ctrl-C or SIGTERM on any rank also saves one, and ends the run.
+    pub fn fit_in(&mut self, run: &Run, observe: impl FnMut(Event)) -> Result<Report> {
+        self.resume(run)?;
+        self.fit_with(Some((run, Interrupt::catch()?)), observe)
+    }
+
+    fn fit_with(
+        &mut self,
+        run: Option<(&Run, Interrupt)>,
+        mut observe: impl FnMut(Event),
+    ) -> Result<Report> {
         let is_first_rank = self.worker.group().rank() == 0;
-        let mut tell = |event: Event| is_first_rank.then(|| observe(event));
-        let (epochs, total) = (self.config.epochs, self.schedule().steps_per_epoch());
+        let mut session =
+            Session { run, tell: &mut |event| is_first_rank.then(|| observe(event)).unwrap_or(()) };
+        let scores = match self.run_epochs(&mut session) {
+            Ok(()) => self.test(&mut session),
+            Err(TrainError::Interrupted) => self.save(&session).and(Err(TrainError::Interrupted)),
+            Err(error) => Err(error),
+        };
+        let (interrupted, (valid, test)) = match scores {
+            Err(TrainError::Interrupted) => (true, (None, None)),
+            scores => (false, scores?),
+        };
+        let train_loss = self.position.history.iter().map(|record| record.train_loss).collect();
+        Ok(Report {
+            train_loss,
+            metric: self.config.metric,
+            best_epoch: self.position.best_epoch,
+            valid,
+            test,
+            interrupted,
+        })
+    }
+
+    fn run_epochs(&mut self, session: &mut Session) -> Result<()> {
         let loader = self.loader(self.schedule(), self.config.sampling())?;
-        tell(Event::Start { eager_because: self.obstacle_to_replay(&loader) });
-        let mut batches = loader.batches(0..epochs * total)?;
-        let (mut losses, mut best) = (Vec::new(), (0, None, self.optimizer.weights()?));
-
-        for epoch in 1..=epochs {
-            let start = Instant::now();
-            for (batch, done) in batches.by_ref().take(total).zip(1..) {
-                self.step(&batch?)?;
-                tell(Event::Step { epoch, done, total });
-            }
-            let ((train_loss, train_accuracy), seconds) =
-                (self.take_means()?, start.elapsed().as_secs_f64());
-            if !train_loss.is_finite() {
-                return Err(TrainError::Diverged { epoch });
-            }
-            let mut valid = None;
-            if epoch % self.config.eval_every == 0 || epoch == epochs {
-                valid = self.evaluate(self.nodes(Split::Valid))?;
-                if valid.is_none() || valid > best.1 {
-                    best = (epoch, valid, self.optimizer.weights()?.copy());
-                }
-            }
-            losses.push(train_loss);
-            tell(Event::Epoch(&EpochRecord { epoch, train_loss, train_accuracy, valid, seconds }));
+        (session.tell)(Event::Start {
+            eager_because: self.obstacle_to_replay(&loader),
+            resumed_steps: self.position.steps,
+        });
+        let mut batches =
+            loader.batches(self.position.steps..self.config.epochs * self.steps_per_epoch)?;
+        while self.position.history.len() < self.config.epochs && !self.has_lost_patience() {
+            self.train_epoch(&mut batches, session)?;
+            let record = self.validate(session)?;
+            self.save(session)?;
+            (session.tell)(Event::Epoch(&record));
         }
+        Ok(())
+    }
 
-        let (best_epoch, valid, weights) = best;
-        self.optimizer.weights()?.f_copy_(&weights)?;
-        let test = self.evaluate(self.nodes(Split::Test))?;
-        Ok(Report { train_loss: losses, metric: "accuracy".into(), best_epoch, valid, test })
+    fn train_epoch(
+        &mut self,
+        batches: &mut impl Iterator<Item = Result<Batch>>,
+        session: &mut Session,
+    ) -> Result<()> {
+        let (epoch, total) = (self.position.history.len() + 1, self.steps_per_epoch);
+        let (mut logged, mut logged_at) = (self.position.tally, Instant::now());
+        while self.position.steps < epoch * total {
+            let start = Instant::now();
+            let Some(batch) = batches.next() else { break };
+            self.position.time.wait += start.elapsed().as_secs_f64();
+            self.step(&batch?)?;
+
+            let (step, on_cpu) = (self.position.steps, self.worker.gpu().is_none());
+            let (done, logs) =
+                (step - (epoch - 1) * total, step.is_multiple_of(self.config.log_every));
+            (session.tell)(Event::Step { epoch, done, total });
+            if on_cpu || logs || done == total {
+                self.check_loss()?;
+            }
+            if logs {
+                let since = self.position.tally - logged;
+                let (means, seeds_per_second) =
+                    (self.means(since), since.seeds / logged_at.elapsed().as_secs_f64());
+                (session.tell)(Event::Log {
+                    step,
+                    means,
+                    seeds_per_second,
+                    peak_gpu_bytes: self.worker.peak_gpu_bytes()?,
+                });
+                (logged, logged_at) = (self.position.tally, Instant::now());
+            }
+            self.position.seconds += start.elapsed().as_secs_f64();
+            if on_cpu || step.is_multiple_of(GPU_STEPS_BETWEEN_SIGNALS) {
+                self.heed_signals(session)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Ends the epoch: scores it if that is due, and keeps its weights if they are the best so far.
+    fn validate(&mut self, session: &mut Session) -> Result<EpochRecord> {
+        let epoch = self.position.history.len() + 1;
+        let is_due = epoch.is_multiple_of(self.config.eval_every) || epoch == self.config.epochs;
+        let valid = if is_due {
+            self.watched_score(Split::Valid, self.validates_exactly(), session)?
+        } else {
+            None
+        };
+        let best = self.position.best_score();
+        if best.is_none()
+            || valid
+                .zip(best)
+                .is_some_and(|(valid, best)| self.config.metric.is_better(valid, best))
+        {
+            self.optimizer.keep_as_best()?;
+            self.position.best_epoch = epoch;
+        }
+        let (means, lr) = (self.means(self.position.tally), self.lr(self.position.steps - 1));
+        let (seconds, time) =
+            (std::mem::take(&mut self.position.seconds), std::mem::take(&mut self.position.time));
+        let record = EpochRecord {
+            epoch,
+            train_loss: means.loss,
+            train_accuracy: means.accuracy,
+            valid,
+            lr,
+            seconds,
+            time,
+        };
+        self.position.tally = Tally::default();
+        self.position.history.push(record.clone());
+        Ok(record)
+    }
+
+    fn has_lost_patience(&self) -> bool {
+        let since_best = self.position.history[self.position.best_epoch..]
+            .iter()
+            .filter(|record| record.valid.is_some());
+        self.config.patience > 0 && since_best.count() >= self.config.patience
+    }
+
+    /// The exact validation and test scores of the best weights.
+    fn test(&mut self, session: &mut Session) -> Result<(Option<f64>, Option<f64>)> {
+        self.optimizer.restore_best()?;
+        let known = self.position.best_score().filter(|_| self.validates_exactly());
+        let valid =
+            if known.is_some() { known } else { self.watched_score(Split::Valid, true, session)? };
+        Ok((valid, self.watched_score(Split::Test, true, session)?))
+    }
+
+    fn watched_score(
+        &self,
+        split: Split,
+        exact: bool,
+        session: &mut Session,
+    ) -> Result<Option<f64>> {
+        self.score(self.nodes(split), exact, &mut |done, total| {
+            (session.tell)(Event::Inference { done, total });
+            self.heed_signals(session)
+        })
+    }
+
+    /// Every rank sees the same loss, so all of them stop together.
+    fn check_loss(&mut self) -> Result<()> {
+        self.settle()?;
+        if self.position.tally.loss.is_finite() { Ok(()) } else { Err(self.diverged()) }
+    }
+
+    fn diverged(&self) -> TrainError {
+        TrainError::Diverged { epoch: self.position.steps.div_ceil(self.steps_per_epoch) }
+    }
+
+    fn heed_signals(&self, session: &Session) -> Result<()> {
+        match &session.run {
+            Some((_, interrupt)) if self.worker.group().any(interrupt.is_requested())? => {
+                Err(TrainError::Interrupted)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Saves a checkpoint, unless it would replace a good one by one that is not finite.
+    fn save(&mut self, session: &Session) -> Result<()> {
+        self.check_loss()?;
+        if !self.optimizer.is_finite()? {
+            return Err(self.diverged());
+        }
+        match &session.run {
+            Some((run, _)) if self.worker.group().rank() == 0 => self.checkpoint(run),
+            _ => Ok(()),
+        }
     }
 }

@@ -9,9 +9,10 @@ use nhop_graph::Dataset;
 use nhop_launch::{LaunchError, Launcher, threads_per_rank};
 
 use crate::placement::{Request, Sizes};
-use crate::{Config, FeatureStore, Location, Plan, Result, Stage, TrainError};
+use crate::{Config, FeatureStore, Location, Plan, Result, Stage, TrainError, Worker};
 
 const MAX_THREADS: usize = 1024;
+const MIN_BUDGET: usize = 1 << 20;
 
 /// Where a run happens: on which processes, threads and GPUs, and with the data kept where.
 #[derive(Clone, Debug)]
@@ -19,6 +20,7 @@ const MAX_THREADS: usize = 1024;
 pub struct Job {
     ranks: Option<usize>,
     threads: Option<usize>,
+    memory_budget: Option<usize>,
     pub(crate) timeout: Duration,
     pub(crate) request: Request,
 }
@@ -27,7 +29,13 @@ impl Default for Job {
     fn default() -> Self {
         let request =
             Request { share_gpus: env::var_os("NHOP_SHARE_GPU").is_some(), ..Request::default() };
-        Self { ranks: None, threads: None, timeout: Duration::from_secs(300), request }
+        Self {
+            ranks: None,
+            threads: None,
+            memory_budget: None,
+            timeout: Duration::from_secs(300),
+            request,
+        }
     }
 }
 
@@ -50,6 +58,24 @@ impl Job {
     /// Sets how long a rank may show no sign of life. A rank that is only slow still shows them.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Sets the bytes that exact inference may keep in memory on this host, over all ranks. Beyond
+    /// that it spills to a file in the temporary folder. The default is a quarter of the memory.
+    pub fn memory_budget(self, bytes: usize) -> Self {
+        Self { memory_budget: Some(bytes), ..self }
+    }
+
+    pub(crate) fn memory_budget_per_rank(&self) -> usize {
+        let quarter = || {
+            let system = rustix::system::sysinfo();
+            let limit = std::fs::read_to_string("/sys/fs/cgroup/memory.max")
+                .ok()
+                .and_then(|text| text.trim().parse().ok());
+            (system.totalram as usize * system.mem_unit as usize).min(limit.unwrap_or(usize::MAX))
+                / 4
+        };
+        self.memory_budget.unwrap_or_else(quarter) / self.rank_count()
     }
 
     pub(crate) fn default_threads(self, threads: usize) -> Self {
@@ -141,6 +167,13 @@ impl Job {
                 "at least 1 second",
             ));
         }
+        if let Some(bytes) = self.memory_budget.filter(|&bytes| bytes < MIN_BUDGET) {
+            return Err(TrainError::setting(
+                "--memory-budget",
+                format!("{bytes} bytes"),
+                "at least 1MiB",
+            ));
+        }
         self.request.check(self.ranks)?;
         Ok(self.request.gpus.iter().try_for_each(|&gpu| Gpu::check(gpu))?)
     }
@@ -156,11 +189,14 @@ impl Job {
         let Some(free) = free.collect::<Result<Vec<_>>>()?.into_iter().min() else {
             return Ok(None);
         };
+        let loaders = Some(self.request.sampling_threads).filter(|&threads| threads > 0);
+        let loaders = loaders.unwrap_or(Worker::threads_feeding_a_gpu(self.thread_count()));
         let sizes = Sizes::of(
             data,
             self.request.pipeline.width(data).unwrap_or(0),
             config,
             self.rank_count(),
+            loaders,
         );
         let plan = Plan::choose(&self.request, sizes, free)?;
         if plan.graph == Location::Pinned {

@@ -16,6 +16,10 @@ pub(crate) struct Optimizer {
     variables: Vec<(String, Tensor)>,
     /// The weights, and the gradient's running mean and variance.
     state: Tensor,
+    /// Variables that are not trained, such as running statistics.
+    constants: Vec<(String, Tensor)>,
+    /// The weights of the best epoch so far.
+    best: Tensor,
     /// The gradient, then the tallies.
     sums: Tensor,
     len: i64,
@@ -24,7 +28,7 @@ pub(crate) struct Optimizer {
 impl Optimizer {
     /// Moves the trainable variables of `store` into one buffer, with rank 0's values.
     pub fn new(store: &VarStore, worker: &Worker) -> Result<Self> {
-        let (mut variables, constants): (Vec<_>, Vec<_>) =
+        let (mut variables, mut constants): (Vec<_>, Vec<_>) =
             store.variables().into_iter().partition(|(_, variable)| variable.requires_grad());
         variables.sort_by(|a, b| a.0.cmp(&b.0));
         let len = variables.iter().map(|(_, variable)| variable.numel() as i64).sum();
@@ -46,16 +50,52 @@ impl Optimizer {
             variable.f_set_data(&view.f_view(&variable.size()[..])?)?;
             start += variable.numel() as i64;
         }
-        for (_, mut constant) in constants {
+        for (_, constant) in &mut constants {
             constant.f_set_data(&constant.f_to_device(worker.device())?)?;
         }
         let sums = Tensor::f_zeros([len + TALLIES], (Kind::Float, worker.device()))?;
-        Ok(Self { variables, state, sums, len })
+        Ok(Self { variables, constants, best: state.f_get(0)?.copy(), state, sums, len })
     }
 
-    /// All weights, as a view.
-    pub fn weights(&self) -> Result<Tensor> {
-        Ok(self.state.f_get(0)?)
+    /// Views of everything that a checkpoint holds, by name.
+    pub fn named_state(&self) -> Result<Vec<(String, Tensor)>> {
+        let buffers = [
+            ("weights", self.state.f_get(0)?),
+            ("adam.mean", self.state.f_get(1)?),
+            ("adam.variance", self.state.f_get(2)?),
+            ("best", self.best.shallow_clone()),
+        ];
+        let mut named: Vec<_> = self
+            .constants
+            .iter()
+            .map(|(name, constant)| (format!("constants.{name}"), constant.shallow_clone()))
+            .collect();
+        let mut start = 0;
+        for (name, variable) in &self.variables {
+            for (prefix, buffer) in &buffers {
+                named.push((
+                    format!("{prefix}.{name}"),
+                    buffer
+                        .f_narrow(0, start, variable.numel() as i64)?
+                        .f_view(&variable.size()[..])?,
+                ));
+            }
+            start += variable.numel() as i64;
+        }
+        Ok(named)
+    }
+
+    pub fn keep_as_best(&mut self) -> Result<()> {
+        Ok(self.best.f_copy_(&self.state.f_get(0)?)?)
+    }
+
+    pub fn restore_best(&mut self) -> Result<()> {
+        Ok(self.state.f_get(0)?.f_copy_(&self.best)?)
+    }
+
+    /// Whether the weights and Adam's state are all finite. Waits for the GPU.
+    pub fn is_finite(&self) -> Result<bool> {
+        Ok(self.state.f_sum(Kind::Double)?.f_double_value(&[])?.is_finite())
     }
 
     /// Computes this rank's gradient of `loss`.

@@ -1,6 +1,10 @@
 //! What a run tells as it goes, and at its end.
 
+use std::ops::{AddAssign, Sub};
+
 use serde::{Deserialize, Serialize};
+
+use crate::Metric;
 
 /// Something that happened in [`Trainer::fit`](crate::Trainer::fit). Only rank 0 is told.
 #[derive(Clone, Copy, Debug)]
@@ -11,6 +15,8 @@ pub enum Event<'a> {
     Start {
         /// Why steps are not replayed as a CUDA graph, if they are not.
         eager_because: Option<&'static str>,
+        /// The steps that an earlier run has taken.
+        resumed_steps: usize,
     },
     /// A step has been taken.
     #[non_exhaustive]
@@ -22,11 +28,94 @@ pub enum Event<'a> {
         /// The steps in an epoch.
         total: usize,
     },
+    /// The figures of the last [`log_every`](crate::Config::log_every) steps.
+    #[non_exhaustive]
+    Log {
+        /// The steps taken in all.
+        step: usize,
+        /// Their means.
+        means: Means,
+        /// Their seeds per second, over all ranks.
+        seeds_per_second: f64,
+        /// The most memory that has been in use on this rank's GPU.
+        peak_gpu_bytes: Option<usize>,
+    },
+    /// Part of an evaluation or prediction is done.
+    #[non_exhaustive]
+    Inference {
+        /// The rows computed, over all layers.
+        done: usize,
+        /// The rows to compute.
+        total: usize,
+    },
     /// An epoch has ended.
     Epoch(&'a EpochRecord),
 }
 
-/// The figures of one epoch.
+/// Means over some steps, under sampling and dropout.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Means {
+    /// The loss.
+    pub loss: f64,
+    /// The share of right predictions, unless the targets are numbers.
+    pub accuracy: Option<f64>,
+}
+
+/// Sums over some steps and all ranks.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Tally {
+    pub loss: f64,
+    pub weight: f64,
+    pub hits: f64,
+    pub targets: f64,
+    pub seeds: f64,
+}
+
+impl Sub for Tally {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            loss: self.loss - earlier.loss,
+            weight: self.weight - earlier.weight,
+            hits: self.hits - earlier.hits,
+            targets: self.targets - earlier.targets,
+            seeds: self.seeds - earlier.seeds,
+        }
+    }
+}
+
+/// Where rank 0's time went, in seconds.
+///
+/// `sample`, `gather` and `copy` are summed over the loading threads, and overlap the other two.
+/// Work that a GPU does for itself shows as `compute`, or as `wait` if the host has run ahead of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Timings {
+    /// Drawing neighbours.
+    pub sample: f64,
+    /// Fetching features. A layer that reads them in place does so within `compute`.
+    pub gather: f64,
+    /// Staging batches for a GPU.
+    pub copy: f64,
+    /// The forward and backward pass, and the update.
+    pub compute: f64,
+    /// Waiting for a batch, or for the other ranks.
+    pub wait: f64,
+}
+
+impl AddAssign for Timings {
+    fn add_assign(&mut self, more: Self) {
+        self.sample += more.sample;
+        self.gather += more.gather;
+        self.copy += more.copy;
+        self.compute += more.compute;
+        self.wait += more.wait;
+    }
+}
+
+/// The figures of one epoch: a line of `metrics.jsonl`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EpochRecord {
@@ -34,12 +123,16 @@ pub struct EpochRecord {
     pub epoch: usize,
     /// The mean loss of the training nodes.
     pub train_loss: f64,
-    /// The share of them that were predicted right, under sampling and dropout.
-    pub train_accuracy: f64,
+    /// The share of their predictions that were right, unless the targets are numbers.
+    pub train_accuracy: Option<f64>,
     /// The validation score, if this epoch was validated.
     pub valid: Option<f64>,
+    /// The learning rate of the epoch's last step.
+    pub lr: f64,
     /// The time spent training.
     pub seconds: f64,
+    /// Its parts.
+    pub time: Timings,
 }
 
 /// The result of a run.
@@ -48,12 +141,14 @@ pub struct EpochRecord {
 pub struct Report {
     /// The mean training loss of each epoch.
     pub train_loss: Vec<f64>,
-    /// The name of the score in `valid` and `test`.
-    pub metric: String,
-    /// The epoch with the best validation score; without validation nodes, the last.
+    /// The score in `valid` and `test`.
+    pub metric: Metric,
+    /// The epoch with the best validation score; without one, the last.
     pub best_epoch: usize,
-    /// The validation score at that epoch.
+    /// The validation score of that epoch's weights.
     pub valid: Option<f64>,
-    /// The test score at that epoch.
+    /// Their test score.
     pub test: Option<f64>,
+    /// Whether a signal stopped the run, which was saved but not scored.
+    pub interrupted: bool,
 }

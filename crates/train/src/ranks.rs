@@ -17,7 +17,8 @@ use crate::{Config, Job, Plan, Result, TrainError, Worker};
 
 /// What a job's preparation hands to every rank beside the data.
 pub trait Settings: Serialize + DeserializeOwned {
-    /// The training that will be done, from which a GPU's working memory is estimated.
+    /// The training that will be done, which says whether to hide edges from it and how
+    /// much of a GPU's memory it needs.
     fn config(&self) -> Option<&Config> {
         None
     }
@@ -89,6 +90,9 @@ impl Job {
         };
         let prepare = || -> Result<_, E> {
             let (mut data, settings) = prepare()?;
+            if settings.config().is_some_and(|config| config.inductive) {
+                data.make_inductive().map_err(TrainError::from)?;
+            }
             let plan = job.place(&mut data, settings.config())?;
             Ok(Orders { call_site: call_site.clone(), data, plan, settings })
         };
@@ -99,6 +103,14 @@ impl Job {
                 return Ok(job.launch(prepare()?)?);
             }
             job.set_up_process()?;
+            // Held from planning to use, so that the GPU's context is made once.
+            let _gpu = job
+                .request
+                .gpus
+                .first()
+                .map(|&index| nhop_cuda::Gpu::open(index))
+                .transpose()
+                .map_err(TrainError::from)?;
             let Orders { data, plan, settings, .. } = prepare()?;
             let mut worker = job.worker(data, Group::single());
             job.occupy(&mut worker, plan)?;
@@ -155,6 +167,7 @@ impl Job {
             data,
             threads,
             sampling_threads,
+            memory_budget: self.memory_budget_per_rank(),
             pipeline: self.request.pipeline.clone(),
             resident: None,
         }
@@ -165,10 +178,15 @@ impl Job {
     }
 
     fn launch<S: Serialize, T: DeserializeOwned>(&self, orders: Orders<Dataset, S>) -> Result<T> {
-        // The ranks reach the data through this process, so it is kept until they have ended.
+        // The ranks reach the data through this process, and the settings may hold a lock, so both
+        // are kept until the ranks have ended.
         let Orders { call_site, mut data, plan, settings } = orders;
-        let orders =
-            serde_json::to_value(Orders { call_site, data: data.share()?, plan, settings })?;
+        let orders = serde_json::to_value(Orders {
+            call_site,
+            data: data.share()?,
+            plan,
+            settings: &settings,
+        })?;
         let program = env::current_exe().map_err(TrainError::system("find this program's file"))?;
         let mut results = Launcher::new(self.rank_count())
             .threads(self.thread_count())
@@ -180,6 +198,10 @@ impl Job {
                     "NCCL_SOCKET_IFNAME",
                     env::var_os("NCCL_SOCKET_IFNAME").unwrap_or("lo".into()),
                 );
+                if env::var_os("NCCL_DEBUG").is_some() {
+                    // NCCL logs to standard output, which is for the result.
+                    command.stdout(std::io::stderr());
+                }
                 if self.request.share_gpus {
                     // NCCL refuses two ranks on one GPU, unless they seem to be on different hosts.
                     let apart = [

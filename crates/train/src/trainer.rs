@@ -1,18 +1,21 @@
 //! One model's training state, and one step of it.
 
+use std::time::Instant;
+
 use nhop_graph::{Array, NodeId, Split};
 use nhop_models::ops::AdamStep;
-use nhop_models::{Init, Model, Precision};
+use nhop_models::{Init, Model, Pass};
 use nhop_sampler::Sampling;
 use nhop_torch::tch::nn::VarStore;
-use nhop_torch::tch::{self, Device, Tensor};
+use nhop_torch::tch::{self, Device, Kind, Tensor};
 
 use crate::loader::Parts;
-use crate::optimizer::Optimizer;
+use crate::objective::Objective;
+use crate::optimizer::{Optimizer, TALLIES};
+use crate::progress::Tally;
 use crate::replay::Replay;
-use crate::{
-    Batch, Config, Inputs, Loader, Result, Schedule, TrainError, Worker, network, objective,
-};
+use crate::run::Position;
+use crate::{Batch, Config, Inputs, Loader, Means, Result, Schedule, TrainError, Worker, network};
 
 /// Trains one model on one rank of a job. All ranks must make the same calls.
 pub struct Trainer<'a> {
@@ -22,22 +25,19 @@ pub struct Trainer<'a> {
     pub(crate) config: Config,
     pub(crate) model: Box<dyn Model + 'a>,
     pub(crate) optimizer: Optimizer,
-    /// The steps taken so far.
-    pub(crate) steps: usize,
-    /// The summed loss and hits, and the number of seeds, since they were last taken.
-    tallies: Option<Tensor>,
-    seeds_seen: usize,
+    objective: Objective,
+    pass: Pass,
+    pub(crate) steps_per_epoch: usize,
+    pub(crate) position: Position,
+    /// The loss and hits that are not yet in the position's tally, on the device.
+    unsettled: Tensor,
 }
 
 impl<'a> Trainer<'a> {
     /// A trainer of the built-in model that `config` describes.
     pub fn new(worker: &'a Worker, config: &Config) -> Result<Self> {
-        // The built-in models' f32 kernels have their own threads; libtorch's would spin beside them.
-        if config.precision != Precision::Bf16 || worker.gpu().is_some() {
-            tch::set_num_threads(1);
-        }
         Self::with_model(worker, config, |init, features, outputs| {
-            network::build(config, init, features, outputs)
+            network::build(worker, config, init, features, outputs)
         })
     }
 
@@ -54,31 +54,35 @@ impl<'a> Trainer<'a> {
             .pipeline
             .width(data)
             .ok_or(TrainError::Missing("node features; import it with some"))?;
-        let labels = data.labels().ok_or(TrainError::Missing("labels; import it with some"))?;
-        if labels.kind() != nhop_graph::LabelKind::Class {
-            return Err(TrainError::Missing("single class per node"));
-        }
-        if data.splits().nodes(Split::Train).is_empty() {
-            return Err(TrainError::Missing("training nodes; pass --split 0.6,0.2,0.2"));
-        }
-        if worker.device().is_cuda() {
-            nhop_torch::cuda::allow_tf32(config.precision == Precision::Tf32)?;
-        }
+        config.check_data(data)?;
+        let labels = data.labels().ok_or(TrainError::Missing("labels"))?;
+        let training_nodes = data.splits().nodes(Split::Train);
 
         tch::manual_seed(config.seed as i64);
         let store = VarStore::new(Device::Cpu);
         let model =
             Box::new(build(&Init::new(store.root(), config.seed), features, labels.outputs())?);
-        let optimizer = Optimizer::new(&store, worker)?;
+        if config.inductive && !(data.is_inductive() && model.as_network().is_some()) {
+            let wanted =
+                "left out, unless the model is a `Network` and the job's settings hold this config";
+            return Err(TrainError::setting("--inductive", "given", wanted));
+        }
         Ok(Self {
             replay: None,
             worker,
             config: config.clone(),
+            optimizer: Optimizer::new(&store, worker)?,
+            objective: Objective::new(
+                labels,
+                training_nodes,
+                &config.class_weights,
+                worker.device(),
+            )?,
+            pass: worker.pass_over(data.training_graph(), &*model, config)?,
             model,
-            optimizer,
-            steps: 0,
-            tallies: None,
-            seeds_seen: 0,
+            steps_per_epoch: training_nodes.len().div_ceil(config.batch_size),
+            position: Position::default(),
+            unsettled: Tensor::f_zeros([TALLIES], (Kind::Double, worker.device()))?,
         })
     }
 
@@ -107,55 +111,91 @@ impl<'a> Trainer<'a> {
 
     /// The model's output for a completed batch.
     pub(crate) fn forward(&self, parts: &Parts, training: bool) -> Result<Tensor> {
-        let pass = self.worker.pass()?.precision(self.config.precision);
-        let pass = if training { pass.with_key(&parts.key)? } else { pass };
+        let pass =
+            if training { self.pass.clone().with_key(&parts.key)? } else { self.pass.clone() };
         let features = parts.features.as_ref().ok_or(TrainError::Missing("node features"))?;
         Ok(self.model.forward(&pass, &parts.blocks, features)?.f_to_kind(tch::Kind::Float)?)
     }
 
     fn compute_gradient(&self, parts: &Parts) -> Result<()> {
-        let (loss, hits) = objective::loss_and_hits(&self.forward(parts, true)?, &parts.targets)?;
+        let (loss, hits) =
+            self.objective.loss_and_hits(&self.forward(parts, true)?, &parts.targets)?;
         self.optimizer.backward(&loss, [&loss, &hits])
+    }
+
+    fn replay_or_compute_gradient(&mut self, batch: &Batch) -> Result<()> {
+        let (Some((side, _)), Some(gpu)) = (&batch.device, self.worker.gpu()) else {
+            return self.compute_gradient(&batch.complete()?);
+        };
+        if side.obstacle_to_replay().is_some() || !self.model.is_replayable() {
+            if side.may_wait() || !self.model.is_replayable() {
+                // Only this wait notices a rank that has frozen.
+                self.worker.group().finish_gpu_sums()?;
+            }
+            return self.compute_gradient(&batch.complete()?);
+        }
+        let known = self.replay.take().filter(|replay| replay.is_for(side));
+        let mut replay = known.map_or_else(|| Replay::new(side, &batch.parts), Ok)?;
+        replay.run(gpu, &batch.parts, |parts| self.compute_gradient(parts))?;
+        self.replay = Some(replay);
+        Ok(())
+    }
+
+    /// The learning rate of the step that follows `steps` others.
+    pub(crate) fn lr(&self, steps: usize) -> f64 {
+        self.config.lr_at(steps as f64 / (self.config.epochs as f64 * self.steps_per_epoch as f64))
     }
 
     /// Takes one step on this rank's share of a global batch. On a GPU it only queues the work.
     pub fn step(&mut self, batch: &Batch) -> Result<()> {
-        let side = batch.device.as_ref().map(|(side, _)| side);
-        match side
-            .filter(|side| side.obstacle_to_replay().is_none() && self.model.is_replayable())
-            .zip(self.worker.gpu())
-        {
-            Some((side, gpu)) => {
-                let known = self.replay.take().filter(|replay| replay.is_for(side));
-                let mut replay = known.map_or_else(|| Replay::new(side, &batch.parts), Ok)?;
-                replay.run(gpu, &batch.parts, |parts| self.compute_gradient(parts))?;
-                self.replay = Some(replay);
-            }
-            None => self.compute_gradient(&batch.complete()?)?,
-        }
+        let start = Instant::now();
+        self.replay_or_compute_gradient(batch)?;
+        let reducing = Instant::now();
         let tallies = self.optimizer.reduce(self.worker)?;
+        let waited = reducing.elapsed();
 
-        self.steps += 1;
-        let step = AdamStep::new(self.steps as u64, self.config.lr, self.config.weight_decay);
+        let (weight, targets) = self.objective.weight_and_count(&batch.global_seeds);
+        let step = AdamStep::new(
+            self.position.steps as u64 + 1,
+            self.lr(self.position.steps),
+            self.config.weight_decay,
+        );
         self.optimizer.update(
-            &self.worker.pass()?,
-            step.scale_gradient(1.0 / batch.global_seeds.len() as f64),
+            &self.pass,
+            step.scale_gradient(if weight > 0.0 { weight.recip() } else { 0.0 }),
         )?;
-        self.tallies =
-            Some(self.tallies.as_ref().map_or_else(|| tallies.copy(), |sum| sum + &tallies));
-        self.seeds_seen += batch.global_seeds.len();
+        let _ = self.unsettled.f_add_(&tallies)?;
+
+        let Position { steps, tally, time, .. } = &mut self.position;
+        *steps += 1;
+        tally.weight += weight;
+        tally.targets += targets;
+        tally.seeds += batch.global_seeds.len() as f64;
+        *time += batch.time;
+        time.wait += waited.as_secs_f64();
+        time.compute += (start.elapsed() - waited).as_secs_f64();
         Ok(())
     }
 
-    /// The mean loss and accuracy of the steps since the last call. Waits for the GPU.
-    pub fn take_means(&mut self) -> Result<(f64, f64)> {
+    /// Brings the position's tally up to date. Waits for the GPU.
+    pub(crate) fn settle(&mut self) -> Result<()> {
+        let start = Instant::now();
         self.worker.synchronize()?;
-        let (tallies, seeds) = (self.tallies.take(), std::mem::take(&mut self.seeds_seen) as f64);
-        let mean = |index| {
-            tallies
-                .as_ref()
-                .map_or(Ok(f64::NAN), |sums| sums.f_double_value(&[index]).map(|sum| sum / seeds))
-        };
-        Ok((mean(0)?, mean(1)?))
+        self.position.time.wait += start.elapsed().as_secs_f64();
+        self.position.tally.loss += self.unsettled.f_double_value(&[0])?;
+        self.position.tally.hits += self.unsettled.f_double_value(&[1])?;
+        Ok(self.unsettled.f_zero_().map(drop)?)
+    }
+
+    pub(crate) fn means(&self, tally: Tally) -> Means {
+        let accuracy = self.objective.has_hits().then(|| tally.hits / tally.targets);
+        Means { loss: tally.loss / tally.weight.max(f64::MIN_POSITIVE), accuracy }
+    }
+
+    /// For a loop of one's own: the means of the steps since the last call. Waits for the GPU.
+    pub fn take_means(&mut self) -> Result<Means> {
+        self.settle()?;
+        let tally = std::mem::take(&mut self.position.tally);
+        Ok(self.means(tally))
     }
 }

@@ -3,12 +3,12 @@
 use std::env;
 
 use nhop_dist::Group;
-use nhop_graph::Dataset;
-use nhop_models::{Accelerator, Pass};
+use nhop_graph::{Dataset, Graph};
+use nhop_models::{Accelerator, Model, Pass, Precision};
 use nhop_torch::tch::{Device, Tensor};
 
 use crate::placement::{Pipeline, Resident};
-use crate::{Plan, Result};
+use crate::{Config, Plan, Result};
 
 /// One rank of a running [`Job`](crate::Job).
 #[derive(Debug)]
@@ -18,6 +18,7 @@ pub struct Worker {
     pub(crate) data: Dataset,
     pub(crate) threads: usize,
     pub(crate) sampling_threads: usize,
+    pub(crate) memory_budget: usize,
     pub(crate) pipeline: Pipeline,
     pub(crate) resident: Option<Resident>,
 }
@@ -69,14 +70,20 @@ impl Worker {
     }
 
     /// This rank's loading threads. Unless set: one for eight that compute on the CPU, all but one
-    /// if they sample for a GPU, and one if the GPU samples for itself.
+    /// (and at most eight) if they sample for a GPU, and one if the GPU samples for itself.
     pub fn sampling_threads(&self) -> usize {
         match (self.sampling_threads, &self.resident) {
             (0, None) => self.threads.div_ceil(8),
-            (0, Some(resident)) if resident.graph.is_none() => (self.threads - 1).clamp(1, 16),
+            (0, Some(resident)) if resident.graph.is_none() => {
+                Self::threads_feeding_a_gpu(self.threads)
+            }
             (0, Some(_)) => 1,
             (chosen, _) => chosen,
         }
+    }
+
+    pub(crate) fn threads_feeding_a_gpu(threads: usize) -> usize {
+        threads.saturating_sub(1).clamp(1, 8)
     }
 
     /// Waits until the work queued on this rank's GPU has run, or a rank has died.
@@ -99,9 +106,22 @@ impl Worker {
         self.gpu().map(peak).transpose()
     }
 
-    /// A pass without dropout on this rank's device.
-    pub(crate) fn pass(&self) -> Result<Pass> {
-        Ok(Pass::inference().on(self.gpu())?)
+    /// A pass of `model` over `graph` on this rank's device, without dropout.
+    pub(crate) fn pass_over(
+        &self,
+        graph: &Graph,
+        model: &dyn Model,
+        config: &Config,
+    ) -> Result<Pass> {
+        if self.device().is_cuda() {
+            nhop_torch::cuda::allow_tf32(config.precision == Precision::Tf32)?;
+        }
+        let pass = Pass::inference().on(self.gpu())?.precision(config.precision);
+        if !model.needs_degrees() {
+            return Ok(pass);
+        }
+        let degrees = graph.nodes().map(|node| Ok(graph.in_edges(node)?.len() as f32));
+        Ok(pass.with_degrees(&Tensor::f_from_slice(&degrees.collect::<Result<Vec<_>>>()?)?)?)
     }
 
     /// Replaces `values`, f32 on this rank's device, by their sum over all ranks.

@@ -14,7 +14,8 @@ use crate::{Arg, CudaError, Grid, Program, Result, cache};
 const HEADER: &str = include_str!("runtime.h");
 const INTRINSICS: &str = include_str!("intrinsics.h");
 const RUNTIME: &str = include_str!("runtime.cpp");
-const COMMON: &str = "-std=c++17 -O1 -fPIC -fno-exceptions -fno-strict-aliasing -U_FORTIFY_SOURCE";
+const COMMON: &str =
+    "-std=c++17 -O1 -ffp-contract=off -fPIC -fno-exceptions -fno-strict-aliasing -U_FORTIFY_SOURCE";
 /// Makes the compiler call the runtime before every memory access and array index.
 const CHECKED: &str = "-fsanitize=kernel-address,bounds --param asan-stack=0 --param asan-globals=0 \
                        --param asan-instrumentation-with-call-threshold=0";

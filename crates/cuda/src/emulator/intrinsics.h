@@ -17,8 +17,9 @@
 #define fmaxf __builtin_fmaxf
 #define fminf __builtin_fminf
 #define __popc __builtin_popcount
-#define __ffs __builtin_ffs
-#define __clzll __builtin_clzll
+#define __clz __builtin_clz
+#define __fmul_rn(a, b) ((a) * (b))
+#define __fadd_rn(a, b) ((a) + (b))
 
 namespace emulator {
 

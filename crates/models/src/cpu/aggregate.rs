@@ -12,12 +12,37 @@ use crate::{Block, Result};
 /// The winner of a column that no edge has.
 const NO_EDGE: u32 = u32::MAX;
 
-/// What the sum of a destination's neighbours, and its own row, are multiplied by.
-#[inline(always)]
-fn factors(reduce: &Reduce, degree: usize) -> (f32, f32) {
-    match reduce {
-        Reduce::MeanWithSelf => (1.0 / (degree + 1) as f32, 1.0 / (degree + 1) as f32),
-        _ => (1.0 / degree.max(1) as f32, 0.0),
+/// The linear kinds of [`Reduce`], on the host.
+#[derive(Clone, Copy)]
+struct Factors<'a> {
+    with_self: bool,
+    sources: Option<&'a [f32]>,
+    destinations: Option<&'a [f32]>,
+}
+
+impl<'a> Factors<'a> {
+    fn of(reduce: &'a Reduce) -> Self {
+        Self {
+            with_self: matches!(reduce, Reduce::MeanWithSelf),
+            sources: reduce.norms().and_then(|norms| norms.sources.as_ref()).map(read),
+            destinations: reduce.norms().map(|norms| read(&norms.destinations)),
+        }
+    }
+
+    #[inline(always)]
+    fn source(self, row: usize) -> f32 {
+        self.sources.map_or(1.0, |norms| norms[row])
+    }
+
+    /// What the sum of a destination's neighbours, and its own row, are multiplied by.
+    #[inline(always)]
+    fn destination(self, edges: Edges, destination: usize) -> (f32, f32) {
+        let degree = edges.range(destination).len();
+        match self.destinations {
+            Some(norms) => (norms[2 * destination], norms[2 * destination + 1]),
+            None if self.with_self => (1.0 / (degree + 1) as f32, 1.0 / (degree + 1) as f32),
+            None => (1.0 / degree.max(1) as f32, 0.0),
+        }
     }
 }
 
@@ -33,24 +58,28 @@ pub(crate) fn aggregate(
     if matches!(reduce, Reduce::Max) {
         return maximum(edges, x, skip).map(|(output, winners)| (output, Some(winners)));
     }
+    let factors = Factors::of(reduce);
     let output = build_rows(
         edges.destinations,
         skip + x.columns,
         #[inline(always)]
         |destination, row| {
             let (beside, sum) = row.split_at_mut(skip);
-            let (factor, own_factor) = factors(reduce, edges.range(destination).len());
+            let (factor, own_factor) = factors.destination(edges, destination);
             sum_over(
                 edges.range(destination),
                 sum,
                 #[inline(always)]
-                |sum, edge| add_scaled(sum, 1.0, edges.fetch(x, edge)),
+                |sum, edge| {
+                    add_scaled(sum, factors.source(edges.source(edge)), edges.fetch(x, edge))
+                },
             );
             for value in sum.iter_mut() {
                 *value *= factor;
             }
             if own_factor != 0.0 {
-                add_scaled(sum, own_factor, edges.fetch_own(x, destination));
+                let norm = factors.source(edges.own_row(destination));
+                add_scaled(sum, own_factor * norm, edges.fetch_own(x, destination));
             }
             if beside_self {
                 beside.copy_from_slice(edges.fetch_own(x, destination));
@@ -99,6 +128,7 @@ pub(crate) fn aggregate_backward(
     let (edges, gradient, winners) =
         (Edges::of(block), Matrix::of(gradient), winners.map(read::<u32>));
     let skip = if beside_self { gradient.columns / 2 } else { 0 };
+    let factors = Factors::of(reduce);
     let (uses, columns) = (edges.by_source(), gradient.columns - skip);
     build_rows(
         edges.source_count,
@@ -109,13 +139,13 @@ pub(crate) fn aggregate_backward(
             for used in uses.of(source) {
                 let destination = used.destination();
                 let (beside, reduced) = gradient.row(destination).split_at(skip);
-                let (factor, own_factor) = factors(reduce, edges.range(destination).len());
+                let (factor, own_factor) = factors.destination(edges, destination);
                 match (used.edge(), winners) {
                     (None, _) => {
                         add_scaled(sum, 1.0, beside);
-                        add_scaled(sum, own_factor, reduced);
+                        add_scaled(sum, own_factor * factors.source(source), reduced);
                     }
-                    (Some(_), None) => add_scaled(sum, factor, reduced),
+                    (Some(_), None) => add_scaled(sum, factor * factors.source(source), reduced),
                     (Some(edge), Some(winners)) => {
                         let winners = &winners[destination * columns..][..columns];
                         for ((sum, &value), &winner) in sum.iter_mut().zip(reduced).zip(winners) {

@@ -1,4 +1,6 @@
 //! The linear layer, with its activation applied to each tile while that is in the cache.
+//!
+//! With several groups, group `g` of the input's columns meets only group `g` of the weight's.
 
 use rayon::prelude::*;
 
@@ -15,9 +17,10 @@ const TILE: usize = 96;
 const MAX_STRIPES: usize = 64;
 const MAX_PARTIAL_VALUES: usize = 1 << 23;
 
-fn tile_of<'a>(matrix: Matrix<'a>, first: usize, rows: usize) -> Left<'a> {
+/// `rows` rows of `matrix` from `(first, column)` on.
+fn tile_of(matrix: Matrix<'_>, first: usize, rows: usize, column: usize) -> Left<'_> {
     Left {
-        values: &matrix.values[first * matrix.columns..],
+        values: &matrix.values[first * matrix.columns + column..],
         rows,
         row_step: matrix.columns,
         depth_step: 1,
@@ -31,28 +34,30 @@ pub(crate) fn dense(
     finish: &Finish,
 ) -> Result<Tensor> {
     let (x, weight, finish) = (Matrix::of(x), Matrix::of(weight), RowFinish::new(bias, finish));
-    let mut packed = Packed::new(Kernel::best(), weight.rows, weight.columns);
-    (0..weight.rows).for_each(|k| packed.set_row(k, weight.row(k)));
+    let (inputs, outputs, groups) = (weight.rows, weight.columns, x.columns / weight.rows);
+    let width = outputs / groups;
+    let pack = |group| {
+        let mut packed = Packed::new(Kernel::best(), inputs, width);
+        (0..inputs).for_each(|k| packed.set_row(k, &weight.row(k)[group * width..][..width]));
+        packed
+    };
+    let packed: Vec<_> = (0..groups).map(pack).collect();
 
-    let mut output = allocate(x.rows, weight.columns, Kind::Float)?;
-    write(&mut output).par_chunks_mut(TILE * weight.columns).enumerate().for_each(
-        |(tile, rows)| {
-            packed.multiply(
-                tile_of(x, tile * TILE, rows.len() / weight.columns),
-                x.columns,
-                rows,
-                false,
-            );
-            vectorised(
-                #[inline(always)]
-                || {
-                    for (index, row) in rows.chunks_exact_mut(weight.columns).enumerate() {
-                        finish.forward(tile * TILE + index, row);
-                    }
-                },
-            );
-        },
-    );
+    let mut output = allocate(x.rows, outputs, Kind::Float)?;
+    write(&mut output).par_chunks_mut(TILE * outputs).enumerate().for_each(|(tile, rows)| {
+        for (group, packed) in packed.iter().enumerate() {
+            let left = tile_of(x, tile * TILE, rows.len() / outputs, group * inputs);
+            packed.multiply(left, inputs, &mut rows[group * width..], outputs, false);
+        }
+        vectorised(
+            #[inline(always)]
+            || {
+                for (index, row) in rows.chunks_exact_mut(outputs).enumerate() {
+                    finish.forward(tile * TILE + index, row);
+                }
+            },
+        );
+    });
     Ok(output)
 }
 
@@ -62,17 +67,21 @@ struct Backward<'a> {
     gradient: Matrix<'a>,
     output: Matrix<'a>,
     finish: RowFinish<'a>,
-    transposed_weight: Option<Packed>,
+    groups: usize,
+    /// One for each group, or none if the input needs no gradient.
+    transposed_weights: Vec<Packed>,
 }
 
 impl Backward<'_> {
     /// Sets `sums` to the weight and then the bias gradient of `count` rows, and `for_x` to those
     /// rows' input gradient if that is wanted.
     fn stripe(&self, first: usize, count: usize, sums: &mut [f32], for_x: &mut [f32]) {
-        let (inputs, outputs) = (self.x.columns, self.gradient.columns);
+        let (inputs, outputs) = (self.x.columns / self.groups, self.gradient.columns);
+        let width = outputs / self.groups;
         sums.fill(0.0);
         let (for_weight, for_bias) = sums.split_at_mut(inputs * outputs);
-        let mut packed = Packed::new(Kernel::best(), TILE, outputs);
+        let mut packed: Vec<_> =
+            (0..self.groups).map(|_| Packed::new(Kernel::best(), TILE, width)).collect();
         let mut tile = vec![0.0; TILE * outputs];
         for done in (0..count).step_by(TILE) {
             let (first, rows) = (first + done, TILE.min(count - done));
@@ -89,20 +98,37 @@ impl Backward<'_> {
                             row,
                         );
                         add_scaled(for_bias, 1.0, row);
-                        packed.set_row(k, row);
+                        for (packed, part) in packed.iter_mut().zip(row.chunks_exact(width)) {
+                            packed.set_row(k, part);
+                        }
                     }
                 },
             );
-            let columns_of_x = Left {
-                rows: inputs,
-                row_step: 1,
-                depth_step: inputs,
-                ..tile_of(self.x, first, rows)
-            };
-            packed.multiply(columns_of_x, rows, for_weight, true);
-            if let Some(weight) = &self.transposed_weight {
-                let left = Left { values: &tile, rows, row_step: outputs, depth_step: 1 };
-                weight.multiply(left, outputs, &mut for_x[done * inputs..], false);
+            for (group, packed) in packed.iter().enumerate() {
+                let columns_of_x = Left {
+                    rows: inputs,
+                    row_step: 1,
+                    depth_step: self.x.columns,
+                    ..tile_of(self.x, first, rows, group * inputs)
+                };
+                packed.multiply(
+                    columns_of_x,
+                    rows,
+                    &mut for_weight[group * width..],
+                    outputs,
+                    true,
+                );
+            }
+            for (group, weight) in self.transposed_weights.iter().enumerate() {
+                let left =
+                    Left { values: &tile[group * width..], rows, row_step: outputs, depth_step: 1 };
+                weight.multiply(
+                    left,
+                    width,
+                    &mut for_x[done * self.x.columns + group * inputs..],
+                    self.x.columns,
+                    false,
+                );
             }
         }
     }
@@ -118,25 +144,30 @@ pub(crate) fn dense_backward(
     for_input: bool,
 ) -> Result<[Option<Tensor>; 3]> {
     let (x, weight) = (Matrix::of(x), Matrix::of(weight));
-    let (inputs, outputs) = (weight.rows, weight.columns);
-    let transposed_weight = for_input.then(|| {
-        let mut packed = Packed::new(Kernel::best(), outputs, inputs);
-        for k in 0..outputs {
-            packed.set_row(k, &(0..inputs).map(|row| weight.row(row)[k]).collect::<Vec<_>>());
+    let (inputs, outputs, groups) = (weight.rows, weight.columns, x.columns / weight.rows);
+    let transpose = |group| {
+        let width = outputs / groups;
+        let mut packed = Packed::new(Kernel::best(), width, inputs);
+        for k in 0..width {
+            packed.set_row(
+                k,
+                &(0..inputs).map(|row| weight.row(row)[group * width + k]).collect::<Vec<_>>(),
+            );
         }
         packed
-    });
+    };
+    let transposed_weights = (0..groups).filter(|_| for_input).map(transpose).collect();
     let (gradient, output, finish) =
         (Matrix::of(gradient), Matrix::of(output), RowFinish::new(None, finish));
-    let work = Backward { x, gradient, output, finish, transposed_weight };
+    let work = Backward { x, gradient, output, finish, groups, transposed_weights };
 
     let values = (inputs + 1) * outputs;
     let most = (MAX_PARTIAL_VALUES / values).clamp(2, MAX_STRIPES);
     let stripe = x.rows.div_ceil(most).max(4 * TILE).next_multiple_of(TILE);
     let stripes = x.rows.div_ceil(stripe);
     let mut partials = allocate(stripes, values, Kind::Float)?;
-    let mut for_x = allocate(if for_input { x.rows } else { 0 }, inputs, Kind::Float)?;
-    let mut parts: Vec<&mut [f32]> = write(&mut for_x).chunks_mut(stripe * inputs).collect();
+    let mut for_x = allocate(if for_input { x.rows } else { 0 }, x.columns, Kind::Float)?;
+    let mut parts: Vec<&mut [f32]> = write(&mut for_x).chunks_mut(stripe * x.columns).collect();
     parts.resize_with(stripes, Default::default);
     write(&mut partials).par_chunks_mut(values).zip(parts).enumerate().for_each(
         |(index, (sums, for_x))| {

@@ -160,9 +160,9 @@ impl Packed {
         }
     }
 
-    /// Sets, or with `add` adds to, the row-major `output` the product of `left` and the first
-    /// `depth` rows.
-    pub fn multiply(&self, left: Left, depth: usize, output: &mut [f32], add: bool) {
+    /// Sets, or with `add` adds to, `output` the product of `left` and the first `depth` rows. The
+    /// rows of `output` are `step` apart.
+    pub fn multiply(&self, left: Left, depth: usize, output: &mut [f32], step: usize, add: bool) {
         let Kernel { rows: tile_rows, columns: width, tile } = self.kernel;
         for first_column in (0..self.columns).step_by(width) {
             let panel = &self.values[self.start + first_column * self.depth..][..depth * width];
@@ -170,8 +170,8 @@ impl Packed {
                 let rows = tile_rows.min(left.rows - first_row);
                 let left = Left { values: &left.values[first_row * left.row_step..], rows, ..left };
                 let output = Output {
-                    values: &mut output[first_row * self.columns + first_column..],
-                    step: self.columns,
+                    values: &mut output[first_row * step + first_column..],
+                    step,
                     columns: width.min(self.columns - first_column),
                     add,
                 };
@@ -200,8 +200,8 @@ mod tests {
                 for (row_step, depth_step) in [(depth, 1), (1, rows)] {
                     let left = Left { values: &a, rows, row_step, depth_step };
                     let mut output = vec![f32::NAN; rows * columns];
-                    packed.multiply(left, depth, &mut output, false);
-                    packed.multiply(left, depth, &mut output, true);
+                    packed.multiply(left, depth, &mut output, columns, false);
+                    packed.multiply(left, depth, &mut output, columns, true);
                     for (index, &found) in output.iter().enumerate() {
                         let term = |k| {
                             a[index / columns * row_step + k * depth_step]

@@ -6,6 +6,7 @@
 mod activate;
 mod adam;
 mod aggregate;
+mod attention;
 mod dense;
 mod edges;
 mod gemm;
@@ -15,5 +16,6 @@ mod simd;
 pub(crate) use self::activate::{activate, activate_backward};
 pub(crate) use self::adam::adam;
 pub(crate) use self::aggregate::{aggregate, aggregate_backward};
+pub(crate) use self::attention::{attention, attention_backward};
 pub(crate) use self::dense::{dense, dense_backward};
 pub use self::simd::{instruction_set, supports_bf16};

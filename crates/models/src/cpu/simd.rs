@@ -63,3 +63,22 @@ pub(super) fn add_scaled(sum: &mut [f32], factor: f32, x: &[f32]) {
         *sum += factor * x;
     }
 }
+
+/// The sum of `a * b`, in lanes whose order is the same on every CPU.
+#[inline(always)]
+pub(super) fn dot(a: &[f32], b: &[f32]) -> f32 {
+    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
+    let mut lanes = [0.0; 8];
+    for (a, b) in a.iter().zip(b) {
+        lanes = std::array::from_fn(|lane| lanes[lane] + a[lane] * b[lane]);
+    }
+    let mut halves: [f32; 4] = std::array::from_fn(|lane| lanes[lane] + lanes[lane + 4]);
+    let mut rest = 0.0;
+    if let (Some(a), Some(b)) = (a_rest.first_chunk::<4>(), b_rest.first_chunk::<4>()) {
+        halves = std::array::from_fn(|lane| halves[lane] + a[lane] * b[lane]);
+    }
+    for (a, b) in a_rest.as_chunks::<4>().1.iter().zip(b_rest.as_chunks::<4>().1) {
+        rest += a * b;
+    }
+    (halves[0] + halves[2]) + (halves[1] + halves[3]) + rest
+}

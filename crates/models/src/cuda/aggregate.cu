@@ -4,27 +4,29 @@
 #define MEAN 0u
 #define MEAN_WITH_SELF 1u
 #define MAX 2u
-// Columns that a lane keeps in registers.
-#define PER_LANE 4u
-// A hub's edges are summed in runs, or rounding would swallow the later ones.
-#define RUN 1024u
 
 struct Factors {
   float neighbors, own;
 };
 
-DEVICE Factors factors(u32 reduce, u32 degree) {
+// The parameters of a linear reduction. Either list of norms may be null.
+#define REDUCE_PARAMETERS u32 reduce, const float *source_norms, const float *row_norms
+#define SOURCE_NORM(source) (source_norms ? source_norms[source] : 1.0f)
+
+DEVICE Factors factors(u32 reduce, u32 degree, const float* row_norms, u64 row) {
+  if (row_norms) return {row_norms[2 * row], row_norms[2 * row + 1]};
   if (reduce == MEAN_WITH_SELF) return {1.0f / (degree + 1), 1.0f / (degree + 1)};
   return {reduce == MAX ? 1.0f : 1.0f / max(degree, 1u), 0.0f};
 }
 
 // `skip` is 0, or `width` to put each destination's own row before its result.
-KERNEL aggregate_sum(BLOCK_PARAMETERS, const void* x, u32 x_bf16, u64 width, u64 skip, u32 reduce,
-                     void* out, u32 out_bf16) {
+KERNEL aggregate_sum(BLOCK_PARAMETERS, const void* x, u32 x_bf16, u64 width, u64 skip,
+                     REDUCE_PARAMETERS, void* out, u32 out_bf16) {
   u64 row = warp_index();
   if (row >= rows) return;
   u32 first = offsets[row], end = offsets[row + 1], own = OWN_ROW(row);
-  Factors factor = factors(reduce, end - first);
+  Factors factor = factors(reduce, end - first, row_norms, row);
+  if (own != NONE) factor.own *= SOURCE_NORM(own);
   for (u64 base = lane_index(); base < width; base += WARP * PER_LANE) {
     float total[PER_LANE] = {};
     for (u32 run = first; run < end; run += RUN) {
@@ -32,9 +34,10 @@ KERNEL aggregate_sum(BLOCK_PARAMETERS, const void* x, u32 x_bf16, u64 width, u64
 #pragma unroll 4
       for (u32 edge = run; edge < min(run + RUN, end); edge++) {
         u64 start = sources[edge] * width + base;
+        float norm = SOURCE_NORM(sources[edge]);
 #pragma unroll
         for (u32 i = 0; i < PER_LANE; i++) {
-          if (base + i * WARP < width) sum[i] += load(x, x_bf16, start + i * WARP);
+          if (base + i * WARP < width) sum[i] += norm * load(x, x_bf16, start + i * WARP);
         }
       }
 #pragma unroll
@@ -74,11 +77,12 @@ KERNEL aggregate_max(BLOCK_PARAMETERS, const void* x, u32 x_bf16, u64 width, u64
 
 // Adds into `for_x`, which starts at zero. The order of the additions, and so the last bits, vary.
 KERNEL aggregate_backward(BLOCK_PARAMETERS, const void* gradient, u32 bf16, u64 width, u64 skip,
-                          u32 reduce, const u32* winners, float* for_x) {
+                          REDUCE_PARAMETERS, const u32* winners, float* for_x) {
   u64 row = warp_index();
   if (row >= rows) return;
   u32 first = offsets[row], end = offsets[row + 1], own = OWN_ROW(row);
-  Factors factor = factors(reduce, end - first);
+  Factors factor = factors(reduce, end - first, row_norms, row);
+  if (own != NONE) factor.own *= SOURCE_NORM(own);
   for (u64 column = lane_index(); column < width; column += WARP) {
     u64 at = row * (skip + width) + column;
     float value = load(gradient, bf16, at + skip);
@@ -91,7 +95,8 @@ KERNEL aggregate_backward(BLOCK_PARAMETERS, const void* gradient, u32 bf16, u64 
       continue;
     }
     for (u32 edge = first; edge < end; edge++) {
-      atomicAdd(&for_x[sources[edge] * width + column], factor.neighbors * value);
+      u32 source = sources[edge];
+      atomicAdd(&for_x[source * width + column], factor.neighbors * SOURCE_NORM(source) * value);
     }
   }
 }

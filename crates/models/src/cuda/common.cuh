@@ -1,5 +1,10 @@
 // What the operators' kernels share. Matrices are f32 or bf16, by a flag; arithmetic is f32.
 
+// Columns that a lane keeps in registers.
+#define PER_LANE 4u
+// A hub's edges are summed in runs, or rounding would swallow the later ones.
+#define RUN 1024u
+
 DEVICE float load(const void* values, u32 bf16, u64 index) {
   return bf16 ? __uint_as_float((u32)((const u16*)values)[index] << 16)
               : ((const float*)values)[index];

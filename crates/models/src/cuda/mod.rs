@@ -1,5 +1,7 @@
 //! The operators' kernels for the GPU. Arguments have been checked by [`ops`](crate::ops).
 
+mod attention;
+
 use nhop_cuda::{Arg, Grid, Program, Span, args};
 
 use crate::finish::Dropout;
@@ -14,6 +16,7 @@ pub static PROGRAM: Program = Program::new(
         nhop_sampler::cuda::RANDOM_SOURCE,
         include_str!("common.cuh"),
         include_str!("aggregate.cu"),
+        include_str!("attention.cu"),
         include_str!("activate.cu"),
         include_str!("adam.cu"),
     ],
@@ -64,6 +67,21 @@ impl Kernels<'_> {
         ]
     }
 
+    /// `REDUCE_PARAMETERS`.
+    fn reduce(self, reduce: &Reduce) -> [Arg; 3] {
+        let code: u32 = match reduce {
+            Reduce::Mean | Reduce::Scaled(_) => 0,
+            Reduce::MeanWithSelf => 1,
+            Reduce::Max => 2,
+        };
+        let norms = reduce.norms();
+        *args![
+            code,
+            self.optional(norms.and_then(|norms| norms.sources.as_ref())),
+            self.optional(norms.map(|norms| &norms.destinations))
+        ]
+    }
+
     /// `MASK_PARAMETERS`.
     fn mask(self, dropout: Option<&Dropout>) -> [Arg; 6] {
         match dropout {
@@ -101,13 +119,13 @@ impl Kernels<'_> {
             .then(|| self.allocate(rows, width, Kind::Int))
             .transpose()?;
         let (kernel, how) = match &winners {
-            Some(winners) => ("aggregate_max", Arg::from(self.span(winners))),
-            None => ("aggregate_sum", reduce_code(reduce).into()),
+            Some(winners) => ("aggregate_max", args![self.span(winners)].to_vec()),
+            None => ("aggregate_sum", self.reduce(reduce).to_vec()),
         };
         self.launch(
             kernel,
             Grid::warps(rows),
-            &[&self.block(block), &self.matrix(x), args![width, skip, how], &self.matrix(&output)],
+            &[&self.block(block), &self.matrix(x), args![width, skip], &how, &self.matrix(&output)],
         )?;
         Ok((output, winners))
     }
@@ -123,17 +141,12 @@ impl Kernels<'_> {
         let (rows, columns) = shape(gradient)?;
         let skip = if beside_self { columns / 2 } else { 0 };
         let for_x = self.zeros(block.source_count, columns - skip)?;
-        let rest = args![
-            columns - skip,
-            skip,
-            reduce_code(reduce),
-            self.optional(winners),
-            self.span(&for_x)
-        ];
+        let (widths, rest) =
+            (args![columns - skip, skip], args![self.optional(winners), self.span(&for_x)]);
         self.launch(
             "aggregate_backward",
             Grid::warps(rows),
-            &[&self.block(block), &self.matrix(gradient), rest],
+            &[&self.block(block), &self.matrix(gradient), widths, &self.reduce(reduce), rest],
         )?;
         Ok(for_x)
     }
@@ -192,14 +205,5 @@ impl Kernels<'_> {
             Grid::threads(count),
             &[args![self.span(state), self.span(gradient), count], constants],
         )
-    }
-}
-
-/// As `aggregate.cu` numbers them.
-fn reduce_code(reduce: &Reduce) -> u32 {
-    match reduce {
-        Reduce::Mean => 0,
-        Reduce::MeanWithSelf => 1,
-        Reduce::Max => 2,
     }
 }

@@ -1,19 +1,53 @@
 //! Graph convolutions.
 
+mod gat;
+mod gcn;
 mod sage;
 
 use std::fmt::Debug;
 
+pub use self::gat::{Gat, GatBuilder, Skip};
+pub use self::gcn::Gcn;
 pub use self::sage::{Aggregator, Sage};
 use crate::tch::Tensor;
 use crate::{Block, Finish, Pass, Result};
 
+/// How much a layer has to do.
+#[derive(Clone, Copy, Debug)]
+pub struct Workload {
+    sources: usize,
+    destinations: usize,
+    edges: usize,
+}
+
+impl Workload {
+    /// A multiply-add along an edge waits for memory; one in a matrix product does not.
+    const EDGE_COST: f64 = 8.0;
+
+    /// `edges` edges from `sources` rows to `destinations` rows.
+    pub fn new(sources: usize, destinations: usize, edges: usize) -> Self {
+        Self { sources, destinations, edges }
+    }
+
+    /// Whether multiplying all sources by `weights` weights, and then aggregating `after` columns,
+    /// costs less than aggregating `before` columns and then multiplying the destinations.
+    fn favours_projecting(self, weights: usize, before: usize, after: usize) -> bool {
+        let cost = |rows: usize, columns: usize| {
+            rows as f64 * weights as f64 + Self::EDGE_COST * self.edges as f64 * columns as f64
+        };
+        cost(self.sources, after) < cost(self.destinations, before)
+    }
+}
+
 /// One round of message passing.
+///
+/// Only [`forward`](Self::forward) is needed. For inference over a whole graph, a layer may also
+/// split itself into [`project`](Self::project), done once per node, and [`combine`](Self::combine).
 pub trait Layer: Debug {
     /// Maps `x`, a row per source of `block`, to a row per destination, and applies `finish`.
     fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor>;
 
-    /// Whether the layer touches only those rows of `x` that the block names.
+    /// Whether `forward` touches only those rows of `x` that the block names.
     fn reads_in_place(&self) -> bool {
         false
     }
@@ -21,5 +55,31 @@ pub trait Layer: Debug {
     /// As [`Model::is_replayable`](crate::Model::is_replayable).
     fn is_replayable(&self) -> bool {
         false
+    }
+
+    /// Whether the layer needs [`Pass::with_degrees`].
+    fn needs_degrees(&self) -> bool {
+        false
+    }
+
+    /// Whether `project` and `combine` are the cheaper way to do `work`.
+    fn should_project(&self, _work: Workload) -> bool {
+        false
+    }
+
+    /// Matrices with a row for each row of `x`, which is of node `nodes[row]` (i64).
+    fn project(&self, _pass: &Pass, _nodes: &Tensor, x: &Tensor) -> Result<Vec<Tensor>> {
+        Ok(vec![x.shallow_clone()])
+    }
+
+    /// What `forward` gives, from the sources' projections. Touches only the rows that the block names.
+    fn combine(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        projected: &[Tensor],
+        finish: &Finish,
+    ) -> Result<Tensor> {
+        self.forward(pass, block, &projected[0], finish)
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::ops::{self, Reduce};
 use crate::tch::Tensor;
-use crate::{Activation, Block, Finish, Init, Layer, Pass, Result};
+use crate::{Activation, Block, Finish, Init, Layer, Pass, Result, Workload};
 
 /// How [`Sage`] combines a node's neighbours. No neighbours give zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,16 +53,13 @@ impl Sage {
 
 impl Layer for Sage {
     fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
-        let gathered = match (&self.pool, self.aggregator) {
-            (Some((weight, bias)), _) => {
-                let pooled =
-                    ops::dense(pass, x, weight, Some(bias), &Finish::new(Activation::Relu))?;
-                let largest = ops::aggregate(pass, block, &pooled, &Reduce::Max)?;
-                Tensor::f_cat(&[&block.own_rows(x)?.f_type_as(&largest)?, &largest], 1)?
+        let gathered = match self.aggregator {
+            Aggregator::Pool => {
+                return self.combine(pass, block, &self.project(pass, &block.nodes, x)?, finish);
             }
-            (_, Aggregator::Gcn) => ops::aggregate(pass, block, x, &Reduce::MeanWithSelf)?,
-            (_, Aggregator::Max) => ops::aggregate_beside_self(pass, block, x, &Reduce::Max)?,
-            _ => ops::aggregate_beside_self(pass, block, x, &Reduce::Mean)?,
+            Aggregator::Gcn => ops::aggregate(pass, block, x, &Reduce::MeanWithSelf)?,
+            Aggregator::Max => ops::aggregate_beside_self(pass, block, x, &Reduce::Max)?,
+            Aggregator::Mean => ops::aggregate_beside_self(pass, block, x, &Reduce::Mean)?,
         };
         ops::dense(pass, &gathered, &self.weight, Some(&self.bias), finish)
     }
@@ -73,5 +70,54 @@ impl Layer for Sage {
 
     fn is_replayable(&self) -> bool {
         true
+    }
+
+    fn should_project(&self, work: Workload) -> bool {
+        let (weights, outputs) = (self.weight.numel(), self.bias.numel());
+        match self.aggregator {
+            Aggregator::Pool => true,
+            Aggregator::Max => false,
+            Aggregator::Gcn => work.favours_projecting(weights, weights / outputs, outputs),
+            Aggregator::Mean => work.favours_projecting(weights, weights / outputs / 2, outputs),
+        }
+    }
+
+    /// What neighbours send, and then what a node keeps for itself.
+    fn project(&self, pass: &Pass, _: &Tensor, x: &Tensor) -> Result<Vec<Tensor>> {
+        let times = |weight: &Tensor| ops::dense(pass, x, weight, None, &Finish::none());
+        Ok(match (&self.pool, self.aggregator) {
+            (Some((weight, bias)), _) => vec![
+                ops::dense(pass, x, weight, Some(bias), &Finish::new(Activation::Relu))?,
+                x.shallow_clone(),
+            ],
+            (_, Aggregator::Gcn) => vec![times(&self.weight)?],
+            (_, Aggregator::Mean) => {
+                self.weight.f_chunk(2, 0)?.iter().rev().map(times).collect::<Result<_>>()?
+            }
+            _ => vec![x.shallow_clone(), x.shallow_clone()],
+        })
+    }
+
+    fn combine(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        projected: &[Tensor],
+        finish: &Finish,
+    ) -> Result<Tensor> {
+        let reduced = |reduce| ops::aggregate(pass, block, &projected[0], &reduce);
+        let summed = match self.aggregator {
+            Aggregator::Gcn => reduced(Reduce::MeanWithSelf)?,
+            Aggregator::Mean => reduced(Reduce::Mean)?.f_add(&block.own_rows(&projected[1])?)?,
+            Aggregator::Pool | Aggregator::Max => {
+                let largest = reduced(Reduce::Max)?;
+                let both = Tensor::f_cat(
+                    &[&block.own_rows(&projected[1])?.f_type_as(&largest)?, &largest],
+                    1,
+                )?;
+                return ops::dense(pass, &both, &self.weight, Some(&self.bias), finish);
+            }
+        };
+        ops::activate(pass, &summed, Some(&self.bias), finish)
     }
 }

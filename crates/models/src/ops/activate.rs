@@ -2,7 +2,7 @@
 
 use nhop_torch::record;
 
-use super::{activations, check_finish, floats};
+use super::{activations, check_dropout, floats};
 use crate::tch::{Kind, Tensor};
 use crate::{Finish, Pass, Result, cpu};
 
@@ -14,7 +14,7 @@ pub fn activate(pass: &Pass, x: &Tensor, bias: Option<&Tensor>, finish: &Finish)
     let x = activations(pass, "the input of an activation", x, [None, None])?;
     let (rows, columns) = x.size2()?;
     let bias = bias.map(|bias| floats(pass, "the bias", bias, &[Some(columns)])).transpose()?;
-    check_finish(pass, finish, rows)?;
+    check_dropout(pass, finish.dropout.as_ref(), rows)?;
     let output = match pass.kernels() {
         Some(gpu) => gpu.activate(&x, bias.as_ref(), finish)?,
         None => cpu::activate(&x, bias.as_ref(), finish)?,

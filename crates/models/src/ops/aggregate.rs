@@ -2,7 +2,7 @@
 
 use nhop_torch::record;
 
-use super::source_rows;
+use super::{floats, source_rows};
 use crate::tch::Tensor;
 use crate::{Block, Pass, Result, cpu};
 
@@ -16,6 +16,58 @@ pub enum Reduce {
     MeanWithSelf,
     /// Their maximum, column by column.
     Max,
+    /// Their sum and the destination itself, each scaled.
+    Scaled(Norms),
+}
+
+/// The constant factors of [`Reduce::Scaled`].
+#[derive(Debug)]
+pub struct Norms {
+    pub(crate) sources: Option<Tensor>,
+    /// Two per destination.
+    pub(crate) destinations: Tensor,
+}
+
+impl Norms {
+    /// Scales source row `u` by `sources[u]`, wherever it is used. Destination `v` then gets
+    /// `neighbors[v]` times the sum of its neighbours, plus `own[v]` times its own row.
+    pub fn new(sources: Option<&Tensor>, neighbors: &Tensor, own: &Tensor) -> Result<Self> {
+        let destinations = Tensor::f_stack(&[neighbors, own], 1)?.f_detach()?;
+        Ok(Self { sources: sources.map(Tensor::f_detach).transpose()?, destinations })
+    }
+
+    fn checked(&self, pass: &Pass, block: &Block) -> Result<Self> {
+        let [sources, destinations] =
+            [block.source_count, block.destination_count()].map(|len| Some(len as i64));
+        Ok(Self {
+            sources: self
+                .sources
+                .as_ref()
+                .map(|norms| floats(pass, "the sources' norms", norms, &[sources]))
+                .transpose()?,
+            destinations: floats(
+                pass,
+                "the destinations' norms",
+                &self.destinations,
+                &[destinations, Some(2)],
+            )?,
+        })
+    }
+}
+
+impl Clone for Norms {
+    fn clone(&self) -> Self {
+        Self {
+            sources: self.sources.as_ref().map(Tensor::shallow_clone),
+            destinations: self.destinations.shallow_clone(),
+        }
+    }
+}
+
+impl Reduce {
+    pub(crate) fn norms(&self) -> Option<&Norms> {
+        if let Self::Scaled(norms) = self { Some(norms) } else { None }
+    }
 }
 
 /// For each destination of `block`, its neighbours' rows of `x` reduced to one.
@@ -41,6 +93,10 @@ fn run(
     beside_self: bool,
 ) -> Result<Tensor> {
     let x = source_rows(pass, block, x)?;
+    let reduce = &match reduce {
+        Reduce::Scaled(norms) => Reduce::Scaled(norms.checked(pass, block)?),
+        other => other.clone(),
+    };
     let (output, winners) = match pass.kernels() {
         Some(gpu) => gpu.aggregate(block, &x, reduce, beside_self)?,
         None => cpu::aggregate(block, &x, reduce, beside_self)?,

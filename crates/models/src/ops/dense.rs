@@ -2,9 +2,9 @@
 
 use nhop_torch::record;
 
-use super::{activate, activations, check_finish, floats};
+use super::{activate, activations, check_dropout, floats};
 use crate::tch::{Kind, Tensor};
-use crate::{Finish, Pass, Precision, Result, cpu};
+use crate::{Finish, ModelError, Pass, Precision, Result, cpu};
 
 /// `finish(x @ weight + bias)`, with `weight` as `[in, out]`.
 pub fn dense(
@@ -14,19 +14,47 @@ pub fn dense(
     bias: Option<&Tensor>,
     finish: &Finish,
 ) -> Result<Tensor> {
+    dense_by_group(pass, x, weight, 1, bias, finish)
+}
+
+/// As [`dense`], with the columns of `x` and of `weight` each cut into `groups` equal parts, and each
+/// part of `x` multiplied by its own part of `weight`.
+pub fn dense_by_group(
+    pass: &Pass,
+    x: &Tensor,
+    weight: &Tensor,
+    groups: usize,
+    bias: Option<&Tensor>,
+    finish: &Finish,
+) -> Result<Tensor> {
     let weight = floats(pass, "the weight", weight, &[None, None])?;
     let (inputs, outputs) = weight.size2()?;
-    let x = activations(pass, "the input of a linear layer", x, [None, Some(inputs)])?;
+    let groups = groups as i64;
+    if groups == 0 || outputs % groups != 0 {
+        return Err(ModelError::mismatch(
+            "the number of groups",
+            groups,
+            format!("a divisor of {outputs}"),
+        ));
+    }
+    let x = activations(pass, "the input of a linear layer", x, [None, Some(groups * inputs)])?;
     // cuBLAS on a GPU, and oneDNN for a CPU's bf16 instructions.
     if pass.kernels().is_some() || pass.precision == Precision::Bf16 {
         let kind = if pass.precision == Precision::Bf16 { Kind::BFloat16 } else { Kind::Float };
-        let product = x.f_to_kind(kind)?.f_mm(&weight.f_to_kind(kind)?)?;
+        let (x, weight, rows) = (x.f_to_kind(kind)?, weight.f_to_kind(kind)?, x.size()[0]);
+        let product = if groups == 1 {
+            x.f_mm(&weight)?
+        } else {
+            let weights = weight.f_view([inputs, groups, outputs / groups])?.f_transpose(0, 1)?;
+            let parts = x.f_view([rows, groups, inputs])?.f_transpose(0, 1)?.f_bmm(&weights)?;
+            parts.f_transpose(0, 1)?.f_reshape([rows, outputs])?
+        };
         let stored = pass.kernels().map_or(Kind::Float, |gpu| gpu.kind);
         return activate(pass, &product.f_to_kind(stored)?, bias, finish);
     }
 
     let bias = bias.map(|bias| floats(pass, "the bias", bias, &[Some(outputs)])).transpose()?;
-    check_finish(pass, finish, x.size()[0])?;
+    check_dropout(pass, finish.dropout.as_ref(), x.size()[0])?;
     let output = cpu::dense(&x, &weight, bias.as_ref(), finish)?;
 
     let inputs: Vec<_> = [Some(&x), Some(&weight), bias.as_ref()].into_iter().flatten().collect();

@@ -4,14 +4,18 @@
 mod activate;
 mod adam;
 mod aggregate;
+mod attention;
 mod dense;
 
 pub use self::activate::activate;
 pub use self::adam::{AdamStep, adam};
-pub use self::aggregate::{Reduce, aggregate, aggregate_beside_self};
-pub use self::dense::dense;
+pub use self::aggregate::{Norms, Reduce, aggregate, aggregate_beside_self};
+pub(crate) use self::attention::SLOPE;
+pub use self::attention::{Attention, attention};
+pub use self::dense::{dense, dense_by_group};
+use crate::finish::Dropout;
 use crate::tch::{Kind, Tensor};
-use crate::{Block, Finish, ModelError, Pass, Result};
+use crate::{Block, ModelError, Pass, Result};
 
 fn check_device(pass: &Pass, what: &'static str, tensor: &Tensor) -> Result<()> {
     if tensor.device() == pass.device() {
@@ -66,9 +70,9 @@ fn source_rows(pass: &Pass, block: &Block, x: &Tensor) -> Result<Tensor> {
     activations(pass, "the input of a layer", x, [Some(block.source_count as i64), None])
 }
 
-/// Checks that the dropout of `finish` was made for this pass and for `rows` rows.
-fn check_finish(pass: &Pass, finish: &Finish, rows: i64) -> Result<()> {
-    let Some(dropout) = &finish.dropout else { return Ok(()) };
+/// Checks that `dropout` was made for this pass and for `rows` rows.
+fn check_dropout(pass: &Pass, dropout: Option<&Dropout>, rows: i64) -> Result<()> {
+    let Some(dropout) = dropout else { return Ok(()) };
     check_device(pass, "the key of a dropout", &dropout.key)?;
     let nodes = dropout.nodes.as_ref();
     nodes.map_or(Ok(()), |nodes| {

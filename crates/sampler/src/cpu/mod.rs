@@ -1,5 +1,6 @@
 //! The sampler for the CPU: per hop, draw the edges, then number their sources.
 
+mod ranked;
 mod relabel;
 mod uniform;
 
@@ -8,6 +9,7 @@ use std::mem;
 use nhop_graph::{Graph, Key, NodeId};
 use nhop_shm::prefetch;
 
+use self::ranked::{Candidates, Ranked};
 use self::relabel::Relabeller;
 use self::uniform::Uniform;
 use crate::{Block, Fanout, Sample, SampleError, Sampling};
@@ -16,6 +18,8 @@ use crate::{Block, Fanout, Sample, SampleError, Sampling};
 /// enough to stay in the cache.
 const READ_AFTER: usize = 1024;
 const OFFSETS_AHEAD: usize = 16;
+/// Draws by rank read whole lists of neighbours, whose starts are prefetched this many nodes ahead.
+const LISTS_AHEAD: usize = 4;
 
 /// Samples neighbourhoods on the calling thread, reusing its buffers. For several threads, give a
 /// [`Prefetcher`](crate::Prefetcher) one each.
@@ -25,6 +29,7 @@ pub struct Sampler {
     sampling: Sampling,
     relabeller: Relabeller,
     uniform: Uniform,
+    ranked: Ranked,
     picked: Vec<usize>,
     sample: Sample,
 }
@@ -32,6 +37,7 @@ pub struct Sampler {
 impl Sampler {
     /// A sampler of `graph`.
     pub fn new(graph: &Graph, sampling: Sampling) -> Result<Self, SampleError> {
+        sampling.check(graph.weights().is_some())?;
         let relabelled = sampling.relabelled_hops();
         let sample = Sample {
             nodes: Vec::new(),
@@ -43,6 +49,7 @@ impl Sampler {
             sampling,
             relabeller: Relabeller::new(graph.node_count())?,
             uniform: Uniform::default(),
+            ranked: Ranked::default(),
             picked: Vec::new(),
             sample,
         })
@@ -73,7 +80,7 @@ impl Sampler {
         hop: usize,
         key: Key,
     ) -> Result<Block<NodeId>, SampleError> {
-        let Self { graph, sampling, uniform, picked, sample, .. } = self;
+        let Self { graph, sampling, uniform, ranked, picked, sample, .. } = self;
         let (key, fanout) = (sampling.hop_key(key, hop), sampling.fanouts[hop]);
         let (offsets, sources) = (&**graph.offsets(), &**graph.sources());
         block.offsets.clear();
@@ -86,19 +93,37 @@ impl Sampler {
                 prefetch(offsets, later.index(), 2);
             }
             let (edges, before) = (graph.in_edges(node)?, picked.len());
-            let count = match fanout {
-                Fanout::AtMost(count) if sampling.replace && !edges.is_empty() => count as usize,
-                Fanout::AtMost(count) => edges.len().min(count as usize),
-                Fanout::All => edges.len(),
+            let weights = sampling.weighted.then(|| graph.in_weights(node)).transpose()?;
+            let candidates = Candidates {
+                first_edge: edges.start,
+                sources: &sources[edges.clone()],
+                weights,
+                by_source: sampling.labor,
+            };
+            let drawable =
+                if sampling.weighted { candidates.drawable().count() } else { edges.len() };
+            let (count, replace) = match fanout {
+                Fanout::AtMost(count) if sampling.replace && drawable > 0 => (count as usize, true),
+                Fanout::AtMost(count) => (drawable.min(count as usize), false),
+                Fanout::All => (drawable, false),
             };
             if block.sources.len() + before + count > Block::<NodeId>::MAX_EDGES {
                 return Err(SampleError::TooManyEdges);
             }
-            let key = key.at(node.get().into());
-            if sampling.replace && fanout != Fanout::All {
-                Uniform::with_replacement(edges, count, key, picked);
-            } else {
-                uniform.without_replacement(edges, count, key, picked);
+            let key = if sampling.labor { key } else { key.at(node.get().into()) };
+            let by_rank = sampling.labor || sampling.weighted;
+            if let Some(later) = sample.nodes.get(row + LISTS_AHEAD).filter(|_| by_rank) {
+                prefetch(sources, offsets[later.index()] as usize, 64);
+            }
+            match (by_rank, replace) {
+                (false, false) => uniform.without_replacement(edges, count, key, picked),
+                (false, true) => Uniform::with_replacement(edges, count, key, picked),
+                (true, false) if count == drawable => {
+                    picked.extend(candidates.drawable().map(|index| edges.start + index))
+                }
+                (true, false) => ranked.lowest(candidates, count, key, picked),
+                (true, true) => (0..count as u64)
+                    .for_each(|draw| ranked.lowest(candidates, 1, key.at(draw), picked)),
             }
             picked[before..].iter().for_each(|&edge| prefetch(sources, edge, 1));
             block.offsets.push((block.sources.len() + picked.len()) as u32);

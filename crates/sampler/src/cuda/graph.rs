@@ -10,6 +10,7 @@ use crate::SampleError;
 pub struct GpuGraph {
     pub(super) offsets: Buffer,
     pub(super) sources: Buffer,
+    pub(super) weights: Option<Buffer>,
     pub(super) node_count: usize,
     pub(super) max_degree: usize,
 }
@@ -19,8 +20,10 @@ impl GpuGraph {
     pub fn upload(stream: &Stream, graph: &Graph) -> Result<Self, SampleError> {
         graph.validate()?;
         let (offsets, sources) = (stream.upload(graph.offsets())?, stream.upload(graph.sources())?);
+        let weights = graph.weights().map(|weights| stream.upload(weights)).transpose()?;
         // SAFETY: the buffers hold the arrays that have just been checked.
         unsafe { Self::from_buffers(offsets, sources, graph.offsets()) }
+            .map(|graph| Self { weights, ..graph })
     }
 
     /// `graph` itself, read in place over the bus.
@@ -28,8 +31,10 @@ impl GpuGraph {
         let (offsets, sources) =
             (gpu.pin(graph.offsets().clone())?, gpu.pin(graph.sources().clone())?);
         graph.validate()?;
+        let weights = graph.weights().map(|weights| gpu.pin(weights.clone())).transpose()?;
         // SAFETY: the buffers are the arrays that have just been checked.
         unsafe { Self::from_buffers(offsets, sources, graph.offsets()) }
+            .map(|graph| Self { weights, ..graph })
     }
 
     /// A graph in the caller's own buffers; `host_offsets` is a copy of `offsets`.
@@ -43,6 +48,12 @@ impl GpuGraph {
     ) -> Result<Self, SampleError> {
         let max_degree = host_offsets.windows(2).map(|ends| ends[1] - ends[0]).max().unwrap_or(0);
         let max_degree = u32::try_from(max_degree).map_err(|_| SampleError::HubTooLarge)? as usize;
-        Ok(Self { offsets, sources, node_count: host_offsets.len().saturating_sub(1), max_degree })
+        Ok(Self {
+            offsets,
+            sources,
+            weights: None,
+            node_count: host_offsets.len().saturating_sub(1),
+            max_degree,
+        })
     }
 }

@@ -20,7 +20,13 @@ pub const RANDOM_SOURCE: &str = include_str!("random.cuh");
 /// The sampler's kernels.
 pub static PROGRAM: Program = Program::new(
     "sampler",
-    &[RANDOM_SOURCE, include_str!("scan.cu"), include_str!("draw.cu"), include_str!("relabel.cu")],
+    &[
+        RANDOM_SOURCE,
+        include_str!("scan.cu"),
+        include_str!("draw.cu"),
+        include_str!("ranked.cu"),
+        include_str!("relabel.cu"),
+    ],
 );
 
 /// One hop on the device, laid out as a [`Block`](crate::Block). Buffers hold `u32`, and the next

@@ -59,6 +59,7 @@ fn len(ids: &Buffer) -> usize {
 impl GpuSampler {
     /// A sampler of `graph` that works on `stream`.
     pub fn new(stream: &Stream, graph: &GpuGraph, sampling: Sampling) -> Result<Self> {
+        sampling.check(graph.weights.is_some())?;
         Ok(Self {
             stream: stream.clone(),
             graph: graph.clone(),
@@ -160,11 +161,17 @@ impl GpuSampler {
         };
         let offsets = self.hops[hop].offsets.get::<u32>(&self.stream, rows + 1)?;
         let (graph_offsets, graph_sources) = (self.graph.offsets.span(), self.graph.sources.span());
-        self.launch(
-            "count_edges",
-            Grid::threads(rows + 1),
-            args![graph_offsets, nodes.span(), rows, most, replace, offsets.span()],
-        )?;
+        let weights =
+            self.graph.weights.as_ref().filter(|_| self.sampling.weighted).map(Buffer::span);
+        let args = args![graph_offsets, nodes.span(), rows, most, replace, offsets.span()];
+        match weights {
+            Some(weights) => self.launch(
+                "count_weighted",
+                Grid::warps(rows + 1),
+                &[args, &args![weights][..]].concat(),
+            )?,
+            None => self.launch("count_edges", Grid::threads(rows + 1), args)?,
+        }
         self.scan(&offsets)?;
 
         let edges =
@@ -182,11 +189,19 @@ impl GpuSampler {
             offsets.span(),
             key,
             purpose,
-            hop as u32,
+            self.sampling.stream(hop),
             replace,
             sources.span()
         ];
-        self.launch("draw_uniform", Grid::warps(rows), args)?;
+        if weights.is_some() || self.sampling.labor {
+            self.launch(
+                "draw_ranked",
+                Grid::warps(rows),
+                &[args, &args![weights, self.sampling.labor][..]].concat(),
+            )?;
+        } else {
+            self.launch("draw_uniform", Grid::warps(rows), args)?;
+        }
         Ok(GpuBlock {
             nodes: nodes.clone(),
             offsets,

@@ -53,6 +53,15 @@ impl DeviceSide {
         }
     }
 
+    /// Whether completing a batch may make the host wait for the GPU.
+    pub fn may_wait(&self) -> bool {
+        let reads_sizes = self
+            .sampler
+            .as_ref()
+            .is_some_and(|sampler| !sampler.borrow().has_fixed_sizes(self.seeds));
+        reads_sizes || self.pipeline.has_part_on(Place::Device)
+    }
+
     /// The parts that `staged` carries, shaped as those of `host`, valid while the lease lasts.
     pub fn receive(&self, host: &Parts, staged: Staged) -> Result<(Parts, Lease)> {
         let gpu = &self.resident.gpu;

@@ -1,5 +1,7 @@
 //! The part of a batch that a loading thread makes.
 
+use std::time::Instant;
+
 use nhop_cuda::{Ring, Staged};
 use nhop_graph::{Dataset, Features, NodeId};
 use nhop_models::Block;
@@ -10,7 +12,7 @@ use nhop_torch::tch::{Kind, Tensor};
 use super::{Inputs, Loader, Parts, indices};
 use crate::placement::Pipeline;
 use crate::schedule::share;
-use crate::{Location, Place, Result, Schedule, TrainError};
+use crate::{Location, Place, Result, Schedule, Timings, TrainError};
 
 /// How many rows ahead features are prefetched.
 const AHEAD: usize = 8;
@@ -18,6 +20,7 @@ const AHEAD: usize = 8;
 pub(super) struct Made {
     pub parts: Parts,
     pub global_seeds: Vec<NodeId>,
+    pub time: Timings,
     /// For a GPU: the tensors of `parts` on their way there, and then perhaps the feature rows.
     pub staged: Option<Staged>,
 }
@@ -53,7 +56,7 @@ impl HostSide {
             rank: worker.group().rank(),
             ranks: worker.group().size(),
             sampler: samples
-                .then(|| Sampler::new(data.graph(), loader.sampling.clone()))
+                .then(|| Sampler::new(data.training_graph(), loader.sampling.clone()))
                 .transpose()?,
             padded_seeds: loader.device.as_ref().filter(|_| !samples).map_or(0, |side| side.seeds),
             inputs: loader.inputs,
@@ -64,6 +67,8 @@ impl HostSide {
     }
 
     pub fn make(&mut self, step: usize) -> Result<Made> {
+        let (mut time, mut clock) = (Timings::default(), Instant::now());
+        let mut lap = || std::mem::replace(&mut clock, Instant::now()).elapsed().as_secs_f64();
         let (key, global_seeds) = (self.schedule.key(step), self.schedule.seeds(step).to_vec());
         let mut seeds = global_seeds[share(global_seeds.len(), self.rank, self.ranks)].to_vec();
         seeds.iter().try_for_each(|&seed| self.data.graph().in_edges(seed).map(drop))?;
@@ -89,6 +94,8 @@ impl HostSide {
             features: None,
         };
 
+        time.sample = lap();
+
         let has_stages = self.inputs != Inputs::None && self.pipeline.has_part_on(Place::Host);
         // With nothing else to do to them here, rows go straight into pinned memory.
         let direct = self.table.as_ref().filter(|_| self.ring.is_some() && !has_stages);
@@ -107,9 +114,12 @@ impl HostSide {
                 parts.features,
             )?;
         }
+        time.gather = lap();
         let staged =
             self.ring.as_ref().map(|ring| stage(ring, &parts, direct.map(|table| (table, nodes))));
-        Ok(Made { staged: staged.transpose()?, parts, global_seeds })
+        // Writing the rows into pinned memory is nearly all of a direct staging's time.
+        *if direct.is_some() { &mut time.gather } else { &mut time.copy } += lap();
+        Ok(Made { staged: staged.transpose()?, parts, global_seeds, time })
     }
 }
 

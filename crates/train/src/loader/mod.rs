@@ -17,7 +17,8 @@ use nhop_torch::tch::Tensor;
 
 pub(crate) use self::device::DeviceSide;
 use self::host::{HostSide, Made};
-use crate::{Location, Result, Schedule, Worker};
+pub(crate) use self::host::{gathered, in_place};
+use crate::{Location, Result, Schedule, Timings, Worker};
 
 /// How a batch gets its features.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,6 +76,8 @@ pub struct Batch {
     pub(crate) parts: Parts,
     /// The seeds of the step, over all ranks.
     pub(crate) global_seeds: Vec<NodeId>,
+    /// What the loading thread spent on it.
+    pub(crate) time: Timings,
     /// What is left to do on a GPU, and the hold on the memory of `parts` there.
     pub(crate) device: Option<(Rc<DeviceSide>, Lease)>,
 }
@@ -146,12 +149,12 @@ impl<'a> Loader<'a> {
         let threads = (0..self.worker.sampling_threads()).map(thread).collect::<Result<_>>()?;
         let device = self.device.clone();
         Ok(Prefetcher::new(steps, threads)?.map(move |made| {
-            let Made { parts, global_seeds, staged } = made??;
+            let Made { parts, global_seeds, time, staged } = made??;
             let (Some(side), Some(staged)) = (&device, staged) else {
-                return Ok(Batch { parts, global_seeds, device: None });
+                return Ok(Batch { parts, global_seeds, time, device: None });
             };
             let (parts, lease) = side.receive(&parts, staged)?;
-            Ok(Batch { parts, global_seeds, device: Some((Rc::clone(side), lease)) })
+            Ok(Batch { parts, global_seeds, time, device: Some((Rc::clone(side), lease)) })
         }))
     }
 }

@@ -23,13 +23,21 @@ pub(crate) struct Sizes {
     pub row: usize,
     /// An estimate for one step.
     pub working: usize,
+    /// The ring's slots, if loading threads fetch the features.
+    pub staged: usize,
 }
 
 impl Sizes {
-    pub fn of(data: &Dataset, width: usize, config: Option<&Config>, ranks: usize) -> Self {
-        let (graph, nodes) = (data.graph(), data.graph().node_count());
+    pub fn of(
+        data: &Dataset,
+        width: usize,
+        config: Option<&Config>,
+        ranks: usize,
+        loaders: usize,
+    ) -> Self {
+        let (graph, nodes) = (data.training_graph(), data.graph().node_count());
         let per_edge = if graph.weights().is_some() { 8 } else { 4 };
-        let mut working = RESERVE;
+        let (mut working, mut staged) = (RESERVE, 0);
         if let Some(config) = config {
             let mut rows = config.batch_size.div_ceil(ranks).min(nodes);
             for &fanout in &config.fanouts {
@@ -44,12 +52,15 @@ impl Sizes {
                 rows = (rows + edges).min(nodes);
             }
             working += 4 * rows * width;
+            // Each thread holds two batches, and a few more are with the GPU.
+            staged = 4 * rows * width * (2 * loaders + 5);
         }
         Self {
             nodes,
             graph: 8 * (nodes + 1) + per_edge * graph.edge_count(),
             row: 4 * width,
             working,
+            staged,
         }
     }
 }
@@ -82,7 +93,7 @@ impl Plan {
             let for_features = if own_store {
                 0
             } else {
-                [0, for_cache, sizes.nodes * sizes.row][features as usize]
+                [sizes.staged, for_cache, sizes.nodes * sizes.row][features as usize]
             };
             sizes.working + for_graph + for_features
         };
@@ -188,7 +199,7 @@ mod tests {
     use super::*;
 
     /// A graph of 1,000 bytes and features of 4,000; the two indices take 40 each.
-    const SIZES: Sizes = Sizes { nodes: 10, graph: 1000, row: 400, working: 100 };
+    const SIZES: Sizes = Sizes { nodes: 10, graph: 1000, row: 400, working: 100, staged: 20 };
 
     fn choose(request: Request, free: usize) -> Result<(Location, Location, usize), String> {
         let plan = Plan::choose(&request, SIZES, free).map_err(|error| error.to_string())?;
@@ -202,7 +213,7 @@ mod tests {
         assert_eq!(default(5139), Ok((Device, Pinned, 4)));
         assert_eq!(default(1139), Ok((Pinned, Pinned, 0)));
         assert_eq!(default(139), Ok((Host, Host, 0)));
-        assert!(default(99).unwrap_err().ends_with("lower --batch-size, --fanouts or --hidden"));
+        assert!(default(119).unwrap_err().ends_with("lower --batch-size, --fanouts or --hidden"));
     }
 
     #[test]

@@ -26,8 +26,8 @@ impl Resident {
         let table = |wanted| data.features().filter(|_| plan.features == Some(wanted));
         let (to_pin, to_upload) = (table(Location::Pinned), table(Location::Device));
         let pin = || -> Result<_> {
-            let graph =
-                (plan.graph == Location::Pinned).then(|| GpuGraph::pin(gpu.gpu(), data.graph()));
+            let graph = (plan.graph == Location::Pinned)
+                .then(|| GpuGraph::pin(gpu.gpu(), data.training_graph()));
             Ok((graph.transpose()?, to_pin.map(|table| GpuFeatures::pin(&gpu, table)).transpose()?))
         };
         let ((mut graph, mut features), refusal) = match pin() {
@@ -44,10 +44,10 @@ impl Resident {
         }
 
         if let Some(features) = &mut features {
-            features.cache(data.graph(), plan.cached_rows)?;
+            features.cache(data.training_graph(), plan.cached_rows)?;
         }
         if plan.graph == Location::Device {
-            graph = Some(GpuGraph::upload(&gpu.stream()?, data.graph())?);
+            graph = Some(GpuGraph::upload(&gpu.stream()?, data.training_graph())?);
         }
         if let Some(table) = to_upload {
             features = Some(GpuFeatures::upload(&gpu, table)?);

@@ -1,0 +1,226 @@
+//! Graph attention (Veličković and others, 2018).
+
+use crate::ops::{self, Attention};
+use crate::tch::{Kind, Tensor};
+use crate::{Block, Finish, Init, Layer, Pass, Result, Workload};
+
+/// What a [`Gat`] layer adds of each destination's own input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Skip {
+    /// Nothing.
+    None,
+    /// The input times the variable `skip_weight`.
+    Linear,
+    /// The input itself, which must be as wide as the output.
+    Identity,
+}
+
+/// The settings of a [`Gat`] layer.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct GatBuilder {
+    inputs: usize,
+    heads: usize,
+    width: usize,
+    average: bool,
+    self_loops: bool,
+    skip: Skip,
+    two_weights: bool,
+    dropout: f64,
+    stream: u32,
+}
+
+impl GatBuilder {
+    /// Averages the heads instead of concatenating them.
+    pub fn average(self, average: bool) -> Self {
+        Self { average, ..self }
+    }
+
+    /// Gives each destination exactly one edge from itself.
+    pub fn self_loops(self, self_loops: bool) -> Self {
+        Self { self_loops, ..self }
+    }
+
+    /// Sets the skip connection.
+    pub fn skip(self, skip: Skip) -> Self {
+        Self { skip, ..self }
+    }
+
+    /// Scores destinations through a variable of their own, `destination_weight`.
+    pub fn two_weights(self, two_weights: bool) -> Self {
+        Self { two_weights, ..self }
+    }
+
+    /// Drops attention weights at `rate`. Give each layer of a model its own `stream`.
+    pub fn attention_dropout(self, rate: f64, stream: u32) -> Self {
+        Self { dropout: rate, stream, ..self }
+    }
+
+    /// Creates the layer's variables.
+    pub fn build(self, init: &Init) -> Result<Gat> {
+        let Self { inputs, heads, width, .. } = self;
+        let outputs = if self.average { width } else { heads * width };
+        let optional = |wanted: bool, name, columns| {
+            wanted.then(|| init.glorot(name, inputs, columns)).transpose()
+        };
+        Ok(Gat {
+            settings: self,
+            weight: init.glorot("weight", inputs, heads * width)?,
+            destination_weight: optional(self.two_weights, "destination_weight", heads * width)?,
+            source_attention: init.glorot("source_attention", heads, width)?,
+            destination_attention: init.glorot("destination_attention", heads, width)?,
+            skip_weight: optional(self.skip == Skip::Linear, "skip_weight", outputs)?,
+            bias: init.zeros("bias", outputs)?,
+        })
+    }
+}
+
+/// The GAT layer. Its variables are `weight` (`[in, heads * width]`), `source_attention` and
+/// `destination_attention` (`[heads, width]`), and `bias`.
+///
+/// Attention is linear in the rows that it sums, so the weight can be applied before or after it.
+/// A sampled block has several times more sources than destinations, and then after is cheaper.
+#[derive(Debug)]
+pub struct Gat {
+    settings: GatBuilder,
+    weight: Tensor,
+    destination_weight: Option<Tensor>,
+    source_attention: Tensor,
+    destination_attention: Tensor,
+    skip_weight: Option<Tensor>,
+    bias: Tensor,
+}
+
+impl Gat {
+    /// `heads` concatenated heads of `width` columns each, over `inputs` columns.
+    pub fn builder(inputs: usize, heads: usize, width: usize) -> GatBuilder {
+        GatBuilder {
+            inputs,
+            heads,
+            width,
+            average: false,
+            self_loops: false,
+            skip: Skip::None,
+            two_weights: false,
+            dropout: 0.0,
+            stream: 0,
+        }
+    }
+
+    fn by_head(&self, matrix: &Tensor) -> Result<Tensor> {
+        Ok(matrix.f_view([
+            matrix.size()[0],
+            self.settings.heads as i64,
+            self.settings.width as i64,
+        ])?)
+    }
+
+    /// Each row's scores, with the attention vectors folded into the weights.
+    fn scores(&self, pass: &Pass, x: &Tensor) -> Result<Tensor> {
+        let fold = |weight, attention| -> Result<_> {
+            Ok(self.by_head(weight)?.f_mul(attention)?.f_sum_dim_intlist(2, false, Kind::Float)?)
+        };
+        let as_destination = fold(
+            self.destination_weight.as_ref().unwrap_or(&self.weight),
+            &self.destination_attention,
+        )?;
+        let folded =
+            Tensor::f_cat(&[fold(&self.weight, &self.source_attention)?, as_destination], 1)?;
+        ops::dense(pass, x, &folded, None, &Finish::none())
+    }
+
+    fn attention(&self, pass: &Pass, block: &Block) -> Result<Attention> {
+        let GatBuilder { heads, self_loops, dropout, stream, .. } = self.settings;
+        Attention::new(heads).self_loops(self_loops).dropout(pass, block, dropout, stream)
+    }
+
+    /// Adds the skip connection and the bias to `summed`, and applies `finish`.
+    fn conclude(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        x: Option<&Tensor>,
+        summed: Tensor,
+        finish: &Finish,
+    ) -> Result<Tensor> {
+        let summed = match (x.filter(|_| self.settings.skip != Skip::None), &self.skip_weight) {
+            (None, _) => summed,
+            (Some(x), None) => summed.f_add(&block.own_rows(x)?)?,
+            (Some(x), Some(weight)) => summed.f_add(&ops::dense(
+                pass,
+                &block.own_rows(x)?,
+                weight,
+                None,
+                &Finish::none(),
+            )?)?,
+        };
+        ops::activate(pass, &summed, Some(&self.bias), finish)
+    }
+}
+
+impl Layer for Gat {
+    fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
+        let GatBuilder { inputs, heads, width, average, skip, .. } = self.settings;
+        let work =
+            Workload::new(block.source_count(), block.destination_count(), block.sources.numel());
+        if work.favours_projecting(self.weight.numel(), heads * inputs, heads * width) {
+            return self.combine(pass, block, &self.project(pass, &block.nodes, x)?, finish);
+        }
+        let summed = ops::attention(
+            pass,
+            block,
+            x,
+            &self.scores(pass, x)?,
+            &self.attention(pass, block)?.whole_rows(true),
+        )?;
+        let apply = |bias, finish: &Finish| match average {
+            true => {
+                let stacked =
+                    self.by_head(&self.weight)?.f_transpose(0, 1)?.f_reshape([-1, width as i64])?;
+                ops::dense(pass, &summed, &stacked.f_div_scalar(heads as f64)?, bias, finish)
+            }
+            false => ops::dense_by_group(pass, &summed, &self.weight, heads, bias, finish),
+        };
+        match skip {
+            Skip::None => apply(Some(&self.bias), finish),
+            _ => self.conclude(pass, block, Some(x), apply(None, &Finish::none())?, finish),
+        }
+    }
+
+    fn is_replayable(&self) -> bool {
+        true
+    }
+
+    /// Always, so that each source is scored once.
+    fn should_project(&self, _: Workload) -> bool {
+        true
+    }
+
+    fn project(&self, pass: &Pass, _: &Tensor, x: &Tensor) -> Result<Vec<Tensor>> {
+        let mut tables =
+            vec![ops::dense(pass, x, &self.weight, None, &Finish::none())?, self.scores(pass, x)?];
+        tables.extend((self.settings.skip != Skip::None).then(|| x.shallow_clone()));
+        Ok(tables)
+    }
+
+    fn combine(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        projected: &[Tensor],
+        finish: &Finish,
+    ) -> Result<Tensor> {
+        let mut summed = ops::attention(
+            pass,
+            block,
+            &projected[0],
+            &projected[1],
+            &self.attention(pass, block)?,
+        )?;
+        if self.settings.average {
+            summed = self.by_head(&summed)?.f_mean_dim(1, false, None)?;
+        }
+        self.conclude(pass, block, projected.get(2), summed, finish)
+    }
+}

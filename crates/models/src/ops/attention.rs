@@ -1,0 +1,101 @@
+//! Graph attention as one operator: scores, softmax over in-edges, dropout and the weighted sum.
+
+use nhop_graph::Purpose;
+use nhop_torch::record;
+
+use super::{floats, source_rows};
+use crate::finish::Dropout;
+use crate::tch::Tensor;
+use crate::{Block, ModelError, Pass, Result, cpu};
+
+/// The slope of the leaky ReLU on scores, for negative ones.
+pub(crate) const SLOPE: f32 = 0.2;
+
+/// How [`attention`] works.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Attention {
+    pub(crate) heads: usize,
+    pub(crate) whole_rows: bool,
+    pub(crate) self_loops: bool,
+    pub(crate) dropout: Option<Dropout>,
+}
+
+impl Attention {
+    /// `heads` heads, each of which sums its own slice of the input's columns.
+    pub fn new(heads: usize) -> Self {
+        Self { heads, whole_rows: false, self_loops: false, dropout: None }
+    }
+
+    /// Has every head sum whole rows instead, so the output is `heads` times as wide as the input.
+    pub fn whole_rows(self, whole_rows: bool) -> Self {
+        Self { whole_rows, ..self }
+    }
+
+    /// Gives each destination exactly one edge from itself, in place of any that it has.
+    pub fn self_loops(self, self_loops: bool) -> Self {
+        Self { self_loops, ..self }
+    }
+
+    /// Drops attention weights after the softmax, if `pass` trains.
+    pub fn dropout(self, pass: &Pass, block: &Block, rate: f64, stream: u32) -> Result<Self> {
+        Ok(Self {
+            dropout: Dropout::new(pass, rate, Purpose::Attention, stream, Some(&block.nodes))?,
+            ..self
+        })
+    }
+
+    /// The columns that one head sums, and how far apart the heads' first ones are.
+    pub(crate) fn slices(&self, columns: usize) -> (usize, usize) {
+        if self.whole_rows { (columns, 0) } else { (columns / self.heads, columns / self.heads) }
+    }
+}
+
+/// For each destination and head, the sum of its neighbours' rows of `x`, weighted by the softmax
+/// of `leaky_relu(source score + destination score)`. No neighbours give zeros.
+///
+/// `scores` has a row per source: each head's score as a source, then each one's as a destination.
+pub fn attention(
+    pass: &Pass,
+    block: &Block,
+    x: &Tensor,
+    scores: &Tensor,
+    how: &Attention,
+) -> Result<Tensor> {
+    let x = source_rows(pass, block, x)?;
+    let (rows, columns) = x.size2()?;
+    if how.heads == 0 || !(how.whole_rows || (columns as usize).is_multiple_of(how.heads)) {
+        return Err(ModelError::mismatch(
+            "the number of heads",
+            how.heads,
+            format!("a divisor of {columns}"),
+        ));
+    }
+    let scores =
+        floats(pass, "the matrix of scores", scores, &[Some(rows), Some(2 * how.heads as i64)])?;
+    super::check_dropout(pass, how.dropout.as_ref(), block.destination_count() as i64)?;
+    // For each destination and head, the largest score and the softmax's denominator.
+    let (output, softmax) = match pass.kernels() {
+        Some(gpu) => gpu.attention(block, &x, &scores, how)?,
+        None => cpu::attention(block, &x, &scores, how)?,
+    };
+
+    let (pass, block, how) = (pass.clone(), block.clone(), how.clone());
+    Ok(record(
+        output.shallow_clone(),
+        &[&x, &scores],
+        &[&x, &scores, &output, &softmax],
+        move |back| {
+            let saved = [0, 1, 2, 3].map(|index| back.saved(index));
+            let (for_x, for_scores) = match pass.kernels() {
+                Some(gpu) => {
+                    gpu.attention_backward(&block, back.gradient(), saved, &how, back.needs(0))?
+                }
+                None => {
+                    cpu::attention_backward(&block, back.gradient(), saved, &how, back.needs(0))?
+                }
+            };
+            Ok(vec![for_x, Some(for_scores)])
+        },
+    )?)
+}

@@ -1,0 +1,90 @@
+//! Default settings, from the size and shape of the data and nothing else.
+
+use nhop_graph::{Dataset, LabelKind, Split};
+use nhop_models::{Activation, Aggregator, Precision};
+use nhop_sampler::Fanout;
+
+use crate::{ClassWeights, Config, LrSchedule, Metric, ModelKind, SamplerKind};
+
+/// Below this many training nodes a model overfits quickly, and the defaults regularise it.
+const FEW_LABELS: usize = 1000;
+/// From this many training nodes, the defaults are those of the large benchmarks.
+const MANY_LABELS: usize = 20_000;
+/// From this many features, as with bags of words, the first layer alone can memorise few labels.
+const WIDE: usize = 500;
+
+impl Default for Config {
+    /// GraphSAGE for classes on a large graph.
+    fn default() -> Self {
+        Self {
+            model: ModelKind::Sage,
+            hidden: 256,
+            activation: Activation::Relu,
+            aggregator: Aggregator::Mean,
+            heads: 4,
+            output_heads: 4,
+            skip: true,
+            self_loops: true,
+            attention_dropout: 0.0,
+            dropout: 0.5,
+            input_dropout: 0.0,
+            sampler: SamplerKind::Neighbor,
+            fanouts: vec![Fanout::AtMost(10); 3],
+            replace: false,
+            weighted: false,
+            layer_dependency: false,
+            inductive: false,
+            lr: 0.003,
+            lr_schedule: LrSchedule::Constant,
+            weight_decay: 0.0,
+            class_weights: ClassWeights::None,
+            batch_size: 1024,
+            epochs: 10,
+            patience: 0,
+            seed: 0,
+            precision: Precision::F32,
+            metric: Metric::Accuracy,
+            eval_every: 1,
+            eval_batch_size: 4096,
+            log_every: 0,
+        }
+    }
+}
+
+impl Config {
+    /// The defaults for `model` on data of this size and shape.
+    pub fn for_data(data: &Dataset, model: ModelKind) -> Self {
+        let metric = match data.labels().map(|labels| labels.kind()) {
+            Some(LabelKind::MultiLabel) => Metric::MicroF1,
+            Some(LabelKind::Regression) => Metric::Rmse,
+            _ => Metric::Accuracy,
+        };
+        let activation = if model == ModelKind::Gat { Activation::Elu } else { Activation::Relu };
+        let large = Self { model, metric, activation, ..Self::default() };
+        let fanouts = vec![Fanout::AtMost(10); 2];
+        let medium = Self { hidden: 128, fanouts, batch_size: 256, epochs: 20, ..large.clone() };
+        let small = Self { batch_size: 64, epochs: 60, weight_decay: 5e-4, ..medium.clone() };
+        // Far more weights than labels: have fewer weights, and hold them down.
+        let starved = match model {
+            ModelKind::Sage => {
+                Self { aggregator: Aggregator::Gcn, weight_decay: 0.05, ..small.clone() }
+            }
+            ModelKind::Gcn => Self { weight_decay: 0.05, ..small.clone() },
+            ModelKind::Gat => Self {
+                hidden: 64,
+                heads: 8,
+                output_heads: 1,
+                skip: false,
+                attention_dropout: 0.5,
+                weight_decay: 0.05,
+                ..small.clone()
+            },
+        };
+        match data.splits().nodes(Split::Train).len() {
+            ..FEW_LABELS if data.features().is_some_and(|table| table.width() >= WIDE) => starved,
+            ..FEW_LABELS => small,
+            FEW_LABELS..MANY_LABELS => medium,
+            _ => large,
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Room for a layer's results: in memory while the budget lasts, and then in a mapped file.
+
+use std::cell::Cell;
+use std::env;
+use std::ops::Deref;
+use std::rc::Rc;
+
+use nhop_graph::GraphError;
+use nhop_shm::Scratch;
+use nhop_torch::tch::{Device, Kind, Tensor};
+
+use crate::Result;
+
+/// The bytes that tables may still take in memory.
+#[derive(Clone, Debug)]
+pub(super) struct Budget(Rc<Cell<usize>>);
+
+/// An f32 matrix on the host.
+#[derive(Debug)]
+pub(super) struct Table {
+    values: Tensor,
+    /// Returned to the budget when the table is dropped.
+    charge: Option<(Budget, usize)>,
+}
+
+impl Budget {
+    pub fn new(bytes: usize) -> Self {
+        Self(Rc::new(Cell::new(bytes)))
+    }
+
+    /// A table of unspecified values.
+    pub fn table(&self, rows: usize, columns: usize) -> Result<Table> {
+        let (bytes, shape) = (rows * columns * size_of::<f32>(), [rows as i64, columns as i64]);
+        if let Some(left) = self.0.get().checked_sub(bytes) {
+            let values = Tensor::f_empty(shape, (Kind::Float, Device::Cpu))?;
+            self.0.set(left);
+            return Ok(Table { values, charge: Some((self.clone(), bytes)) });
+        }
+        let file = Scratch::new(&env::temp_dir(), bytes).map_err(GraphError::from)?;
+        let start = file.as_mut_ptr().expose_provenance();
+        // SAFETY: the mapping is this many writable bytes on a page boundary, and the tensor owns it.
+        let values =
+            unsafe { nhop_torch::borrowed_tensor(file, start, bytes, Kind::Float, Device::Cpu) }?;
+        Ok(Table { values: values.f_view(shape)?, charge: None })
+    }
+}
+
+impl From<Tensor> for Table {
+    /// A table that exists already, and costs nothing.
+    fn from(values: Tensor) -> Self {
+        Self { values, charge: None }
+    }
+}
+
+impl Deref for Table {
+    type Target = Tensor;
+
+    fn deref(&self) -> &Tensor {
+        &self.values
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        if let Some((Budget(left), bytes)) = &self.charge {
+            left.set(left.get() + bytes);
+        }
+    }
+}

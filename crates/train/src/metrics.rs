@@ -1,0 +1,253 @@
+//! Scores of a model's outputs, defined as scikit-learn defines them.
+
+use std::fmt;
+
+use nhop_graph::{LabelKind, Labels, NodeId};
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use crate::{Result, TrainError};
+
+/// A score. Missing labels are left out of all of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Metric {
+    /// The share of right predictions; with several classes per node, of right yes-or-no answers.
+    Accuracy,
+    /// F1 over all classes' predictions together.
+    MicroF1,
+    /// The mean F1 of the classes that occur or are predicted.
+    MacroF1,
+    /// The area under the ROC curve, with ties counting half. See [`Metric::PrAuc`] for classes.
+    RocAuc,
+    /// Average precision: of class 1 if there are two, else the mean over the classes that have
+    /// both positives and negatives.
+    PrAuc,
+    /// The root of the mean squared error.
+    Rmse,
+    /// The mean absolute error.
+    Mae,
+}
+
+impl fmt::Display for Metric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(
+            ["accuracy", "micro_f1", "macro_f1", "roc_auc", "pr_auc", "rmse", "mae"]
+                [*self as usize],
+        )
+    }
+}
+
+/// A model's outputs for `nodes`, beside the truth.
+struct Answers<'a> {
+    labels: &'a Labels,
+    nodes: &'a [NodeId],
+    outputs: &'a [f32],
+}
+
+/// The first of the largest.
+pub(crate) fn argmax(row: &[f32]) -> usize {
+    (1..row.len()).fold(0, |best, index| if row[index] > row[best] { index } else { best })
+}
+
+impl Answers<'_> {
+    fn rows(&self) -> impl Iterator<Item = (&[f32], &[f32])> {
+        self.outputs
+            .chunks_exact(self.labels.outputs())
+            .zip(self.nodes.iter().map(|&node| self.labels.row(node)))
+    }
+
+    /// Each output with its column and its known target. Not for one class per node.
+    fn entries(&self) -> impl Iterator<Item = (usize, f32, f32)> {
+        let all = self.rows().flat_map(|(outputs, targets)| (0..).zip(outputs.iter().zip(targets)));
+        all.map(|(column, (&output, &target))| (column, output, target))
+            .filter(|entry| !entry.2.is_nan())
+    }
+
+    /// For each class: its true positives, and its false positives and negatives together.
+    fn confusion(&self) -> Vec<(f64, f64)> {
+        let mut counts = vec![(0.0, 0.0); self.labels.outputs()];
+        if self.labels.kind() == LabelKind::Class {
+            for (predicted, actual) in
+                self.rows().map(|(outputs, targets)| (argmax(outputs), targets[0] as usize))
+            {
+                counts[actual].0 += f64::from(predicted == actual);
+                [predicted, actual]
+                    .into_iter()
+                    .for_each(|class| counts[class].1 += f64::from(predicted != actual));
+            }
+            return counts;
+        }
+        for (class, predicted, actual) in
+            self.entries().map(|(class, output, target)| (class, output > 0.0, target == 1.0))
+        {
+            counts[class].0 += f64::from(predicted && actual);
+            counts[class].1 += f64::from(predicted != actual);
+        }
+        counts
+    }
+
+    /// The mean over classes of `area(positives and negatives at each score, best first)`.
+    fn mean_area(&self, area: fn(&[(f64, f64)]) -> f64) -> Option<f64> {
+        let single = self.labels.kind() == LabelKind::Class;
+        let log_sum = |outputs: &[f32]| {
+            let largest = f64::from(outputs[argmax(outputs)]);
+            largest
+                + outputs
+                    .iter()
+                    .map(|&output| (f64::from(output) - largest).exp())
+                    .sum::<f64>()
+                    .ln()
+        };
+        let shifts: Vec<_> =
+            self.rows().map(|(outputs, _)| if single { log_sum(outputs) } else { 0.0 }).collect();
+        let of_class = |class: usize| {
+            let scored = self.rows().zip(&shifts).filter_map(|((outputs, targets), shift)| {
+                let target =
+                    if single { f32::from(targets[0] == class as f32) } else { targets[class] };
+                (!target.is_nan()).then_some((f64::from(outputs[class]) - shift, f64::from(target)))
+            });
+            let mut scored: Vec<_> = scored.collect();
+            scored.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
+            let tally = |tied: &[(f64, f64)]| {
+                tied.iter().fold((0.0, 0.0), |sums, &(_, yes)| (sums.0 + yes, sums.1 + 1.0 - yes))
+            };
+            let levels: Vec<_> = scored.chunk_by(|a, b| a.0 == b.0).map(tally).collect();
+            (levels.iter().any(|level| level.0 > 0.0) && levels.iter().any(|level| level.1 > 0.0))
+                .then(|| area(&levels))
+        };
+        let first = usize::from(single && self.labels.outputs() == 2);
+        mean(
+            (first..self.labels.outputs()).into_par_iter().filter_map(of_class).collect::<Vec<_>>(),
+        )
+    }
+}
+
+fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let (sum, count) =
+        values.into_iter().fold((0.0, 0.0), |(sum, count), value| (sum + value, count + 1.0));
+    (count > 0.0).then(|| sum / count)
+}
+
+fn f1((right, wrong): (f64, f64)) -> Option<f64> {
+    (right + wrong > 0.0).then(|| 2.0 * right / (2.0 * right + wrong))
+}
+
+fn roc_area(levels: &[(f64, f64)]) -> f64 {
+    let step = |(area, above, negatives): (f64, f64, f64), &(yes, no): &(f64, f64)| {
+        (area + no * (above + yes / 2.0), above + yes, negatives + no)
+    };
+    let (area, positives, negatives) = levels.iter().fold((0.0, 0.0, 0.0), step);
+    area / (positives * negatives)
+}
+
+fn average_precision(levels: &[(f64, f64)]) -> f64 {
+    let step = |(area, found, seen): (f64, f64, f64), &(yes, no): &(f64, f64)| {
+        (area + yes * (found + yes) / (seen + yes + no), found + yes, seen + yes + no)
+    };
+    let (area, positives, _) = levels.iter().fold((0.0, 0.0, 0.0), step);
+    area / positives
+}
+
+impl Metric {
+    fn is_error(self) -> bool {
+        matches!(self, Self::Rmse | Self::Mae)
+    }
+
+    pub(crate) fn is_better(self, score: f64, than: f64) -> bool {
+        if self.is_error() { score < than } else { score > than }
+    }
+
+    pub(crate) fn check(self, kind: LabelKind) -> Result<()> {
+        match (kind == LabelKind::Regression, self.is_error()) {
+            (true, false) => {
+                Err(TrainError::setting("--metric", self, "rmse or mae for numeric targets"))
+            }
+            (false, true) => {
+                Err(TrainError::setting("--metric", self, "a score of classes, such as accuracy"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The score of `outputs`, a row for each of `nodes`, which are labelled; `None` if undefined.
+    pub(crate) fn score(self, labels: &Labels, nodes: &[NodeId], outputs: &[f32]) -> Option<f64> {
+        let answers = Answers { labels, nodes, outputs };
+        let errors =
+            || answers.entries().map(|(_, output, target)| f64::from(output) - f64::from(target));
+        match self {
+            Self::Accuracy if labels.kind() == LabelKind::Class => mean(
+                answers
+                    .rows()
+                    .map(|(outputs, targets)| f64::from(argmax(outputs) == targets[0] as usize)),
+            ),
+            Self::Accuracy => mean(
+                answers
+                    .entries()
+                    .map(|(_, output, target)| f64::from((output > 0.0) == (target == 1.0))),
+            ),
+            Self::MicroF1 => {
+                f1(answers.confusion().into_iter().fold((0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1)))
+            }
+            Self::MacroF1 => mean(answers.confusion().into_iter().filter_map(f1)),
+            Self::RocAuc => answers.mean_area(roc_area),
+            Self::PrAuc => answers.mean_area(average_precision),
+            Self::Rmse => mean(errors().map(|error| error * error)).map(f64::sqrt),
+            Self::Mae => mean(errors().map(f64::abs)),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Metric::*;
+    use super::*;
+
+    #[track_caller]
+    fn check(labels: Labels, outputs: &[f32], expected: &[(Metric, f64)]) {
+        for &(metric, value) in expected {
+            let found =
+                metric.score(&labels, &labels.labelled().collect::<Vec<_>>(), outputs).unwrap();
+            assert!((found - value).abs() < 1e-9, "{metric} is {found}");
+            assert_eq!(metric.score(&labels, &[], &[]), None);
+        }
+    }
+
+    #[test]
+    fn classes() {
+        // Predicted 0, 1, 1, 0 for 0, 0, 1, 2.
+        let outputs = [2.0, 0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 3.0, 0.0, 1.0, 0.0, 0.5];
+        let expected = [
+            (Accuracy, 0.5),
+            (MicroF1, 0.5),
+            (MacroF1, (0.5 + 2.0 / 3.0) / 3.0),
+            (RocAuc, 2.75 / 3.0),
+        ];
+        check(Labels::classes([0, 0, 1, 2]).unwrap(), &outputs, &expected);
+    }
+
+    #[test]
+    fn ties_count_half_and_two_classes_score_the_second() {
+        let outputs = [0.0, 3.0, 0.0, 1.0, 0.0, 1.0, 0.0, -1.0];
+        check(
+            Labels::classes([1, 1, 0, 0]).unwrap(),
+            &outputs,
+            &[(RocAuc, 0.875), (PrAuc, (1.0 + 2.0 / 3.0) / 2.0)],
+        );
+    }
+
+    #[test]
+    fn several_classes_per_node() {
+        let labels =
+            Labels::new(LabelKind::MultiLabel, vec![1.0, 0.0, 0.0, f32::NAN, 1.0, 1.0], 2).unwrap();
+        let expected = [(Accuracy, 0.6), (MicroF1, 2.0 / 3.0), (MacroF1, 0.75), (RocAuc, 0.75)];
+        check(labels, &[2.0, -1.0, 1.0, 9.0, -1.0, 1.0], &expected);
+    }
+
+    #[test]
+    fn numbers() {
+        let labels = Labels::new(LabelKind::Regression, vec![1.0, 2.0], 1).unwrap();
+        check(labels, &[2.0, -5.0], &[(Rmse, 5.0), (Mae, 4.0)]);
+    }
+}

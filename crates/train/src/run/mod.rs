@@ -1,0 +1,287 @@
+//! The run directory: settings, metrics and the checkpoint. `docs/runs.md` specifies it.
+
+mod checkpoint;
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use nhop_graph::{Dataset, Key, LabelKind, Split, atomic};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+pub(crate) use self::checkpoint::{Checkpoint, Position};
+use crate::{Config, EpochRecord, Result, TrainError};
+
+const FORMAT: &str = "nhop-run";
+const VERSION: u32 = 1;
+const MANIFEST: &str = "run.json";
+const CONFIG: &str = "config.toml";
+const METRICS: &str = "metrics.jsonl";
+const CHECKPOINT: &str = "checkpoint.safetensors";
+
+/// What a run knows of the data that it trains on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DataShape {
+    nodes: usize,
+    edges: usize,
+    pub features: usize,
+    pub labels: Option<LabelKind>,
+    pub outputs: usize,
+    training_nodes: usize,
+    /// Of the training nodes in their order, with their degrees and labels.
+    training_digest: String,
+}
+
+impl DataShape {
+    fn of(data: &Dataset) -> Result<Self> {
+        let (graph, training) = (data.graph(), data.splits().nodes(Split::Train));
+        let mut digest = Key::new(0);
+        for &node in training.iter() {
+            digest = digest.at(node.get().into()).at(graph.in_edges(node)?.len() as u64);
+            let labels = data.labels().map_or(&[][..], |labels| labels.row(node));
+            digest = labels
+                .iter()
+                .filter(|label| !label.is_nan())
+                .fold(digest, |digest, label| digest.at(label.to_bits().into()));
+        }
+        Ok(Self {
+            nodes: graph.node_count(),
+            edges: graph.edge_count(),
+            features: data.features().map_or(0, |table| table.width()),
+            labels: data.labels().map(|labels| labels.kind()),
+            outputs: data.labels().map_or(0, |labels| labels.outputs()),
+            training_nodes: training.len(),
+            training_digest: format!("{:016x}", digest.bits()),
+        })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Manifest {
+    format: String,
+    version: u32,
+    data: DataShape,
+    source: Value,
+}
+
+/// A run's directory. It can be handed to ranks as part of a job's settings.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Run {
+    path: PathBuf,
+    manifest: Manifest,
+    /// Held while this process may write, so that no two runs share the directory.
+    #[serde(skip)]
+    lock: Option<File>,
+}
+
+/// The first key whose value differs, other than those in `free`, with both values.
+fn difference(
+    old: impl Serialize,
+    new: impl Serialize,
+    free: &[&str],
+) -> Result<Option<(String, Value, Value)>> {
+    let (old, new) = (serde_json::to_value(old)?, serde_json::to_value(new)?);
+    let mut entries =
+        old.as_object().into_iter().flatten().filter(|(key, _)| !free.contains(&key.as_str()));
+    Ok(entries
+        .find(|(key, value)| new[key] != **value)
+        .map(|(key, value)| (key.clone(), value.clone(), new[key].clone())))
+}
+
+impl Run {
+    /// Whether `path` holds a run.
+    pub fn is_at(path: &Path) -> bool {
+        path.join(MANIFEST).is_file()
+    }
+
+    /// Checks that [`create`](Self::create) would accept `path`.
+    pub fn check_destination(path: &Path, replace: bool) -> Result<()> {
+        let is_leftover = |entry: fs::DirEntry| {
+            entry.file_name().to_string_lossy().starts_with(atomic::PARTIAL_PREFIX)
+        };
+        let is_empty = fs::read_dir(path).is_ok_and(|entries| entries.flatten().all(is_leftover));
+        match Self::is_at(path) {
+            true if !replace => Err(TrainError::run(
+                path,
+                "holds a run already; pass --resume to continue it, or --force to replace it",
+            )),
+            false if path.exists() && !is_empty => {
+                Err(TrainError::run(path, "exists and is not a run; choose another --out"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Starts a run in a new or empty directory, or with `replace` in place of another run.
+    /// `source` is kept for the caller, to find the data again.
+    pub fn create(
+        path: &Path,
+        config: &Config,
+        data: &Dataset,
+        source: Value,
+        replace: bool,
+    ) -> Result<Self> {
+        fs::create_dir_all(path).map_err(|error| TrainError::run(path, error))?;
+        let manifest = Manifest {
+            format: FORMAT.into(),
+            version: VERSION,
+            data: DataShape::of(data)?,
+            source,
+        };
+        let mut run = Self { path: path.into(), manifest, lock: None };
+        run.lock()?;
+        Self::check_destination(path, replace)?;
+        for old in
+            [CHECKPOINT, METRICS].map(|name| path.join(name)).iter().filter(|old| old.exists())
+        {
+            fs::remove_file(old).map_err(|error| TrainError::run(old, error))?;
+        }
+        run.describe(config).map(|()| run)
+    }
+
+    /// Opens the run in `path`, to read it.
+    pub fn open(path: &Path) -> Result<Self> {
+        let file = path.join(MANIFEST);
+        let text = fs::read(&file).map_err(|error| {
+            TrainError::run(&file, format!("{error}; give a folder that `nhop train --out` wrote"))
+        })?;
+        let manifest: Value =
+            serde_json::from_slice(&text).map_err(|error| TrainError::run(&file, error))?;
+        check_format(
+            &file,
+            manifest["format"].as_str(),
+            FORMAT,
+            manifest["version"].as_u64(),
+            VERSION,
+        )?;
+        let manifest =
+            serde_json::from_value(manifest).map_err(|error| TrainError::run(&file, error))?;
+        Ok(Self { path: path.into(), manifest, lock: None })
+    }
+
+    /// Takes the run over, to continue it. `data` must be the same, and `config` may differ only in
+    /// how long it runs and how often it evaluates and logs.
+    pub fn resume(&mut self, config: &Config, data: &Dataset, source: Value) -> Result<()> {
+        self.lock()?;
+        if let Some((key, old, new)) = difference(&self.manifest.data, DataShape::of(data)?, &[])? {
+            let key = key.replace('_', " ");
+            return Err(TrainError::run(
+                &self.path,
+                format!(
+                    "was trained on other data ({key}: {old} then, {new} now); give the same data and data flags"
+                ),
+            ));
+        }
+        if let Some((key, old, new)) = difference(self.config()?, config, &Config::RESUMABLE)? {
+            let run = self.path.display();
+            return Err(TrainError::Contradiction(format!(
+                "--{key} is {new}, but {run} was trained with {old}; leave the flag out to resume"
+            )));
+        }
+        self.manifest.source = source;
+        self.describe(config)
+    }
+
+    /// Refuses data that this run's model cannot be applied to.
+    pub fn check_applies_to(&self, data: &Dataset) -> Result<()> {
+        match (self.manifest.data.features, data.features().map_or(0, |table| table.width())) {
+            (trained, given) if trained == given => Ok(()),
+            (trained, given) => Err(TrainError::run(
+                &self.path,
+                format!(
+                    "was trained on {trained} features per node, but this data has {given}; give data with the same features"
+                ),
+            )),
+        }
+    }
+
+    /// The directory.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// What was given to [`create`](Self::create) as `source`.
+    pub fn source(&self) -> &Value {
+        &self.manifest.source
+    }
+
+    /// The run's settings.
+    pub fn config(&self) -> Result<Config> {
+        let file = self.path.join(CONFIG);
+        let text = fs::read_to_string(&file).map_err(|error| TrainError::run(&file, error))?;
+        let config: Config =
+            toml::from_str(&text).map_err(|error| TrainError::run(&file, error))?;
+        config.check().map_err(|error| TrainError::run(&file, error)).map(|()| config)
+    }
+
+    pub(crate) fn data(&self) -> &DataShape {
+        &self.manifest.data
+    }
+
+    /// Takes the lock, and removes what a killed writer left.
+    fn lock(&mut self) -> Result<()> {
+        let directory =
+            File::open(&self.path).map_err(|error| TrainError::run(&self.path, error))?;
+        // A file system without locks cannot tell, and then the run goes ahead.
+        if let Err(fs::TryLockError::WouldBlock) = directory.try_lock() {
+            return Err(TrainError::run(
+                &self.path,
+                "another process is training in it; stop that, or choose another --out",
+            ));
+        }
+        self.lock = Some(directory);
+        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
+        let leftovers = entries.filter(|entry| {
+            entry.file_name().to_string_lossy().starts_with(atomic::PARTIAL_PREFIX)
+        });
+        leftovers.for_each(|entry| drop(fs::remove_file(entry.path())));
+        Ok(())
+    }
+
+    fn describe(&self, config: &Config) -> Result<()> {
+        let settings = toml::to_string(config)
+            .map_err(|error| TrainError::run(&self.path.join(CONFIG), error))?;
+        atomic::write(&self.path.join(MANIFEST), |file| {
+            Ok(serde_json::to_writer_pretty(file, &self.manifest)?)
+        })?;
+        Ok(atomic::write(&self.path.join(CONFIG), |file| file.write_all(settings.as_bytes()))?)
+    }
+
+    /// The last checkpoint, if there is one.
+    pub(crate) fn checkpoint(&self) -> Result<Option<Checkpoint>> {
+        let file = self.path.join(CHECKPOINT);
+        file.exists().then(|| Checkpoint::read(&file)).transpose()
+    }
+
+    /// Replaces the checkpoint, and then the metrics, which are a copy of its history.
+    pub(crate) fn save(&self, checkpoint: &Checkpoint) -> Result<()> {
+        checkpoint.write(&self.path.join(CHECKPOINT))?;
+        self.write_metrics(&checkpoint.position.history)
+    }
+
+    pub(crate) fn write_metrics(&self, history: &[EpochRecord]) -> Result<()> {
+        Ok(atomic::write(&self.path.join(METRICS), |file| {
+            history
+                .iter()
+                .try_for_each(|record| writeln!(file, "{}", serde_json::to_string(record)?))
+        })?)
+    }
+}
+
+fn check_format(
+    file: &Path,
+    format: Option<&str>,
+    wanted: &str,
+    version: Option<u64>,
+    newest: u32,
+) -> Result<()> {
+    match version {
+        Some(version) if format == Some(wanted) && version <= newest.into() => Ok(()),
+        Some(version) if format == Some(wanted) => Err(TrainError::run(
+            file,
+            format!("has format version {version}, which is newer than this nhop; upgrade nhop"),
+        )),
+        _ => Err(TrainError::run(file, format!("is not in the format {wanted}"))),
+    }
+}
