@@ -49,7 +49,6 @@ const INFERENCE: &[(&str, &str)] = &[
     ("nhop", "--batch-size 0"),
     ("dgl", "--batch-size 0"),
     ("pyg", "--batch-size 16384 --adj sparse"),
-    ("pyg", "--batch-size 0 --adj sparse"),
 ];
 const WORK: &[Work] = &[
     Work {

@@ -243,3 +243,20 @@ fn random_damage_never_panics() {
         assert!(refused.count() > 50, "{name}");
     }
 }
+
+#[test]
+fn weights_come_from_an_edge_feature_and_must_not_be_negative() {
+    let root = ogb_csv();
+    let read =
+        || Import::new(root.path()).weight("edge-feat").read().map_err(|error| error.to_string());
+    assert!(read().unwrap_err().contains("has no edge feature `edge-feat`"));
+    put(root.path(), "raw/edge-feat.csv.gz", "1\n2\n0\n4\n");
+    assert_eq!(**read().unwrap().graph().weights().unwrap(), [4.0, 1.0, 0.0, 2.0]);
+    for (text, message) in [
+        ("1\n-2\n0\n4\n", "edge-feat.csv.gz: the weight of edge 1 is -2"),
+        ("1\n2\nnan\n4\n", "edge-feat.csv.gz:3:"),
+    ] {
+        put(root.path(), "raw/edge-feat.csv.gz", text);
+        assert!(read().unwrap_err().contains(message));
+    }
+}

@@ -10,6 +10,7 @@ pub struct BatchRow(pub(crate) u32);
 
 impl BatchRow {
     /// The position as an index.
+    #[inline]
     pub const fn index(self) -> usize {
         self.0 as usize
     }

@@ -8,7 +8,7 @@ use crate::SampleError;
 
 /// An iterator over `work(index)` for a range of indices, computed ahead by threads.
 ///
-/// The threads take indices in turn, each with a bounded queue of its own, so the order never
+/// The threads take indices in turn, each with a channel of its own, so the order never
 /// depends on timing. Dropping the iterator stops them; a panic in one becomes an error.
 ///
 /// ```
@@ -25,7 +25,7 @@ pub struct Prefetcher<T> {
 }
 
 impl<T: Send + 'static> Prefetcher<T> {
-    /// Starts a thread for each of `workers`. Each holds at most two finished items.
+    /// Starts a thread for each of `workers`. Each holds at most one finished item.
     ///
     /// # Panics
     /// If there is no worker.
@@ -37,7 +37,7 @@ impl<T: Send + 'static> Prefetcher<T> {
         assert!(stride > 0, "a prefetcher needs a worker");
         let mut prefetcher = Self { workers: Vec::new(), turns: 0..indices.len() };
         for (first, mut work) in workers.into_iter().enumerate() {
-            let (sender, receiver) = sync_channel(1);
+            let (sender, receiver) = sync_channel(0);
             let mut own = indices.clone().skip(first).step_by(stride);
             let run = move || drop(own.try_for_each(|index| sender.send(work(index))));
             let thread = thread::Builder::new().name(format!("sampler-{first}")).spawn(run);
@@ -69,7 +69,7 @@ impl<T> Iterator for Prefetcher<T> {
 
 impl<T> Drop for Prefetcher<T> {
     fn drop(&mut self) {
-        // Closing every queue first lets the threads wind down together.
+        // Closing every channel first lets the threads wind down together.
         let threads: Vec<_> = self.workers.drain(..).map(|(_, thread)| thread).collect();
         threads.into_iter().for_each(|thread| drop(thread.join()));
     }

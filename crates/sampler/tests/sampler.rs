@@ -143,3 +143,62 @@ fn a_panic_in_a_thread_is_an_error_in_its_place() {
     assert_eq!(items.len(), 4);
     assert!(items[3].as_ref().unwrap_err().to_string().ends_with("panicked: no batch 3"));
 }
+
+#[test]
+fn labor_gives_each_node_uniform_subsets_and_makes_nodes_agree() {
+    // Nodes 0 and 1 both have in-edges from 2 to 10.
+    let sources: Vec<_> = (0..18).map(|edge| 2 + edge % 9).collect();
+    let graph = GraphBuilder::new(11, &sources, &Vec::from_iter((0..18).map(|edge| edge / 9)))
+        .build()
+        .unwrap();
+    for share in [false, true] {
+        let sampling = Sampling::new([AtMost(4); 2]).labor(true).share_across_hops(share);
+        let (mut sampler, mut hops_agree) = (Sampler::new(&graph, sampling).unwrap(), 0);
+        let subset = |step| {
+            let sample = sampler.sample(&[HUB, NodeId::new(1)], Key::new(step)).unwrap();
+            assert_eq!(drawn(sample, 0, 0), drawn(sample, 0, 1));
+            hops_agree += usize::from(drawn(sample, 0, 0) == drawn(sample, 1, 0));
+            sorted(drawn(sample, 0, 0))
+        };
+        assert_uniform((0..40_000).map(subset), 126);
+        assert!(if share { hops_agree == 40_000 } else { hops_agree < 100 });
+    }
+}
+
+#[test]
+fn labor_includes_each_of_a_hubs_neighbors_equally_often() {
+    let mut sampler = Sampler::new(&star(203), Sampling::new([AtMost(5)]).labor(true)).unwrap();
+    let draws =
+        (0..20_000).flat_map(|step| drawn(sampler.sample(&[HUB], Key::new(step)).unwrap(), 0, 0));
+    assert_uniform(draws.map(|node| vec![node]), 203);
+}
+
+#[test]
+fn weighted_draws_follow_the_weights_and_never_take_a_zero() {
+    const WEIGHTS: [f32; 5] = [1.0, 0.0, 2.0, 5.0, 0.0];
+    let graph = GraphBuilder::new(6, &[1, 2, 3, 4, 5], &[0; 5]).weights(&WEIGHTS).build().unwrap();
+    for (labor, replace) in [(false, false), (true, false), (false, true)] {
+        let sampling =
+            |fanout| Sampling::new([fanout]).weighted(true).labor(labor).replace(replace);
+        let mut sampler = Sampler::new(&graph, sampling(AtMost(2))).unwrap();
+        let mut counts = [[0.0; 5]; 5];
+        for step in 0..40_000 {
+            let pair = drawn(sampler.sample(&[HUB], Key::new(step)).unwrap(), 0, 0);
+            counts[pair[0] as usize - 1][pair[1] as usize - 1] += 1.0;
+        }
+        for (first, second) in (0..25).map(|cell| (cell / 5, cell % 5)) {
+            let left = if replace { 8.0 } else { 8.0 - WEIGHTS[first] };
+            let expected = 40_000.0 * WEIGHTS[first] / 8.0 * WEIGHTS[second] / left
+                * f32::from(replace || first != second);
+            assert!(
+                (counts[first][second] - expected).abs() <= 4.0 * expected.sqrt(),
+                "{counts:?}"
+            );
+        }
+        for fanout in [AtMost(4), All].into_iter().skip(replace.into()) {
+            let mut sampler = Sampler::new(&graph, sampling(fanout)).unwrap();
+            assert_eq!(drawn(sampler.sample(&[HUB], Key::new(0)).unwrap(), 0, 0), [1, 3, 4]);
+        }
+    }
+    assert!(Sampler::new(&star(2), Sampling::new([All]).weighted(true)).is_err());
+}

@@ -71,12 +71,12 @@ impl Config {
             }
             ModelKind::Gcn => Self { weight_decay: 0.05, ..small.clone() },
             ModelKind::Gat => Self {
-                hidden: 64,
                 heads: 8,
-                output_heads: 1,
                 skip: false,
-                attention_dropout: 0.5,
-                weight_decay: 0.05,
+                attention_dropout: 0.6,
+                dropout: 0.6,
+                lr: 0.005,
+                weight_decay: 0.025,
                 ..small.clone()
             },
         };

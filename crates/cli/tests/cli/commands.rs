@@ -113,6 +113,12 @@ fn bench_reports_the_peers_keys() {
         assert!(sample[key].as_f64().unwrap() > 0.0 && train[key].as_f64().unwrap() > 0.0, "{key}");
     }
     assert_eq!((&sample["sampled_edges"], &train["sampled_edges"]), (&json!(100.0), &json!(100.0)));
+    let inferred = bench("--what infer --batch-size 0 --model gat");
+    assert!(
+        ["seconds", "nodes_per_s", "output_mean_abs"]
+            .iter()
+            .all(|key| inferred[key].as_f64().unwrap() > 0.0)
+    );
     assert!(
         sample["final_loss"].is_null()
             && train["final_loss"].is_f64()

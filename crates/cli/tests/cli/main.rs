@@ -2,14 +2,24 @@
 
 mod commands;
 mod failures;
+mod learning;
+mod predictions;
 mod real_data;
 mod reproducibility;
+mod runs;
 mod support;
 
 use libtest_mimic::Arguments;
 
 fn main() {
-    let groups =
-        [commands::trials(), failures::trials(), real_data::trials(), reproducibility::trials()];
+    let groups = [
+        commands::trials(),
+        failures::trials(),
+        learning::trials(),
+        predictions::trials(),
+        real_data::trials(),
+        runs::trials(),
+        reproducibility::trials(),
+    ];
     libtest_mimic::run(&Arguments::from_args(), groups.into_iter().flatten().collect()).exit();
 }

@@ -9,7 +9,7 @@ pub fn trials() -> Vec<Trial> {
         one_two_and_three_ranks_agree,
         ranks_agree_on_nine_seeds_in_batches_of_four,
         ranks_agree_with_fewer_seeds_than_ranks,
-        ranks_agree_on_other_aggregators,
+        ranks_agree_on_other_models_and_samplers,
         the_same_command_gives_the_same_bits,
     ]
 }
@@ -39,9 +39,19 @@ fn ranks_agree_with_fewer_seeds_than_ranks() {
     assert_ranks_agree(2, "--epochs 10 --lr 0.001", &[3]);
 }
 
-fn ranks_agree_on_other_aggregators() {
+fn ranks_agree_on_other_models_and_samplers() {
     assert_ranks_agree(9, "--batch-size 4 --epochs 4 --aggregator pool --input-dropout 0.2", &[3]);
     assert_ranks_agree(9, "--batch-size 4 --epochs 4 --aggregator gcn --replace", &[3]);
+    assert_ranks_agree(
+        9,
+        "--batch-size 4 --epochs 4 --model gat --attention-dropout 0.3 --sampler labor",
+        &[3],
+    );
+    assert_ranks_agree(
+        9,
+        "--batch-size 4 --epochs 4 --model gcn --sampler labor --layer-dependency",
+        &[3],
+    );
 }
 
 fn the_same_command_gives_the_same_bits() {

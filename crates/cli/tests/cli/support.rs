@@ -7,7 +7,7 @@ use std::process::{Child, ChildStderr, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use nhop_graph::{Communities, Dataset, Split, Splits};
+use nhop_graph::{Communities, Dataset, LabelKind, Labels, Split, Splits};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -84,6 +84,22 @@ impl Sandbox {
         serde_json::from_str(&self.run(&format!("--json {arguments}"), 0).0).unwrap()
     }
 
+    /// The header and the rows of a CSV file of numbers.
+    pub fn rows(&self, name: &str) -> (String, Vec<Vec<f64>>) {
+        let text = fs::read_to_string(self.path(name)).unwrap();
+        let rows = text
+            .lines()
+            .skip(1)
+            .map(|line| line.split(',').map(|cell| cell.parse().unwrap()).collect());
+        (text.lines().next().unwrap().into(), rows.collect())
+    }
+
+    #[track_caller]
+    pub fn predict(&self, arguments: &str) -> (String, Vec<Vec<f64>>) {
+        self.run(&format!("predict {arguments} --out rows.csv"), 0);
+        self.rows("rows.csv")
+    }
+
     #[track_caller]
     pub fn refuses(&self, arguments: &str, status: i32, message: &str) {
         let (stdout, stderr) = self.run(arguments, status);
@@ -96,6 +112,28 @@ pub fn graph_with_seeds(seeds: usize) -> Dataset {
     let data = Communities::new(600).features(20).generate(1).unwrap();
     let [train, valid, test] = Split::ALL.map(|split| data.splits().nodes(split).to_vec());
     data.with_splits(Splits::new(train[..seeds].to_vec(), valid, test)).unwrap()
+}
+
+/// `data` with two targets of `kind` that follow from the features; some second ones are missing.
+pub fn relabelled(data: Dataset, kind: LabelKind) -> Dataset {
+    let target =
+        |value: f32| if kind == LabelKind::MultiLabel { f32::from(value > 0.0) } else { value };
+    let rows = data.features().unwrap().values().chunks(20);
+    let values =
+        rows.flat_map(|row| [target(row[0]), if row[2] > 1.0 { f32::NAN } else { target(row[1]) }]);
+    let labels = Labels::new(kind, values.collect(), 2).unwrap();
+    data.with_labels(labels).unwrap()
+}
+
+#[track_caller]
+pub fn assert_close(found: &[Vec<f64>], expected: &[Vec<f64>]) {
+    assert!(found.iter().map(Vec::len).eq(expected.iter().map(Vec::len)) && !found.is_empty());
+    for (found, expected) in found.iter().zip(expected) {
+        assert!(
+            found.iter().zip(expected).all(|(a, b)| (a - b).abs() < 1e-4),
+            "{found:?} is not {expected:?}"
+        );
+    }
 }
 
 pub fn losses(report: &Value) -> Vec<f64> {

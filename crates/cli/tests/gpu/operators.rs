@@ -2,7 +2,7 @@
 
 use libtest_mimic::Trial;
 use nhop_graph::{Key, NodeId};
-use nhop_models::ops::{self, AdamStep, Reduce};
+use nhop_models::ops::{self, AdamStep, Attention, Norms, Reduce};
 use nhop_models::tch::{Device, Kind, Tensor};
 use nhop_models::{Activation, Block, Finish, ModelError, Pass, Precision};
 
@@ -14,6 +14,8 @@ pub fn trials() -> Vec<Trial> {
         kernel_aggregation_matches_the_cpus,
         kernel_dense_and_dropout_match_the_cpus,
         kernel_adam_matches_the_cpus,
+        kernel_attention_matches_the_cpus,
+        kernel_norms_and_groups_match_the_cpus,
         kernel_aggregation_reads_rows_past_32_bits
     ]
 }
@@ -129,6 +131,39 @@ fn kernel_dense_and_dropout_match_the_cpus(target: Target) {
             },
         );
     }
+}
+
+fn kernel_attention_matches_the_cpus(target: Target) {
+    for (heads, width, whole_rows, self_loops, rate) in
+        [(3, 15, false, false, 0.0), (1, 131, false, true, 0.4), (2, 33, true, true, 0.4)]
+    {
+        compare(
+            target,
+            &[random(1, &[SOURCES, width]), random(2, &[SOURCES, 2 * heads as i64]) + 0.001],
+            |pass, block, x| {
+                let how = Attention::new(heads)
+                    .whole_rows(whole_rows)
+                    .self_loops(self_loops)
+                    .dropout(pass, block, rate, 1)?;
+                ops::attention(pass, block, &x[0], &x[1], &how)
+            },
+        );
+    }
+}
+
+fn kernel_norms_and_groups_match_the_cpus(target: Target) {
+    compare(target, &[random(1, &[SOURCES, 33]), random(2, &[11, 21])], |pass, block, x| {
+        let rows = block.destination_count() as i64;
+        let [sources, neighbors, own] = [(3, SOURCES), (4, rows), (5, rows)]
+            .map(|(seed, len)| random(seed, &[len]).to(pass.device()));
+        let summed = ops::aggregate(
+            pass,
+            block,
+            &x[0],
+            &Reduce::Scaled(Norms::new(Some(&sources), &neighbors, &own)?),
+        )?;
+        ops::dense_by_group(pass, &summed, &x[1], 3, None, &Finish::none())
+    });
 }
 
 fn kernel_adam_matches_the_cpus(target: Target) {

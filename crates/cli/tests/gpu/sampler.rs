@@ -15,6 +15,7 @@ use crate::{Target, on_targets};
 pub fn trials() -> Vec<Trial> {
     on_targets![
         kernel_sampler_equals_the_cpus,
+        kernel_labor_and_weights_equal_the_cpus,
         kernel_sampler_handles_hubs_and_edgeless_graphs,
         kernel_sampler_reads_a_pinned_graph,
         kernel_sampler_reads_offsets_past_32_bits
@@ -91,6 +92,33 @@ fn kernel_sampler_equals_the_cpus(target: Target) {
         &samplings,
         &[&many, &[5, 0, 5, 5, 3000], &[], &[], &[1]],
     );
+}
+
+fn kernel_labor_and_weights_equal_the_cpus(target: Target) {
+    // Node 0 is a hub, edges repeat, a quarter of the weights are zero, and so are all of node 1's.
+    let draw = |part, bound| {
+        Vec::from_iter((0..9000).map(|edge| Key::new(part).at(edge).below(bound) as u32))
+    };
+    let (sources, destinations) = (
+        draw(0, 300),
+        Vec::from_iter(draw(1, 400).into_iter().map(|node| node.saturating_sub(100))),
+    );
+    let weight = |(level, &to): (u32, &u32)| {
+        if to == 1 { 0.0 } else { [0.0, 1e-40, 0.37, 1e4][level as usize] }
+    };
+    let weights: Vec<_> = draw(2, 4).into_iter().zip(&destinations).map(weight).collect();
+    let graph = GraphBuilder::new(300, &sources, &destinations).weights(&weights).build().unwrap();
+    let two_hops = Sampling::new([AtMost(17), AtMost(3)]);
+    let samplings = [
+        two_hops.clone().labor(true),
+        two_hops.clone().labor(true).share_across_hops(true).relabel_last_hop(false),
+        two_hops.clone().labor(true).weighted(true),
+        two_hops.clone().weighted(true),
+        two_hops.weighted(true).replace(true),
+        Sampling::new([All]).weighted(true),
+        Sampling::new([AtMost(0), AtMost(40)]).labor(true),
+    ];
+    compare_uploaded(target, &graph, &samplings, &[&[9, 0, 1, 299, 9], &[], &[2]]);
 }
 
 fn kernel_sampler_handles_hubs_and_edgeless_graphs(target: Target) {

@@ -1,9 +1,12 @@
 //! Training on GPUs gives the CPU's losses, in every mode.
 
 use libtest_mimic::Trial;
+use nhop_graph::LabelKind;
 use serde_json::Value;
 
-use crate::support::{Sandbox, assert_same_losses, graph_with_seeds, losses, trials};
+use crate::support::{
+    Sandbox, assert_close, assert_same_losses, graph_with_seeds, losses, relabelled, trials,
+};
 use crate::{Target, on_both, on_targets};
 
 /// 37 seeds, so the last batch of each epoch has one, and with several ranks some have none.
@@ -15,6 +18,8 @@ pub fn trials() -> Vec<Trial> {
         every_mode_gives_the_cpus_losses,
         every_model_gives_the_cpus_losses,
         lower_precisions_stay_close,
+        every_kind_of_target_gives_the_cpus_losses,
+        a_run_moves_between_devices,
         bench_runs_on_a_gpu
     ];
     trials.extend(on_both("two_gpus_give_the_cpus_losses", 2, two_gpus_give_the_cpus_losses));
@@ -59,13 +64,39 @@ fn every_mode_gives_the_cpus_losses(target: Target) {
 }
 
 fn every_model_gives_the_cpus_losses(target: Target) {
-    for flags in
-        ["--aggregator pool --input-dropout 0.2", "--aggregator gcn --replace", "--aggregator max"]
-    {
+    for flags in [
+        "--aggregator pool --input-dropout 0.2",
+        "--aggregator gcn --replace",
+        "--aggregator max --sampler labor",
+        "--model gcn --inductive --class-weights balanced",
+        "--model gat --heads 2 --attention-dropout 0.3",
+    ] {
         assert!(assert_like_the_cpu(&sandbox(target), flags, "--gpu 0").contains("replayed"));
     }
     let told = assert_like_the_cpu(&sandbox(target), "--fanouts -1,2", "--gpu 0");
     assert!(told.contains("eagerly: the fanouts are unbounded"), "{told}");
+}
+
+fn every_kind_of_target_gives_the_cpus_losses(target: Target) {
+    for kind in [LabelKind::MultiLabel, LabelKind::Regression] {
+        let sandbox = target.hosting(Sandbox::with(&relabelled(graph_with_seeds(37), kind)));
+        assert!(assert_like_the_cpu(&sandbox, "--log-every 4", "--gpu 0").contains("peak GPU"));
+    }
+}
+
+fn a_run_moves_between_devices(target: Target) {
+    let sandbox = sandbox(target);
+    let train = |flags| {
+        serde_json::from_str::<Value>(
+            &sandbox.run(&format!("{TRAIN} --model gat --heads 2 {flags}"), 0).0,
+        )
+        .unwrap()
+    };
+    train("--epochs 1 --out run");
+    train("--epochs 2 --out run --resume --gpu 0");
+    assert_same_losses(&train("--out run --resume"), &train(""));
+    let (_, expected) = sandbox.predict("run --embeddings");
+    assert_close(&sandbox.predict("run --embeddings --gpu 0").1, &expected);
 }
 
 fn two_gpus_give_the_cpus_losses(target: Target) {

@@ -6,8 +6,8 @@ use super::host::{Matrix, read};
 use super::simd::add_scaled;
 use crate::Block;
 
-/// How many edges ahead source rows are prefetched.
-const AHEAD: usize = 12;
+/// About how many values ahead source rows are prefetched.
+const AHEAD: usize = 1024;
 
 /// A hub's edges are summed in runs of this many, or rounding would swallow the later ones.
 const RUN: usize = 1024;
@@ -70,7 +70,7 @@ impl<'a> Edges<'a> {
     /// The source row of `edge`. Also starts loading the one that is needed a little later.
     #[inline(always)]
     pub fn fetch<'x>(&self, x: Matrix<'x>, edge: usize) -> &'x [f32] {
-        if let Some(&later) = self.sources.get(edge + AHEAD) {
+        if let Some(&later) = self.sources.get(edge + (AHEAD >> x.columns.ilog2()).clamp(2, 16)) {
             x.prefetch(later as usize);
         }
         x.row(self.source(edge))

@@ -16,6 +16,18 @@ pub enum Skip {
     Identity,
 }
 
+/// When a [`Gat`] layer applies its weight. The result is the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Order {
+    /// Whichever is cheaper for the block.
+    Cheaper,
+    /// To the destinations' sums.
+    AggregateFirst,
+    /// To every source.
+    ProjectFirst,
+}
+
 /// The settings of a [`Gat`] layer.
 #[derive(Clone, Copy, Debug)]
 #[must_use]
@@ -27,6 +39,7 @@ pub struct GatBuilder {
     self_loops: bool,
     skip: Skip,
     two_weights: bool,
+    order: Order,
     dropout: f64,
     stream: u32,
 }
@@ -50,6 +63,11 @@ impl GatBuilder {
     /// Scores destinations through a variable of their own, `destination_weight`.
     pub fn two_weights(self, two_weights: bool) -> Self {
         Self { two_weights, ..self }
+    }
+
+    /// Sets when the weight is applied.
+    pub fn order(self, order: Order) -> Self {
+        Self { order, ..self }
     }
 
     /// Drops attention weights at `rate`. Give each layer of a model its own `stream`.
@@ -103,6 +121,7 @@ impl Gat {
             self_loops: false,
             skip: Skip::None,
             two_weights: false,
+            order: Order::Cheaper,
             dropout: 0.0,
             stream: 0,
         }
@@ -161,10 +180,11 @@ impl Gat {
 
 impl Layer for Gat {
     fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
-        let GatBuilder { inputs, heads, width, average, skip, .. } = self.settings;
+        let GatBuilder { inputs, heads, width, average, skip, order, .. } = self.settings;
         let work =
             Workload::new(block.source_count(), block.destination_count(), block.sources.numel());
-        if work.favours_projecting(self.weight.numel(), heads * inputs, heads * width) {
+        let cheaper = work.favours_projecting(self.weight.numel(), heads * inputs, heads * width);
+        if order == Order::ProjectFirst || (order == Order::Cheaper && cheaper) {
             return self.combine(pass, block, &self.project(pass, &block.nodes, x)?, finish);
         }
         let summed = ops::attention(

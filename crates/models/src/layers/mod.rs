@@ -6,7 +6,7 @@ mod sage;
 
 use std::fmt::Debug;
 
-pub use self::gat::{Gat, GatBuilder, Skip};
+pub use self::gat::{Gat, GatBuilder, Order, Skip};
 pub use self::gcn::Gcn;
 pub use self::sage::{Aggregator, Sage};
 use crate::tch::Tensor;

@@ -2,9 +2,12 @@
 
 use std::collections::HashMap;
 
+use nhop_models::ops::{self, Norms, Reduce};
 use nhop_models::tch::nn::VarStore;
 use nhop_models::tch::{Device, Tensor};
-use nhop_models::{Aggregator, Block, Finish, Init, Layer, ModelError, Pass, Sage};
+use nhop_models::{
+    Aggregator, Block, Finish, Gat, Init, Layer, ModelError, Order, Pass, Sage, Skip,
+};
 
 use crate::assert_close;
 
@@ -93,4 +96,87 @@ fn sage() {
             },
         );
     }
+}
+
+#[test]
+fn gat() {
+    let (dgl, pyg) = (["fc.weight", "attn_l", "attn_r"], ["lin.weight", "att_src", "att_dst"]);
+    let plain = Gat::builder(8, 3, 5);
+    let cases = [
+        ("dgl_gat", plain, dgl, "bias"),
+        ("dgl_gat_residual", plain.skip(Skip::Linear), dgl, "res_fc.bias"),
+        ("dgl_gat_residual_identity", Gat::builder(8, 2, 4).skip(Skip::Identity), dgl, "bias"),
+        ("pyg_gat_concat", plain, pyg, "bias"),
+        ("pyg_gat_concat_loops", plain.self_loops(true), pyg, "bias"),
+        ("pyg_gat_mean", plain.average(true), pyg, "bias"),
+        ("pyg_gat_mean_loops", plain.average(true).self_loops(true), pyg, "bias"),
+        (
+            "pyg_gat_two_weights",
+            plain.two_weights(true),
+            ["lin_src.weight", "att_src", "att_dst"],
+            "bias",
+        ),
+    ];
+    for (file, builder, [weight, source, destination], bias) in cases {
+        for order in [Order::AggregateFirst, Order::ProjectFirst] {
+            Golden::load(file).check(
+                |init| builder.order(order).build(init),
+                |name, get| match name {
+                    "weight" => get(weight).tr(),
+                    "destination_weight" => get("lin_dst.weight").tr(),
+                    "skip_weight" => get("res_fc.weight").tr(),
+                    "source_attention" => get(source).get(0),
+                    "destination_attention" => get(destination).get(0),
+                    _ => get(bias),
+                },
+            );
+        }
+    }
+}
+
+/// GCN's operator with the block's own degrees as norms, and no self loops, as DGL has it.
+#[derive(Debug)]
+struct BlockNormed {
+    reduce: Reduce,
+    weight: Tensor,
+    bias: Tensor,
+}
+
+impl Layer for BlockNormed {
+    fn forward(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        x: &Tensor,
+        finish: &Finish,
+    ) -> Result<Tensor, ModelError> {
+        ops::dense(
+            pass,
+            &ops::aggregate(pass, block, x, &self.reduce)?,
+            &self.weight,
+            Some(&self.bias),
+            finish,
+        )
+    }
+}
+
+#[test]
+fn gcn() {
+    let golden = Golden::load("dgl_gcn");
+    let norm = |degrees: Tensor| degrees.clamp_min(1).rsqrt();
+    let sources = norm(golden.tensors["indices"].bincount::<Tensor>(None, 40));
+    let destinations = norm(golden.tensors["indptr"].diff::<Tensor>(1, 0, None, None));
+    let reduce = Reduce::Scaled(
+        Norms::new(Some(&sources), &destinations, &destinations.zeros_like()).unwrap(),
+    );
+    golden.check(
+        |init| {
+            Ok(BlockNormed {
+                reduce,
+                weight: init.glorot("weight", 8, 6)?,
+                bias: init.zeros("bias", 6)?,
+            })
+        },
+        |name, get| get(name),
+    );
 }

@@ -1,5 +1,6 @@
 //! Layers and operators against DGL's and PyG's values, and against plain libtorch.
 
+mod dense_reference;
 mod golden;
 mod operators;
 

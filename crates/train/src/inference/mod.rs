@@ -4,6 +4,7 @@
 //! in turn and then pass to each other. Each chunk is at once projected for the next layer, if that
 //! is the cheaper order, so only what the next layer reads is stored.
 
+mod locality;
 mod reach;
 mod tables;
 
@@ -11,7 +12,8 @@ use std::ops::Range;
 
 use nhop_graph::NodeId;
 use nhop_models::{Block, Layer, Network, Pass, Workload};
-use nhop_torch::tch::{self, Device, Kind, Tensor};
+use nhop_torch::tch::{self, Tensor};
+use rayon::prelude::*;
 
 use self::reach::NodeSet;
 use self::tables::{Budget, Table};
@@ -21,6 +23,8 @@ use crate::{Config, Place, Result, TrainError, Worker};
 /// Half the budget is for tables. The rest is for a chunk's inputs, outputs and temporaries, each of
 /// which may take this fraction of it, and for buffers kept for reuse.
 const CHUNK_SHARE: usize = 32;
+/// Nodes whose edges a thread looks up at a time.
+const NODES_PER_PIECE: usize = 128;
 /// Larger chunks gain nothing.
 const MAX_CHUNK_BYTES: usize = 64 << 20;
 
@@ -75,10 +79,10 @@ pub(crate) fn infer(
 ) -> Result<Inferred> {
     let (graph, _no_grad) = (worker.data().graph(), tch::no_grad_guard());
     let asked = NodeSet::listed(nodes);
-    let mut levels: Vec<Level> = Vec::new();
+    let (mut levels, mut order) = (Vec::<Level>::new(), None);
     for layer in network.layers().iter().rev() {
         let destinations = levels.first().map_or(&asked, |level| &level.sources);
-        let (sources, edges) = destinations.with_neighbors(graph)?;
+        let (sources, edges) = destinations.with_neighbors(graph, &mut order)?;
         let projects = layer.should_project(Workload::new(
             sources.nodes.len(),
             destinations.nodes.len(),
@@ -224,17 +228,24 @@ impl Inference<'_> {
         inputs: &Inputs,
         nodes: &[NodeId],
     ) -> Result<(Block, Vec<Tensor>)> {
-        let row =
-            |&node: &NodeId| if inputs.by_node { node.get() } else { level.sources.row(node) };
-        let (mut offsets, mut sources, mut own) =
-            (vec![0], Vec::new(), nodes.iter().map(row).collect::<Vec<_>>());
+        let (graph, set, by_node) = (self.worker.data().graph(), &level.sources, inputs.by_node);
+        let row = |&node: &NodeId| if by_node { node.get() } else { set.row(node) };
+        let (mut offsets, mut own, mut edges) = (vec![0], Vec::from_iter(nodes.iter().map(row)), 0);
         for &node in nodes {
-            sources.extend(self.worker.data().graph().in_neighbors(node)?.iter().map(row));
-            offsets.push(
-                i32::try_from(sources.len()).map_err(|_| nhop_sampler::SampleError::TooManyEdges)?
-                    as u32,
-            );
+            edges += graph.in_edges(node)?.len();
+            offsets
+                .push(i32::try_from(edges).map_err(|_| nhop_sampler::SampleError::TooManyEdges)?
+                    as u32);
         }
+        let rows_of = |nodes: &[NodeId]| {
+            let mut rows = Vec::new();
+            nodes.iter().try_for_each(|&node| {
+                graph.in_neighbors(node).map(|sources| rows.extend(sources.iter().map(row)))
+            })?;
+            Ok(rows)
+        };
+        let mut sources =
+            nodes.par_chunks(NODES_PER_PIECE).map(rows_of).collect::<Result<Vec<_>>>()?.concat();
         let device = self.pass.device();
         let x = match &inputs.in_place {
             Some(tables) => tables.iter().map(Tensor::shallow_clone).collect(),
@@ -284,15 +295,14 @@ impl Inference<'_> {
         let group = self.worker.group();
         nhop_torch::release_buffers();
         let table_for = |none: &Tensor| self.budget.table(nodes.len(), none.size()[1] as usize);
-        let tables = compute(self, &[])?.iter().map(table_for).collect::<Result<Vec<_>>>()?;
+        let mut tables = compute(self, &[])?.iter().map(table_for).collect::<Result<Vec<_>>>()?;
         let rows = |table: &Table, chunk: &Range<usize>| {
             table.f_narrow(0, chunk.start as i64, chunk.len() as i64)
         };
         for round in self.chunks(nodes, width, per_edge)?.chunks(group.size()) {
             if let Some(chunk) = round.get(group.rank()) {
-                for (table, part) in tables.iter().zip(compute(self, &nodes[chunk.clone()])?) {
-                    rows(table, chunk)?
-                        .f_copy_(&part.f_to_device(Device::Cpu)?.f_to_kind(Kind::Float)?)?;
+                for (table, part) in tables.iter_mut().zip(compute(self, &nodes[chunk.clone()])?) {
+                    table.put(chunk.start, &part)?;
                 }
             }
             for (owner, chunk) in round.iter().enumerate().filter(|(_, chunk)| !chunk.is_empty()) {

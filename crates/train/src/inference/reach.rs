@@ -2,6 +2,7 @@
 
 use nhop_graph::{Graph, NodeId};
 
+use super::locality;
 use crate::Result;
 
 /// The nodes that a table has rows for, in the order of its rows.
@@ -18,12 +19,18 @@ impl NodeSet {
         Self { nodes: nodes.to_vec(), rows: Vec::new() }
     }
 
+    #[inline]
     pub fn row(&self, node: NodeId) -> u32 {
         if self.rows.is_empty() { node.get() } else { self.rows[node.index()] }
     }
 
-    /// These nodes and all their in-neighbours, ascending, and the number of their in-edges.
-    pub fn with_neighbors(&self, graph: &Graph) -> Result<(Self, usize)> {
+    /// These nodes and all their in-neighbours, and the number of their in-edges. They follow
+    /// `order`, which is worked out once there are enough edges for that to pay.
+    pub fn with_neighbors(
+        &self,
+        graph: &Graph,
+        order: &mut Option<Vec<NodeId>>,
+    ) -> Result<(Self, usize)> {
         let (mut needed, mut edges) = (vec![false; graph.node_count()], 0);
         for &node in &self.nodes {
             edges += graph.in_edges(node)?.len();
@@ -34,9 +41,13 @@ impl NodeSet {
                 graph.in_neighbors(node)?.iter().for_each(|source| needed[source.index()] = true);
             }
         }
-        let nodes: Vec<_> = graph.nodes().filter(|node| needed[node.index()]).collect();
+        if order.is_none() && locality::pays(graph, edges) {
+            *order = Some(locality::clustered(graph)?);
+        }
+        let mut nodes = order.clone().unwrap_or_else(|| graph.nodes().collect());
+        nodes.retain(|node| needed[node.index()]);
         let mut rows = Vec::new();
-        if nodes.len() < graph.node_count() {
+        if order.is_some() || nodes.len() < graph.node_count() {
             rows.resize(graph.node_count(), u32::MAX);
             (0..).zip(&nodes).for_each(|(row, node)| rows[node.index()] = row);
         }
@@ -54,8 +65,8 @@ mod tests {
     fn only_what_the_asked_for_nodes_need_is_reached() {
         let chain = GraphBuilder::new(9, &[0, 1, 2, 3, 4, 5], &[1, 2, 3, 4, 5, 6]).build().unwrap();
         let (first, edges) =
-            NodeSet::listed(&[5, 8, 5].map(NodeId::new)).with_neighbors(&chain).unwrap();
-        let (second, _) = first.with_neighbors(&chain).unwrap();
+            NodeSet::listed(&[5, 8, 5].map(NodeId::new)).with_neighbors(&chain, &mut None).unwrap();
+        let (second, _) = first.with_neighbors(&chain, &mut None).unwrap();
         assert_eq!(
             (edges, &second.nodes[..], second.row(NodeId::new(8))),
             (2, &[3, 4, 5, 8].map(NodeId::new)[..], 3)

@@ -4,12 +4,17 @@ use std::cell::Cell;
 use std::env;
 use std::ops::Deref;
 use std::rc::Rc;
+use std::slice;
 
 use nhop_graph::GraphError;
 use nhop_shm::Scratch;
 use nhop_torch::tch::{Device, Kind, Tensor};
+use rayon::prelude::*;
 
 use crate::Result;
+
+/// Values that a thread copies at a time.
+const PIECE: usize = 1 << 16;
 
 /// The bytes that tables may still take in memory.
 #[derive(Clone, Debug)]
@@ -45,8 +50,30 @@ impl Budget {
     }
 }
 
+impl Table {
+    /// Overwrites the rows from `first` on with `rows`. It does so on all threads, because the first
+    /// write to each page also has the system clear it.
+    pub fn put(&mut self, first: usize, rows: &Tensor) -> Result<()> {
+        let target = self.values.f_narrow(0, first as i64, rows.size()[0])?.f_view_as(rows)?;
+        if target.numel() > 0 {
+            // SAFETY: the view is that many floats of a table that `Budget::table` made writable, and
+            // `rows` was computed from other tables.
+            let target = unsafe {
+                slice::from_raw_parts_mut(target.data_ptr().cast::<f32>(), target.numel())
+            };
+            nhop_torch::read_matrix(rows, |rows| {
+                target
+                    .par_chunks_mut(PIECE)
+                    .zip(rows.par_chunks(PIECE))
+                    .for_each(|(to, from)| to.copy_from_slice(from));
+            })?;
+        }
+        Ok(())
+    }
+}
+
 impl From<Tensor> for Table {
-    /// A table that exists already, and costs nothing.
+    /// A table that exists already, costs nothing, and is never [`put`](Self::put) to.
     fn from(values: Tensor) -> Self {
         Self { values, charge: None }
     }

@@ -52,8 +52,8 @@ impl Sizes {
                 rows = (rows + edges).min(nodes);
             }
             working += 4 * rows * width;
-            // Each thread holds two batches, and a few more are with the GPU.
-            staged = 4 * rows * width * (2 * loaders + 5);
+            // Each thread holds a batch, and a few more are with the GPU.
+            staged = 4 * rows * width * (loaders + 5);
         }
         Self {
             nodes,
@@ -213,7 +213,8 @@ mod tests {
         assert_eq!(default(5139), Ok((Device, Pinned, 4)));
         assert_eq!(default(1139), Ok((Pinned, Pinned, 0)));
         assert_eq!(default(139), Ok((Host, Host, 0)));
-        assert!(default(119).unwrap_err().ends_with("lower --batch-size, --fanouts or --hidden"));
+        assert_eq!(default(119), Ok((Host, Pinned, 0)));
+        assert!(default(99).unwrap_err().ends_with("lower --batch-size, --fanouts or --hidden"));
     }
 
     #[test]

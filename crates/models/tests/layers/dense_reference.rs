@@ -1,0 +1,83 @@
+//! Layers against the same formulas on a dense adjacency matrix.
+
+use nhop_graph::Key;
+use nhop_models::ops::{self, Attention};
+use nhop_models::tch::nn::VarStore;
+use nhop_models::tch::{Device, Kind, Tensor};
+use nhop_models::{Block, Finish, Gcn, Init, Layer, Pass};
+
+use crate::{assert_close, random};
+
+#[test]
+fn gcn_uses_the_graphs_degrees_and_is_unbiased_under_sampling() {
+    let store = VarStore::new(Device::Cpu);
+    let (layer, x) = (Gcn::new(&Init::new(store.root(), 0), 3, 2).unwrap(), random(1, &[4, 3]));
+    let degrees = Tensor::from_slice(&[3f32, 8.0, 0.0, 15.0]);
+    let pass = Pass::inference().with_degrees(&degrees).unwrap();
+    let with = |sources: &[u32]| {
+        layer
+            .forward(
+                &pass,
+                &Block::new(&[0, sources.len() as u32], sources, 4).unwrap(),
+                &x,
+                &Finish::none(),
+            )
+            .unwrap()
+    };
+
+    let row = Tensor::from_slice(&[1.0 / 4.0, 1.0 / 6.0, 1.0 / 2.0, 1f32 / 8.0]).view([1, 4]);
+    let expected = row.mm(&x).mm(&store.variables()["weight"]);
+    assert_close("all neighbours", &with(&[1, 2, 3]), &expected, 1e-6);
+    assert_close(
+        "the mean over samples",
+        &((with(&[1, 2]) + with(&[1, 3]) + with(&[2, 3])) / 3),
+        &expected,
+        1e-6,
+    );
+}
+
+#[test]
+fn attention_dropout_has_the_gradients_of_its_mask() {
+    // Every one of 5 destinations has an edge from each of 7 sources.
+    let offsets: Vec<_> = (0..=5).map(|destination| 7 * destination).collect();
+    let block = Block::new(&offsets, &Vec::from_iter((0..35).map(|edge| edge % 7)), 7).unwrap();
+    let pass = Pass::training(Key::new(1)).unwrap();
+    let how = Attention::new(2).whole_rows(true).dropout(&pass, &block, 0.5, 0).unwrap();
+    let floats = (Kind::Float, Device::Cpu);
+    let mask = ops::attention(
+        &pass,
+        &block,
+        &Tensor::eye(7, floats),
+        &Tensor::zeros([7, 4], floats),
+        &how,
+    )
+    .unwrap()
+        * 7;
+    assert!((20..50).contains(&mask.gt(1.9).sum(None).int64_value(&[])));
+
+    let (x, scores) = (random(1, &[7, 13]), random(2, &[7, 4]));
+    let sums = scores.narrow(1, 0, 2).tr().view([1, 2, 7])
+        + scores.narrow(1, 2, 2).narrow(0, 0, 5).unsqueeze(2);
+    let expected = (sums.maximum(&(&sums * 0.2)).softmax(2, None) * mask.view([5, 2, 7]))
+        .matmul(&x)
+        .view([5, 26]);
+    let found = ops::attention(&pass, &block, &x, &scores, &how).unwrap();
+    assert_close("output", &found, &expected, 1e-5);
+    let gradients = |out: &Tensor| {
+        Tensor::run_backward(&[(out * random(3, &[5, 26])).sum(None)], &[&x, &scores], false, false)
+    };
+    gradients(&found)
+        .iter()
+        .zip(gradients(&expected))
+        .for_each(|(found, expected)| assert_close("gradient", found, &expected, 1e-5));
+}
+
+#[test]
+fn attention_survives_huge_scores_and_a_million_neighbors() {
+    let block = Block::new(&[0, 1_000_000], &Vec::from_iter(0..1_000_000), 1_000_000).unwrap();
+    let (x, scores) = (random(1, &[1_000_000, 2]) + 3, random(2, &[1_000_000, 2]) + 5000);
+    let found =
+        ops::attention(&Pass::inference(), &block, &x, &scores, &Attention::new(1)).unwrap();
+    let weights = scores.select(1, 0).to_kind(Kind::Double).softmax(0, None).view([1, -1]);
+    assert_close("output", &found, &weights.mm(&x.to_kind(Kind::Double)), 1e-5);
+}

@@ -1,0 +1,142 @@
+//! Layer-wise inference against a forward pass over the whole graph.
+
+use nhop_graph::{Communities, Dataset, NodeId, Split};
+use nhop_models::{Aggregator, Block, Gat, Gcn, Init, Layer, Model, Network, Pass, Sage, Skip};
+use nhop_torch::tch::nn::VarStore;
+use nhop_torch::tch::{Device, Tensor};
+use nhop_train::{Config, Event, Job, ModelKind, Predictor, TrainError, Trainer, Worker};
+
+const FEATURES: usize = 40;
+const WIDTHS: [usize; 4] = [FEATURES, 12, 12, 8];
+
+/// The network that `config` describes, built here from its parts.
+fn network(config: &Config, init: &Init) -> Network {
+    let layer = |index: usize| -> Box<dyn Layer> {
+        let (init, inputs, outputs) =
+            (init.sub("layers").sub(index), WIDTHS[index], WIDTHS[index + 1]);
+        let gat = if index == 2 {
+            Gat::builder(inputs, 4, outputs).average(true)
+        } else {
+            Gat::builder(inputs, 4, outputs / 4)
+        };
+        match config.model {
+            ModelKind::Sage => {
+                Box::new(Sage::new(&init, inputs, outputs, config.aggregator).unwrap())
+            }
+            ModelKind::Gcn => Box::new(Gcn::new(&init, inputs, outputs).unwrap()),
+            _ => Box::new(gat.skip(Skip::Linear).self_loops(true).build(&init).unwrap()),
+        }
+    };
+    Network::new((0..3).map(layer).collect())
+}
+
+fn whole_graph_pass(data: &Dataset, network: &Network) -> Tensor {
+    let graph = data.graph();
+    let offsets: Vec<_> = graph.offsets().iter().map(|&offset| offset as u32).collect();
+    let block =
+        Block::new(&offsets, bytemuck::cast_slice(graph.sources()), graph.node_count()).unwrap();
+    let degrees: Vec<_> = offsets.windows(2).map(|ends| (ends[1] - ends[0]) as f32).collect();
+    let pass = Pass::inference().with_degrees(&Tensor::from_slice(&degrees)).unwrap();
+    let x = Tensor::from_slice(data.features().unwrap().values()).view([-1, FEATURES as i64]);
+    network.forward(&pass, &[block.clone(), block.clone(), block], &x).unwrap()
+}
+
+fn compare(worker: &Worker, config: Config) -> Result<(), TrainError> {
+    let store = VarStore::new(Device::Cpu);
+    let expected =
+        whole_graph_pass(worker.data(), &network(&config, &Init::new(store.root(), config.seed)));
+    let predictor = Predictor::untrained(worker, &config)?;
+    for ids in [Vec::from_iter(0..9000), vec![8999, 3, 8999, 4500], vec![]] {
+        let (nodes, mut rows) = (Vec::from_iter(ids.iter().map(|&id| NodeId::new(id as u32))), 0);
+        let found = predictor.predict(&nodes, true, |event| {
+            if let Event::Inference { done, .. } = event {
+                rows = done;
+            }
+        })?;
+        assert!(
+            found.outputs().allclose(
+                &expected.index_select(0, &Tensor::from_slice::<i64>(&ids)),
+                1e-4,
+                1e-5,
+                false
+            ),
+            "{config:?}"
+        );
+        assert_eq!(found.embeddings().unwrap().size(), [ids.len() as i64, 12]);
+        assert_eq!(rows < 3000, ids.len() < 5, "{rows} rows were computed");
+    }
+    Ok(())
+}
+
+fn settings(model: ModelKind, aggregator: Aggregator) -> Result<(Dataset, Config), TrainError> {
+    let mut config = Config::default();
+    (config.model, config.aggregator, config.hidden) = (model, aggregator, 12);
+    Ok((Communities::new(9000).degree(3).features(FEATURES).generate(0)?, config))
+}
+
+#[test]
+fn layer_wise_inference_equals_a_whole_graph_pass_in_memory_and_spilled() {
+    let sages = [Aggregator::Mean, Aggregator::Gcn, Aggregator::Pool, Aggregator::Max]
+        .map(|how| (ModelKind::Sage, how));
+    for (model, aggregator) in sages
+        .into_iter()
+        .chain([ModelKind::Gcn, ModelKind::Gat].map(|model| (model, Aggregator::Mean)))
+    {
+        for job in [Job::new(), Job::new().memory_budget(1 << 20)] {
+            job.run(|| settings(model, aggregator), compare).unwrap();
+        }
+    }
+}
+
+/// A model that is not a `Network` to the trainer, so it is evaluated on samples.
+struct Opaque(Network);
+
+impl Model for Opaque {
+    fn forward(
+        &self,
+        pass: &Pass,
+        blocks: &[Block],
+        x: &Tensor,
+    ) -> Result<Tensor, nhop_models::ModelError> {
+        self.0.forward(pass, blocks, x)
+    }
+}
+
+#[test]
+fn sampled_evaluation_with_every_neighbor_equals_the_exact_one() {
+    let evaluate = |worker: &Worker, mut config: Config| -> Result<_, TrainError> {
+        (config.fanouts, config.metric) =
+            (vec![nhop_sampler::Fanout::All; 3], nhop_train::Metric::RocAuc);
+        let nodes = worker.data().splits().nodes(Split::Valid);
+        let sampled =
+            Trainer::with_model(worker, &config, |init, _, _| Ok(Opaque(network(&config, init))))?
+                .evaluate(nodes)?;
+        Ok(sampled.unwrap() - Trainer::new(worker, &config)?.evaluate(nodes)?.unwrap())
+    };
+    assert!(
+        Job::new().run(|| settings(ModelKind::Sage, Aggregator::Mean), evaluate).unwrap().abs()
+            < 1e-5
+    );
+}
+
+#[test]
+fn a_graph_that_is_reordered_for_the_cache_gives_the_same_outputs() {
+    let prepare = || {
+        let (_, config) = settings(ModelKind::Sage, Aggregator::Mean)?;
+        Ok((Communities::new(40_000).degree(20).features(FEATURES).generate(0)?, config))
+    };
+    let compare = |worker: &Worker, config: Config| -> Result<_, TrainError> {
+        let store = VarStore::new(Device::Cpu);
+        let expected = whole_graph_pass(
+            worker.data(),
+            &network(&config, &Init::new(store.root(), config.seed)),
+        );
+        let found = Predictor::untrained(worker, &config)?.predict(
+            &Vec::from_iter(worker.data().graph().nodes()),
+            false,
+            |_| {},
+        )?;
+        Ok(found.outputs().allclose(&expected, 1e-4, 1e-5, false))
+    };
+    assert!(Job::new().run(prepare, compare).unwrap());
+}
