@@ -199,6 +199,7 @@ pub fn run(args: &mut Args) -> Result<()> {
     // The peers' GAT has one head at the end, and neither skips nor self loops.
     let mut defaults = Config::default();
     (defaults.skip, defaults.self_loops) = (false, false);
+    args.settings.output_heads.get_or_insert(1);
     if plan.what == What::Infer {
         // There, 0 asks for as many nodes at once as the library likes.
         defaults.eval_batch_size = args
@@ -209,7 +210,6 @@ pub fn run(args: &mut Args) -> Result<()> {
             .unwrap_or(defaults.eval_batch_size);
     }
     let mut config = args.settings.over(&defaults, job.rank_count())?;
-    config.output_heads = 1;
     let prepare = || {
         if !args.placement.on_gpu() {
             settings::fit_precision_to_cpu(&mut config);

@@ -1,8 +1,8 @@
 //! The flags that say how DATA is read, shared by every command that takes it.
 
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nhop_formats::{FormatError, Import, SplitChoice};
 use nhop_graph::{Communities, Dataset};
 use serde::{Deserialize, Serialize};
@@ -69,7 +69,9 @@ impl Source {
     /// This source, with whatever the user has given in its place. Another graph is made undirected
     /// if this one was, since the model expects that, but takes none of its other flags.
     pub fn overridden(mut self, path: Option<&Path>, flags: &DataFlags) -> Result<Self> {
-        let path = path.map(path::absolute).transpose()?;
+        let path = path
+            .map(|path| path.canonicalize().with_context(|| path.display().to_string()))
+            .transpose()?;
         if path.is_some() && path != self.path {
             self = Self {
                 path,

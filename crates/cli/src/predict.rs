@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nhop_formats::{Columns, Export};
 use nhop_graph::{Dataset, LabelKind, NodeId, Split};
-use nhop_train::{Config, Location, Predictions, Predictor, Run, Worker};
+use nhop_models::Precision;
+use nhop_train::{Location, Predictions, Predictor, Run, Settings, Worker};
 use serde::{Deserialize, Serialize};
 
 use crate::data::{DataFlags, Source};
@@ -46,11 +47,14 @@ pub struct Args {
 #[derive(Serialize, Deserialize)]
 struct Task {
     run: Run,
+    precision: Precision,
     /// `None` for all.
     ids: Option<Vec<u32>>,
     embeddings: bool,
     out: PathBuf,
 }
+
+impl Settings for Task {}
 
 fn chosen(args: &Args, data: &Dataset) -> Result<Option<Vec<NodeId>>> {
     let nodes = data.graph().node_count();
@@ -65,19 +69,27 @@ fn chosen(args: &Args, data: &Dataset) -> Result<Option<Vec<NodeId>>> {
     })
 }
 
-fn prepare(args: &Args) -> Result<(Dataset, (Task, Config))> {
+fn prepare(args: &Args) -> Result<(Dataset, Task)> {
     Export::new(&args.out).map_err(|error| Usage(error.to_string()))?;
     let run = Run::open(&args.run)?;
     let source: Option<Source> = serde_json::from_value(run.source().clone())?;
     let data = source.unwrap_or_default().overridden(args.data.as_deref(), &args.flags)?.load()?;
     run.check_applies_to(&data)?;
-    let mut config = run.config()?;
-    config.inductive = false;
+    let mut config = run.config().clone();
     if !args.placement.on_gpu() {
         settings::fit_precision_to_cpu(&mut config);
     }
     let ids = chosen(args, &data)?.map(|nodes| nodes.into_iter().map(NodeId::get).collect());
-    Ok((data, (Task { run, ids, embeddings: args.embeddings, out: args.out.clone() }, config)))
+    Ok((
+        data,
+        Task {
+            run,
+            precision: config.precision,
+            ids,
+            embeddings: args.embeddings,
+            out: args.out.clone(),
+        },
+    ))
 }
 
 fn write(predictions: &Predictions, nodes: &[NodeId], export: &Export) -> Result<()> {
@@ -102,13 +114,13 @@ fn write(predictions: &Predictions, nodes: &[NodeId], export: &Export) -> Result
         .write(nodes, &groups, |rows| values(rows.start, rows.len()).map_err(io::Error::other))?)
 }
 
-fn predict(worker: &Worker, (task, config): (Task, Config)) -> Result<usize> {
+fn predict(worker: &Worker, task: Task) -> Result<usize> {
     let nodes: Vec<_> = match task.ids {
         Some(ids) => ids.into_iter().map(NodeId::new).collect(),
         None => worker.data().graph().nodes().collect(),
     };
     let (predictor, mut progress) =
-        (Predictor::open(worker, &task.run)?.precision(config.precision), Progress::new(worker));
+        (Predictor::open(worker, &task.run)?.precision(task.precision), Progress::new(worker));
     let predictions = predictor.predict(&nodes, task.embeddings, |event| progress.show(event))?;
     if worker.group().rank() == 0 {
         write(&predictions, &nodes, &Export::new(&task.out)?)?;

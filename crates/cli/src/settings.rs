@@ -41,7 +41,7 @@ pub struct SettingFlags {
     heads: Option<usize>,
     /// GAT's heads in the last layer, which are averaged
     #[arg(long, value_name = "N")]
-    output_heads: Option<usize>,
+    pub output_heads: Option<usize>,
     /// Add a linear map of each GAT layer's input to its output
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     skip: Option<bool>,
@@ -160,18 +160,35 @@ impl SettingFlags {
         Ok(self.over(&anything, ranks)?.model)
     }
 
+    pub fn warn_of_unused(&self, config: &Config) -> Result<()> {
+        for key in entries(self)?.keys().filter(|key| !is_used(key, config.model)) {
+            tell(format!("warning: --{key} has no effect on this --model"));
+        }
+        Ok(())
+    }
+
     /// `defaults` with what was given in their place, checked.
     pub fn over(&self, defaults: &Config, ranks: usize) -> Result<Config> {
         let (mut settings, given) = (entries(defaults)?, self.given()?);
         settings.extend(given.clone());
         let mut config: Config =
             serde_json::from_value(settings.into()).map_err(|error| Usage(error.to_string()))?;
-        if config.heads != defaults.heads && !given.contains_key("output-heads") {
+        if given.contains_key("heads") && !given.contains_key("output-heads") {
             config.output_heads = config.heads;
         }
         self.scripts.apply(&mut config, given.contains_key("fanouts"), ranks)?;
         config.check()?;
         Ok(config)
+    }
+}
+
+fn is_used(key: &str, model: ModelKind) -> bool {
+    match key {
+        "aggregator" => model == ModelKind::Sage,
+        "heads" | "output-heads" | "skip" | "self-loops" | "attention-dropout" => {
+            model == ModelKind::Gat
+        }
+        _ => true,
     }
 }
 
@@ -189,12 +206,7 @@ pub fn fit_precision_to_cpu(config: &mut Config) {
 /// The flags that give `config`, without those that its model ignores.
 pub fn as_flags(config: &Config) -> Result<String> {
     let flag = |(key, value): (String, Value)| match (key.as_str(), value) {
-        ("aggregator", _) if config.model != ModelKind::Sage => None,
-        ("heads" | "output-heads" | "skip" | "self-loops" | "attention-dropout", _)
-            if config.model != ModelKind::Gat =>
-        {
-            None
-        }
+        (key, _) if !is_used(key, config.model) => None,
         ("skip" | "self-loops", Value::Bool(false)) => Some(format!("--{key}=false")),
         (_, Value::Bool(set)) => set.then(|| format!("--{key}")),
         (_, value) => Some(format!("--{key} {}", value.to_string().replace(['"', '[', ']'], ""))),

@@ -6,6 +6,7 @@ use anyhow::{Result, bail};
 use nhop_graph::Dataset;
 use nhop_train::{Config, Report, Run, Trainer, Worker};
 
+use crate::Usage;
 use crate::data::{DataFlags, Source};
 use crate::info::Summary;
 use crate::output::{self, tell};
@@ -38,6 +39,15 @@ pub struct Args {
 }
 
 fn prepare(args: &Args, ranks: usize) -> Result<(Dataset, (Option<Run>, Config))> {
+    // Only under `nhop launch` does a rank prepare for itself.
+    let launched = nhop_launch::Rank::current()?.map(|rank| rank.count());
+    if launched.is_some() && args.out.is_some() {
+        return Err(Usage(
+            "--out does not work under `nhop launch`; run `nhop train --ranks N` instead".into(),
+        )
+        .into());
+    }
+    let ranks = launched.unwrap_or(ranks);
     // Before the data is read, so that a wrong flag or folder is reported at once.
     let model = args.settings.model(ranks)?;
     let earlier = args
@@ -57,9 +67,10 @@ fn prepare(args: &Args, ranks: usize) -> Result<(Dataset, (Option<Run>, Config))
         .overridden(args.data.as_deref().or(args.dataset.as_deref()), &args.flags)?;
     let data = source.load()?;
     let defaults =
-        earlier.as_ref().map_or_else(|| Ok(Config::for_data(&data, model)), Run::config)?;
+        earlier.as_ref().map_or_else(|| Config::for_data(&data, model), |run| run.config().clone());
     let mut config = args.settings.over(&defaults, ranks)?;
     config.check_data(&data)?;
+    args.settings.warn_of_unused(&config)?;
 
     let source = serde_json::to_value(source)?;
     let run = match (earlier, &args.out) {

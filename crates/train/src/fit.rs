@@ -36,8 +36,12 @@ impl Trainer<'_> {
         mut observe: impl FnMut(Event),
     ) -> Result<Report> {
         let is_first_rank = self.worker.group().rank() == 0;
-        let mut session =
-            Session { run, tell: &mut |event| is_first_rank.then(|| observe(event)).unwrap_or(()) };
+        let mut tell = |event: Event| {
+            if is_first_rank {
+                observe(event);
+            }
+        };
+        let mut session = Session { run, tell: &mut tell };
         let scores = match self.run_epochs(&mut session) {
             Ok(()) => self.test(&mut session),
             Err(TrainError::Interrupted) => self.save(&session).and(Err(TrainError::Interrupted)),

@@ -16,8 +16,9 @@ pub(crate) struct Optimizer {
     variables: Vec<(String, Tensor)>,
     /// The weights, and the gradient's running mean and variance.
     state: Tensor,
-    /// Variables that are not trained, such as running statistics.
-    constants: Vec<(String, Tensor)>,
+    /// Variables that are not trained, such as running statistics, each with its value at the best
+    /// epoch so far.
+    constants: Vec<(String, Tensor, Tensor)>,
     /// The weights of the best epoch so far.
     best: Tensor,
     /// The gradient, then the tallies.
@@ -53,6 +54,10 @@ impl Optimizer {
         for (_, constant) in &mut constants {
             constant.f_set_data(&constant.f_to_device(worker.device())?)?;
         }
+        let constants = constants
+            .into_iter()
+            .map(|(name, constant)| (name, constant.shallow_clone(), constant.copy()))
+            .collect();
         let sums = Tensor::f_zeros([len + TALLIES], (Kind::Float, worker.device()))?;
         Ok(Self { variables, constants, best: state.f_get(0)?.copy(), state, sums, len })
     }
@@ -65,11 +70,13 @@ impl Optimizer {
             ("adam.variance", self.state.f_get(2)?),
             ("best", self.best.shallow_clone()),
         ];
-        let mut named: Vec<_> = self
-            .constants
-            .iter()
-            .map(|(name, constant)| (format!("constants.{name}"), constant.shallow_clone()))
-            .collect();
+        let mut named = Vec::new();
+        for (name, now, best) in &self.constants {
+            named.extend(
+                [("weights", now), ("best", best)]
+                    .map(|(prefix, value)| (format!("{prefix}.{name}"), value.shallow_clone())),
+            );
+        }
         let mut start = 0;
         for (name, variable) in &self.variables {
             for (prefix, buffer) in &buffers {
@@ -86,10 +93,12 @@ impl Optimizer {
     }
 
     pub fn keep_as_best(&mut self) -> Result<()> {
+        self.constants.iter_mut().try_for_each(|(_, now, best)| best.f_copy_(now))?;
         Ok(self.best.f_copy_(&self.state.f_get(0)?)?)
     }
 
     pub fn restore_best(&mut self) -> Result<()> {
+        self.constants.iter_mut().try_for_each(|(_, now, best)| now.f_copy_(best))?;
         Ok(self.state.f_get(0)?.f_copy_(&self.best)?)
     }
 

@@ -40,7 +40,8 @@ impl<'a> Predictor<'a> {
             .filter(|checkpoint| checkpoint.position.best_epoch > 0)
             .ok_or_else(untrained)?;
         let kind = run.data().labels.ok_or_else(untrained)?;
-        let (predictor, store) = Self::build(worker, run.config()?, kind, run.data().outputs)?;
+        let (predictor, store) =
+            Self::build(worker, run.config().clone(), kind, run.data().outputs)?;
         checkpoint.load(
             store
                 .variables()

@@ -4,7 +4,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use libtest_mimic::Trial;
-use nhop_graph::{Communities, Key};
+use nhop_graph::{Communities, Dataset, Key};
 use nhop_torch::tch::Tensor;
 use rustix::process::Signal;
 use serde_json::Value;
@@ -128,7 +128,21 @@ fn a_run_is_never_overwritten_or_changed_unasked() {
         "--hidden is 32, but run was trained with 16",
     );
     sandbox.refuses("train --out run --resume --split 0.5,0.2,0.2", 1, "training nodes: 40 then");
+    sandbox.refuses("train data --out run --force --weighted", 1, "the graph has none");
+    let featureless = Dataset::open(sandbox.path("data")).unwrap();
+    let (graph, labels) = (featureless.graph().clone(), featureless.labels().unwrap().clone());
+    Dataset::new(graph).with_labels(labels).unwrap().save(sandbox.path("bare")).unwrap();
+    sandbox.refuses("train bare --out run --force --ranks 2", 1, "no node features");
     assert_eq!(state(&sandbox, "run"), before);
+
+    sandbox.run("train data --split 0.6,0.2,0.2 --epochs 2 --out split", 0);
+    sandbox.refuses("train --out split --resume --split 0.6,0.1,0.3", 1, "valid nodes:");
+    sandbox.refuses(
+        "train --out split --resume --epochs 1",
+        2,
+        "at least the 2 that the run has begun",
+    );
+    sandbox.run("train split/../data --out split --resume --epochs 3", 0);
 
     let checkpoint = sandbox.path("run/checkpoint.safetensors");
     fs::write(&checkpoint, &fs::read(&checkpoint).unwrap()[..3000]).unwrap();

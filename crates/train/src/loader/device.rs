@@ -108,8 +108,8 @@ impl DeviceSide {
         match (&self.resident.features, self.inputs) {
             (_, Inputs::None) => return Ok(parts),
             (Some(table), Inputs::InPlace) => parts.features = table.in_place()?,
-            // SAFETY: the nodes come from a sampler.
             (Some(table), Inputs::Gathered) => {
+                // SAFETY: the nodes come from a sampler.
                 parts.features = Some(unsafe { table.gather(&parts.nodes) }?)
             }
             (None, _) => {}

@@ -151,14 +151,19 @@ impl Trainer<'_> {
                     "is at a step that these data and settings do not have",
                 ));
             }
+            if self.config.epochs * self.steps_per_epoch < steps {
+                let begun = steps.div_ceil(self.steps_per_epoch);
+                return Err(TrainError::setting(
+                    "--epochs",
+                    self.config.epochs,
+                    format!("at least the {begun} that the run has begun"),
+                ));
+            }
             checkpoint.load(self.optimizer.named_state()?)?;
             self.position = checkpoint.position;
-            // A kill may have come between the two files.
-            if self.worker.group().rank() == 0 {
-                run.write_metrics(&self.position.history)?;
-            }
         }
-        // No rank may replace the checkpoint before all have read it.
-        Ok(self.worker.group().any(false).map(drop)?)
+        // Nothing may be replaced before every rank has read the checkpoint and is ready to train.
+        self.worker.group().any(false)?;
+        if self.worker.group().rank() == 0 { run.begin(&self.position.history) } else { Ok(()) }
     }
 }

@@ -29,16 +29,23 @@ pub(crate) struct DataShape {
     pub labels: Option<LabelKind>,
     pub outputs: usize,
     training_nodes: usize,
-    /// Of the training nodes in their order, with their degrees and labels.
-    training_digest: String,
+    valid_nodes: usize,
+    test_nodes: usize,
+    /// Of each split's nodes in their order, with their degrees, labels and first in-edge's weight.
+    digest: String,
 }
 
 impl DataShape {
     fn of(data: &Dataset) -> Result<Self> {
-        let (graph, training) = (data.graph(), data.splits().nodes(Split::Train));
+        let (graph, splits) = (data.graph(), Split::ALL.map(|split| data.splits().nodes(split)));
         let mut digest = Key::new(0);
-        for &node in training.iter() {
-            digest = digest.at(node.get().into()).at(graph.in_edges(node)?.len() as u64);
+        for &node in splits.iter().flat_map(|nodes| nodes.iter()) {
+            let edges = graph.in_edges(node)?;
+            let weight = graph
+                .weights()
+                .and_then(|weights| weights[edges.clone()].first())
+                .map_or(0, |weight| weight.to_bits());
+            digest = digest.at(node.get().into()).at(edges.len() as u64).at(weight.into());
             let labels = data.labels().map_or(&[][..], |labels| labels.row(node));
             digest = labels
                 .iter()
@@ -51,8 +58,10 @@ impl DataShape {
             features: data.features().map_or(0, |table| table.width()),
             labels: data.labels().map(|labels| labels.kind()),
             outputs: data.labels().map_or(0, |labels| labels.outputs()),
-            training_nodes: training.len(),
-            training_digest: format!("{:016x}", digest.bits()),
+            training_nodes: splits[0].len(),
+            valid_nodes: splits[1].len(),
+            test_nodes: splits[2].len(),
+            digest: format!("{:016x}", digest.bits()),
         })
     }
 }
@@ -70,6 +79,9 @@ struct Manifest {
 pub struct Run {
     path: PathBuf,
     manifest: Manifest,
+    config: Config,
+    /// Whether whatever the directory holds is to be replaced once training starts.
+    fresh: bool,
     /// Held while this process may write, so that no two runs share the directory.
     #[serde(skip)]
     lock: Option<File>,
@@ -90,9 +102,9 @@ fn difference(
 }
 
 impl Run {
-    /// Whether `path` holds a run.
+    /// Whether `path` holds a run that has saved a checkpoint. One that has not counts as empty.
     pub fn is_at(path: &Path) -> bool {
-        path.join(MANIFEST).is_file()
+        path.join(MANIFEST).is_file() && path.join(CHECKPOINT).is_file()
     }
 
     /// Checks that [`create`](Self::create) would accept `path`.
@@ -106,7 +118,7 @@ impl Run {
                 path,
                 "holds a run already; pass --resume to continue it, or --force to replace it",
             )),
-            false if path.exists() && !is_empty => {
+            false if path.exists() && !is_empty && !path.join(MANIFEST).is_file() => {
                 Err(TrainError::run(path, "exists and is not a run; choose another --out"))
             }
             _ => Ok(()),
@@ -114,7 +126,8 @@ impl Run {
     }
 
     /// Starts a run in a new or empty directory, or with `replace` in place of another run.
-    /// `source` is kept for the caller, to find the data again.
+    /// `source` is kept for the caller, to find the data again. Nothing is written or removed until
+    /// training starts, so a job that is refused harms nothing.
     pub fn create(
         path: &Path,
         config: &Config,
@@ -129,15 +142,10 @@ impl Run {
             data: DataShape::of(data)?,
             source,
         };
-        let mut run = Self { path: path.into(), manifest, lock: None };
+        let mut run =
+            Self { path: path.into(), manifest, config: config.clone(), fresh: true, lock: None };
         run.lock()?;
-        Self::check_destination(path, replace)?;
-        for old in
-            [CHECKPOINT, METRICS].map(|name| path.join(name)).iter().filter(|old| old.exists())
-        {
-            fs::remove_file(old).map_err(|error| TrainError::run(old, error))?;
-        }
-        run.describe(config).map(|()| run)
+        Self::check_destination(path, replace).map(|()| run)
     }
 
     /// Opens the run in `path`, to read it.
@@ -157,7 +165,12 @@ impl Run {
         )?;
         let manifest =
             serde_json::from_value(manifest).map_err(|error| TrainError::run(&file, error))?;
-        Ok(Self { path: path.into(), manifest, lock: None })
+        let file = path.join(CONFIG);
+        let text = fs::read_to_string(&file).map_err(|error| TrainError::run(&file, error))?;
+        let config: Config =
+            toml::from_str(&text).map_err(|error| TrainError::run(&file, error))?;
+        config.check().map_err(|error| TrainError::run(&file, error))?;
+        Ok(Self { path: path.into(), manifest, config, fresh: false, lock: None })
     }
 
     /// Takes the run over, to continue it. `data` must be the same, and `config` may differ only in
@@ -173,14 +186,14 @@ impl Run {
                 ),
             ));
         }
-        if let Some((key, old, new)) = difference(self.config()?, config, &Config::RESUMABLE)? {
+        if let Some((key, old, new)) = difference(&self.config, config, &Config::RESUMABLE)? {
             let run = self.path.display();
             return Err(TrainError::Contradiction(format!(
                 "--{key} is {new}, but {run} was trained with {old}; leave the flag out to resume"
             )));
         }
-        self.manifest.source = source;
-        self.describe(config)
+        (self.manifest.source, self.config) = (source, config.clone());
+        Ok(())
     }
 
     /// Refuses data that this run's model cannot be applied to.
@@ -207,12 +220,8 @@ impl Run {
     }
 
     /// The run's settings.
-    pub fn config(&self) -> Result<Config> {
-        let file = self.path.join(CONFIG);
-        let text = fs::read_to_string(&file).map_err(|error| TrainError::run(&file, error))?;
-        let config: Config =
-            toml::from_str(&text).map_err(|error| TrainError::run(&file, error))?;
-        config.check().map_err(|error| TrainError::run(&file, error)).map(|()| config)
+    pub fn config(&self) -> &Config {
+        &self.config
     }
 
     pub(crate) fn data(&self) -> &DataShape {
@@ -239,19 +248,26 @@ impl Run {
         Ok(())
     }
 
-    fn describe(&self, config: &Config) -> Result<()> {
-        let settings = toml::to_string(config)
+    /// Writes the directory as it is at the start of training, after the epochs of `history`.
+    pub(crate) fn begin(&self, history: &[EpochRecord]) -> Result<()> {
+        // First, so that a kill cannot leave the old checkpoint beside the new settings.
+        let old = self.path.join(CHECKPOINT);
+        if self.fresh && old.exists() {
+            fs::remove_file(&old).map_err(|error| TrainError::run(&old, error))?;
+        }
+        let settings = toml::to_string(&self.config)
             .map_err(|error| TrainError::run(&self.path.join(CONFIG), error))?;
         atomic::write(&self.path.join(MANIFEST), |file| {
             Ok(serde_json::to_writer_pretty(file, &self.manifest)?)
         })?;
-        Ok(atomic::write(&self.path.join(CONFIG), |file| file.write_all(settings.as_bytes()))?)
+        atomic::write(&self.path.join(CONFIG), |file| file.write_all(settings.as_bytes()))?;
+        self.write_metrics(history)
     }
 
     /// The last checkpoint, if there is one.
     pub(crate) fn checkpoint(&self) -> Result<Option<Checkpoint>> {
         let file = self.path.join(CHECKPOINT);
-        file.exists().then(|| Checkpoint::read(&file)).transpose()
+        (!self.fresh && file.exists()).then(|| Checkpoint::read(&file)).transpose()
     }
 
     /// Replaces the checkpoint, and then the metrics, which are a copy of its history.
@@ -260,7 +276,7 @@ impl Run {
         self.write_metrics(&checkpoint.position.history)
     }
 
-    pub(crate) fn write_metrics(&self, history: &[EpochRecord]) -> Result<()> {
+    fn write_metrics(&self, history: &[EpochRecord]) -> Result<()> {
         Ok(atomic::write(&self.path.join(METRICS), |file| {
             history
                 .iter()
