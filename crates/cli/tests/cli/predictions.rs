@@ -4,8 +4,8 @@ use std::fs::{self, File};
 use std::process::Command;
 
 use libtest_mimic::Trial;
+use nhop_graph::npy::Header;
 use nhop_graph::{Communities, Dataset, Features, GraphBuilder, Labels, NodeId, Split, Splits};
-use nhop_torch::tch::Tensor;
 use parquet::file::reader::SerializedFileReader;
 use parquet::record::Field;
 
@@ -40,10 +40,11 @@ fn predictions_score_as_the_run_did_in_every_format() {
     assert_eq!(report["test"], hits.count() as f64 / test.len() as f64);
 
     sandbox.run("predict run --embeddings --out rows.npy", 0);
-    assert_close(
-        &Vec::<Vec<f64>>::try_from(Tensor::read_npy(sandbox.path("rows.npy")).unwrap()).unwrap(),
-        &rows,
-    );
+    let bytes = fs::read(sandbox.path("rows.npy")).unwrap();
+    let header = Header::read(&bytes[..], bytes.len() as u64, "rows.npy".as_ref()).unwrap();
+    assert_eq!(header.to_string(), "<f8 [600, 16]");
+    let values: Vec<f64> = bytemuck::pod_collect_to_vec(&bytes[header.data_offset() as usize..]);
+    assert_close(&Vec::from_iter(values.chunks(16).map(<[f64]>::to_vec)), &rows);
     sandbox.run("predict run --embeddings --out rows.PARQUET", 0);
     let number = |(_, field): (&String, &Field)| match *field {
         Field::Long(whole) => whole as f64,
