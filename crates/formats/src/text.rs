@@ -65,7 +65,12 @@ pub(crate) fn read<R: Rule>(path: &Path, rule: R) -> Result<Table<R::Value>, For
     let (mut rows, mut columns) = (0, 0);
     while reader.read_byte_record(&mut record).map_err(FormatError::io(path))? {
         let line = record.position().map_or(0, csv::Position::line);
-        let cells = || record.iter().filter(|cell| separator != b' ' || !cell.is_empty());
+        // Where no value may be blank, a blank last cell is only a separator that ends the line.
+        let ends_in_separator =
+            rule.admit(f64::NAN).is_none() && record[record.len() - 1].is_empty();
+        let kept = record.len() - usize::from(ends_in_separator);
+        let cells =
+            || record.iter().take(kept).filter(|cell| separator != b' ' || !cell.is_empty());
         let parse = |cell| number(cell, separator != b',');
         // A lone blank cell is a missing value in a table of one column, not an empty row.
         let missing_value = record.len() == 1 && columns <= 1 && rule.admit(f64::NAN).is_some();
@@ -73,7 +78,10 @@ pub(crate) fn read<R: Rule>(path: &Path, rule: R) -> Result<Table<R::Value>, For
         let heading = rows == 0
             && cells().any(|cell| parse(cell).is_none())
             && cells().all(|cell| parse(cell).is_none_or(f64::is_nan));
-        let comment = record[0].starts_with(b"#") && parse(&record[0]).is_none();
+        // A spreadsheet's `#REF!` or `#NAME?` is a bad value, not a comment.
+        let comment = matches!(record[0], [b'#', ..])
+            && !matches!(record[0], [.., b'!' | b'?'])
+            && parse(&record[0]).is_none();
         if empty || heading || comment {
             continue;
         }

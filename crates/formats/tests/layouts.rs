@@ -130,10 +130,11 @@ fn every_layout_gives_the_same_data_set() {
 fn files_as_users_save_them_read_as_clean_ones() {
     let utf16: Vec<_> =
         "\u{feff}0\t1\r\n1\t2\r\n0\t2\r\n3\t0".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let variants: [(_, &[u8]); 6] = [
+    let variants: [(_, &[u8]); 7] = [
         ("raw/edge.csv.gz", "\u{feff}0,1\r\n1,2\r\n\r\n0,2\r\n,\r\n3,0".as_bytes()),
         ("raw/edge.csv.gz", b"My edges\nSource;Target\n0;1\n1;2\n0;2\n3;0\n"),
         ("raw/edge.csv.gz", b"# 4 edges\n  0   1\n  1   2\n  0   2\n  3.0 0\n"),
+        ("raw/edge.csv.gz", b"0,1,\n1,2,\n0,2,\n3,0,\n"),
         ("raw/edge.csv.gz", &utf16),
         ("raw/node-feat.csv.gz", b"0,5;1\n-2;0\n3;4\n\"0\"; 0,25\n"),
         ("raw/node-label.csv.gz", b"label\n1.0\n0.0\nNA\n2.0\n"),
@@ -155,9 +156,10 @@ fn files_as_users_save_them_read_as_clean_ones() {
 #[test]
 fn bad_files_are_named_with_the_place_and_the_cause() {
     type Layout = fn() -> TempDir;
-    let cases: [(Layout, _, Vec<u8>, _); 10] = [
+    let cases: [(Layout, _, Vec<u8>, _); 11] = [
         (ogb_csv, "raw/edge.csv.gz", "0,1\n1,9\n".into(), "edge.csv.gz:2: column 2 holds `9`"),
         (ogb_csv, "raw/edge.csv.gz", "0,1\n1,2,3\n".into(), "edge.csv.gz:2: has 3 columns"),
+        (ogb_csv, "raw/edge.csv.gz", "#REF!,1\n".into(), "edge.csv.gz:1: column 1 holds `#REF!`"),
         (ogb_csv, "raw/edge.csv.gz", "0,1\n".into(), "edge.csv.gz: has 1 rows, but 4"),
         (ogb_csv, "raw/node-feat.csv.gz", "1,1\n1,inf\n".into(), "node-feat.csv.gz:2: column 2"),
         (
