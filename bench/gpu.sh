@@ -36,9 +36,13 @@ timeout 300 "$python" "$here/make_graph.py" "${GRAPH:-products}" "$work/graph" >
 making_graph=$!
 
 stage smoke 30 "$here/nhop" doctor
-# Without a usable GPU the tests would only be skipped; this fails instead.
 stage smoke 40 "$here/nhop" train --gpu 0 --epochs 3
 stage tests 170 "$here/gpu-tests" gpu:: --test-threads 6
+# Without a usable GPU every test is skipped, which must not read as a pass.
+if grep -qs 'ok\. 0 passed' "$out/tests.log"; then
+    summary[-1]="FAILED   tests: none ran, for lack of a usable GPU"
+    failed=1
+fi
 # Some sandboxes have the tool but do not let it reach the device.
 if timeout 20 compute-sanitizer --report-api-errors no --error-exitcode 1 "$here/nhop" doctor >/dev/null 2>&1; then
     stage sanitizer 60 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
