@@ -122,6 +122,9 @@ fn a_run_is_never_overwritten_or_changed_unasked() {
     let before = state(&sandbox, "run");
     sandbox.refuses("train data --out run", 1, "holds a run already");
     sandbox.refuses("train data --out data --force", 1, "exists and is not a run");
+    fs::create_dir(sandbox.path("foreign")).unwrap();
+    fs::write(sandbox.path("foreign/run.json"), "{}").unwrap();
+    sandbox.refuses("train data --out foreign", 1, "exists and is not a run");
     sandbox.refuses(
         "train --out run --resume --hidden 32",
         2,

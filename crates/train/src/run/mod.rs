@@ -101,6 +101,11 @@ fn difference(
         .map(|(key, value)| (key.clone(), value.clone(), new[key].clone())))
 }
 
+/// Whether a killed writer left `entry` behind.
+fn is_leftover(entry: &fs::DirEntry) -> bool {
+    entry.file_name().to_string_lossy().starts_with(atomic::PARTIAL_PREFIX)
+}
+
 impl Run {
     /// Whether `path` holds a run that has saved a checkpoint. One that has not counts as empty.
     pub fn is_at(path: &Path) -> bool {
@@ -109,20 +114,22 @@ impl Run {
 
     /// Checks that [`create`](Self::create) would accept `path`.
     pub fn check_destination(path: &Path, replace: bool) -> Result<()> {
-        let is_leftover = |entry: fs::DirEntry| {
-            entry.file_name().to_string_lossy().starts_with(atomic::PARTIAL_PREFIX)
+        let is_empty = fs::read_dir(path)
+            .is_ok_and(|entries| entries.flatten().all(|entry| is_leftover(&entry)));
+        let is_ours = || {
+            let manifest = fs::read(path.join(MANIFEST)).unwrap_or_default();
+            serde_json::from_slice::<Value>(&manifest)
+                .is_ok_and(|manifest| manifest["format"] == FORMAT)
         };
-        let is_empty = fs::read_dir(path).is_ok_and(|entries| entries.flatten().all(is_leftover));
-        match Self::is_at(path) {
-            true if !replace => Err(TrainError::run(
-                path,
-                "holds a run already; pass --resume to continue it, or --force to replace it",
-            )),
-            false if path.exists() && !is_empty && !path.join(MANIFEST).is_file() => {
-                Err(TrainError::run(path, "exists and is not a run; choose another --out"))
-            }
-            _ => Ok(()),
+        if path.exists() && !is_empty && !is_ours() {
+            return Err(TrainError::run(path, "exists and is not a run; choose another --out"));
         }
+        if Self::is_at(path) && !replace {
+            let problem =
+                "holds a run already; pass --resume to continue it, or --force to replace it";
+            return Err(TrainError::run(path, problem));
+        }
+        Ok(())
     }
 
     /// Starts a run in a new or empty directory, or with `replace` in place of another run.
@@ -241,10 +248,7 @@ impl Run {
         }
         self.lock = Some(directory);
         let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
-        let leftovers = entries.filter(|entry| {
-            entry.file_name().to_string_lossy().starts_with(atomic::PARTIAL_PREFIX)
-        });
-        leftovers.for_each(|entry| drop(fs::remove_file(entry.path())));
+        entries.filter(is_leftover).for_each(|entry| drop(fs::remove_file(entry.path())));
         Ok(())
     }
 
