@@ -16,6 +16,7 @@ use crate::data::DataFlags;
 use crate::output;
 use crate::placement::{self, PlacementFlags};
 use crate::settings::{self, SettingFlags};
+use crate::source::Source;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -214,7 +215,10 @@ pub fn run(args: &mut Args) -> Result<()> {
         if !args.placement.on_gpu() {
             settings::fit_precision_to_cpu(&mut config);
         }
-        Ok((DataFlags::default().load(&args.data)?, (plan.clone(), config.clone())))
+        Ok((
+            Source::required(Some(&args.data), &DataFlags::default())?.load()?,
+            (plan.clone(), config.clone()),
+        ))
     };
     let figures = job.run(prepare, measure)?;
 

@@ -1,94 +1,108 @@
 //! The flags that say how DATA is read, shared by every command that takes it.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
-use nhop_formats::{FormatError, Import, SplitChoice};
-use nhop_graph::{Communities, Dataset};
-use serde::{Deserialize, Serialize};
+use anyhow::Result;
+use nhop_formats::{FormatError, SplitChoice};
+use serde::Serialize;
+use serde_json::{Map, Value};
 
-use crate::output::tell;
+use crate::settings::entries;
 
-/// From this share of labelled nodes without an in-edge, the graph looks one-directional.
-const CUT_OFF_WARNING: f64 = 0.1;
-const BUILT_IN_NODES: usize = 20_000;
-
-#[derive(Clone, clap::Args, Default, Serialize, Deserialize)]
-#[serde(default)]
-#[command(next_help_heading = "Data")]
+/// Serialises to the keys of [`nhop_formats::Import`].
+#[derive(Clone, clap::Args, Default, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[command(next_help_heading = "Data (a column goes by its name, or its number from 1)")]
 pub struct DataFlags {
+    /// Your edges: a table in one or more parts, an adjacency list, or a .npy, .npz or .mtx file
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    edges: Vec<PathBuf>,
+    /// Your nodes: a table of ids, features and perhaps labels
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    nodes: Vec<PathBuf>,
+    /// Labels in a file of their own: a table that is joined by id, or a .npy file
+    #[arg(long, visible_alias = "label-file", value_name = "FILE", num_args = 1..)]
+    labels: Vec<PathBuf>,
+    /// Features in a file of their own: a table or .json joined by id, or a .npy, .npz or .mtx file
+    #[arg(long, visible_alias = "feature-file", value_name = "FILE", num_args = 1..)]
+    features: Vec<PathBuf>,
+    /// The column to predict, or several of numbers
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',', allow_negative_numbers = true)]
+    label: Vec<String>,
+    /// What the labels are [default: a guess, which the report shows]
+    #[arg(long, value_name = "KIND", value_parser = ["class", "multi-label", "regression"])]
+    label_kind: Option<String>,
+    /// The edges' sources [default: by its name, or the first column]
+    #[arg(long, value_name = "COLUMN", allow_negative_numbers = true)]
+    src: Option<String>,
+    /// The edges' destinations [default: by its name, or the second column]
+    #[arg(long, value_name = "COLUMN", allow_negative_numbers = true)]
+    dst: Option<String>,
+    /// The edges' weights: a column, an edge feature, or `data` for a matrix's entries
+    #[arg(long, value_name = "COLUMN", allow_negative_numbers = true)]
+    weight: Option<String>,
+    /// The nodes' ids [default: the first column]
+    #[arg(long, value_name = "COLUMN", allow_negative_numbers = true)]
+    id: Option<String>,
+    /// The only columns that are features [default: all that have no other job]
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    columns: Vec<String>,
+    /// Columns that are not features
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    ignore: Vec<String>,
+    /// Columns of categories, whatever they look like
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    categorical: Vec<String>,
+    /// Columns of lists, whatever they look like
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    list: Vec<String>,
+    /// Each row of edges is a source and then all its destinations
+    #[arg(long)]
+    adjacency: bool,
+    /// The separator of text tables: one character, `tab` or `space` [default: a guess]
+    #[arg(long, value_name = "CHAR", value_parser = separator)]
+    separator: Option<char>,
+    /// The tables that have a header [default: a guess]
+    #[arg(long, value_name = "TABLES", value_parser = TABLES, value_delimiter = ',', num_args = 0..=1, require_equals = true, default_missing_value = "all")]
+    header: Vec<String>,
+    /// The tables that have none
+    #[arg(long, value_name = "TABLES", value_parser = TABLES, value_delimiter = ',', num_args = 0..=1, require_equals = true, default_missing_value = "all")]
+    no_header: Vec<String>,
     /// Add every edge's reverse, and merge repeated edges
     #[arg(long)]
     undirected: bool,
     /// One of the source's splits, or the shares of labelled nodes that train, validate and test
     #[arg(long, value_name = "NAME|0.6,0.2,0.2", value_parser = split)]
-    split: Option<String>,
-    /// The edge feature that holds the weights
-    #[arg(long, value_name = "NAME")]
-    weight: Option<String>,
+    split: Option<SplitChoice>,
+    /// The column that says `train`, `valid` or `test`
+    #[arg(long, value_name = "COLUMN", allow_negative_numbers = true)]
+    split_column: Option<String>,
+    /// The seed of a random split [default: 0]
+    #[arg(long, value_name = "N")]
+    split_seed: Option<u64>,
 }
 
-fn split(text: &str) -> Result<String, FormatError> {
-    text.parse::<SplitChoice>().map(|_| text.into())
+const TABLES: [&str; 5] = ["all", "edges", "nodes", "labels", "features"];
+
+fn split(text: &str) -> Result<SplitChoice, FormatError> {
+    text.parse()
+}
+
+fn separator(text: &str) -> Result<char, &'static str> {
+    match text {
+        "tab" | "\\t" => Ok('\t'),
+        "space" => Ok(' '),
+        _ => text.parse().map_err(|_| "not one character, `tab` or `space`"),
+    }
 }
 
 impl DataFlags {
-    pub fn load(&self, source: &Path) -> Result<Dataset> {
-        let mut import = Import::new(source).undirected(self.undirected);
-        if let Some(split) = &self.split {
-            import = import.split(split.parse()?);
-        }
-        if let Some(name) = &self.weight {
-            import = import.weight(name);
-        }
-        let data = import.read()?;
-        let cut_off = data.share_cut_off_by_direction()?;
-        if cut_off >= CUT_OFF_WARNING {
-            tell(format!(
-                "warning: the graph is one-directional, and {:.0} % of its labelled nodes have \
-                 out-edges but no in-edge, so no message reaches them; pass --undirected to add \
-                 the reverse edges",
-                100.0 * cut_off
-            ));
-        }
-        Ok(data)
-    }
-}
-
-/// Where a run's data comes from. It is kept with the run, which can then find the data again.
-#[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Source {
-    /// `None` for the built-in graph.
-    path: Option<PathBuf>,
-    #[serde(flatten)]
-    flags: DataFlags,
-}
-
-impl Source {
-    /// This source, with whatever the user has given in its place. Another graph is made undirected
-    /// if this one was, since the model expects that, but takes none of its other flags.
-    pub fn overridden(mut self, path: Option<&Path>, flags: &DataFlags) -> Result<Self> {
-        let path = path
-            .map(|path| path.canonicalize().with_context(|| path.display().to_string()))
-            .transpose()?;
-        if path.is_some() && path != self.path {
-            self = Self {
-                path,
-                flags: DataFlags { undirected: self.flags.undirected, ..DataFlags::default() },
-            };
-        }
-        let DataFlags { undirected, split, weight } = flags.clone();
-        self.flags.undirected |= undirected;
-        self.flags.split = split.or(self.flags.split);
-        self.flags.weight = weight.or(self.flags.weight);
-        Ok(self)
-    }
-
-    pub fn load(&self) -> Result<Dataset> {
-        match &self.path {
-            Some(path) => self.flags.load(path),
-            None => Ok(Communities::new(BUILT_IN_NODES).generate(0)?),
-        }
+    /// The flags that were given, by name.
+    pub fn given(&self) -> Result<Map<String, Value>> {
+        let mut given = entries(self)?;
+        given.retain(|_, value| {
+            *value != false && value.as_array().is_none_or(|list| !list.is_empty())
+        });
+        Ok(given)
     }
 }

@@ -6,13 +6,14 @@ use anyhow::Result;
 use nhop_graph::Dataset;
 
 use crate::data::DataFlags;
-use crate::info::Summary;
+use crate::info::Report;
 use crate::output::tell;
+use crate::source::Source;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A folder in OGB's CSV or binary layout, GraphBolt's, or nhop's own
-    source: PathBuf,
+    /// A folder, file or archive in a layout that nhop knows, or a name such as ogbn-products
+    source: Option<PathBuf>,
     /// The folder to create
     #[arg(long, value_name = "DIR")]
     out: PathBuf,
@@ -24,10 +25,13 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
+    let mut source = Source::required(args.source.as_deref(), &args.flags)?;
     Dataset::check_destination(&args.out, args.force)?;
-    let data = args.flags.load(&args.source)?;
-    data.graph().validate()?;
+    let data = source.load()?;
+    if data.graph().sources().origin().is_some() {
+        data.graph().validate()?;
+    }
     if args.force { data.save_over(&args.out) } else { data.save(&args.out) }?;
     tell(format!("wrote {}", args.out.display()));
-    Summary::of(&data).print(json)
+    Report::of(&data)?.print(json)
 }

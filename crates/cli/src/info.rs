@@ -1,27 +1,34 @@
-//! `nhop info`.
+//! `nhop info`, and the report that `nhop import` ends with.
 
-use std::fmt;
+use std::fmt::{self, Display};
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nhop_graph::{Dataset, LabelKind, Split};
+use nhop_formats::Notes;
+use nhop_graph::{Dataset, LabelKind, Split, Statistics, Storage};
 use serde::Serialize;
 
 use crate::data::DataFlags;
 use crate::output;
+use crate::source::Source;
+
+/// The most entries of a list that the text shows.
+const SHOWN: usize = 12;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A data set, or anything that `nhop import` takes
-    data: PathBuf,
+    data: Option<PathBuf>,
     #[command(flatten)]
     flags: DataFlags,
 }
 
+/// The counts that fit on a line.
 #[derive(Serialize)]
 pub struct Summary {
     nodes: usize,
     edges: usize,
+    /// Of the type of node that has the labels.
     features: usize,
     classes: usize,
     labels: Option<LabelKind>,
@@ -36,7 +43,7 @@ impl Summary {
         Self {
             nodes: data.graph().node_count(),
             edges: data.graph().edge_count(),
-            features: data.features().map_or(0, |features| features.width()),
+            features: data.labelled_type().features().map_or(0, |features| features.width()),
             classes: data.labels().map_or(0, |labels| labels.outputs()),
             labels: data.labels().map(|labels| labels.kind()),
             train,
@@ -44,13 +51,9 @@ impl Summary {
             test,
         }
     }
-
-    pub fn print(&self, json: bool) -> Result<()> {
-        if json { output::print(serde_json::to_string(self)?) } else { output::print(self) }
-    }
 }
 
-impl fmt::Display for Summary {
+impl Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { nodes, edges, features, classes, labels, train, valid, test } = self;
         let labels = match labels {
@@ -64,6 +67,151 @@ impl fmt::Display for Summary {
     }
 }
 
+#[derive(Serialize)]
+struct Class {
+    name: String,
+    nodes: usize,
+}
+
+#[derive(Serialize)]
+struct NodeType {
+    name: String,
+    nodes: usize,
+    features: usize,
+    storage: Option<Storage>,
+}
+
+#[derive(Serialize)]
+struct Column {
+    name: String,
+    guess: String,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    #[serde(flatten)]
+    summary: Summary,
+    #[serde(flatten)]
+    statistics: Statistics,
+    class_sizes: Vec<Class>,
+    node_types: Vec<NodeType>,
+    relations: usize,
+    relation_names: Vec<String>,
+    columns: Vec<Column>,
+    remarks: Vec<String>,
+}
+
+impl Report {
+    pub fn of(data: &Dataset) -> Result<Self> {
+        let notes = Notes::of(data)?;
+        let (sizes, names) =
+            data.labels().map(|labels| (labels.class_sizes(), labels.names())).unwrap_or_default();
+        let class = |(class, nodes): (usize, _)| Class {
+            name: names.get(class).cloned().unwrap_or(class.to_string()),
+            nodes,
+        };
+        let node_type = |own: &nhop_graph::NodeType| NodeType {
+            name: own.name().into(),
+            nodes: own.range().len(),
+            features: own.features().map_or(0, |table| table.width()),
+            storage: own.features().map(|table| table.storage()),
+        };
+        Ok(Self {
+            summary: Summary::of(data),
+            statistics: data.graph().statistics()?.clone(),
+            class_sizes: sizes.into_iter().enumerate().map(class).collect(),
+            node_types: data.node_types().iter().map(node_type).collect(),
+            relations: data.graph().relation_count(),
+            relation_names: data.graph().relation_names().into(),
+            columns: notes
+                .columns()
+                .into_iter()
+                .map(|(name, guess)| Column { name, guess })
+                .collect(),
+            remarks: notes.remarks().into(),
+        })
+    }
+
+    pub fn print(&self, json: bool) -> Result<()> {
+        if json { output::print(serde_json::to_string(self)?) } else { output::print(self) }
+    }
+}
+
+/// The first few of `items`. They are users' text, which must not steer a terminal.
+fn some(items: impl IntoIterator<Item: Display>) -> String {
+    let mut items = items.into_iter();
+    let shown = Vec::from_iter(
+        items.by_ref().take(SHOWN).map(|item| item.to_string().replace(char::is_control, " ")),
+    );
+    match items.count() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Statistics {
+            degree_histogram,
+            max_degree,
+            isolated_nodes,
+            duplicate_edges,
+            self_loops,
+            ..
+        } = &self.statistics;
+        let bin = |(bin, nodes): (usize, &usize)| match bin {
+            0 | 1 => format!("{bin}: {nodes}"),
+            _ => format!("{}-{}: {nodes}", 1u128 << (bin - 1).min(64), (1u128 << bin.min(64)) - 1),
+        };
+        let bins = Vec::from_iter(
+            degree_histogram.iter().enumerate().filter(|(_, nodes)| **nodes > 0).map(bin),
+        );
+        let mean = self.summary.edges as f64 / self.summary.nodes.max(1) as f64;
+        write!(
+            f,
+            "{}\nin-degree: mean {mean:.1}, largest {max_degree}; nodes of degree {}",
+            self.summary,
+            bins.join(", ")
+        )?;
+        write!(
+            f,
+            "\n{isolated_nodes} isolated nodes, {duplicate_edges} duplicate edges, {self_loops} self loops"
+        )?;
+        for NodeType { name, nodes, features, storage } in &self.node_types {
+            let features = storage
+                .map_or("no features".into(), |storage| format!("{features} features, {storage}"));
+            if self.node_types.len() > 1 || storage.is_some_and(|storage| storage != Storage::F32) {
+                write!(f, "\ntype {}: {nodes} nodes, {features}", some([name]))?;
+            }
+        }
+        if !self.relation_names.is_empty() {
+            write!(f, "\n{} relations: {}", self.relations, some(&self.relation_names))?;
+        }
+        if !self.class_sizes.is_empty() {
+            let mut classes = Vec::from_iter(&self.class_sizes);
+            classes.sort_by_key(|class| std::cmp::Reverse(class.nodes));
+            write!(
+                f,
+                "\nclasses: {}",
+                some(classes.iter().map(|class| format!("{} {}", class.name, class.nodes)))
+            )?;
+        }
+        self.remarks.iter().try_for_each(|remark| write!(f, "\n{remark}"))?;
+        let mut columns = Vec::from_iter(&self.columns);
+        columns.sort_by_key(|column| &column.guess);
+        for alike in columns.chunk_by(|a, b| a.guess == b.guess) {
+            let plural = if alike.len() > 1 { "s" } else { "" };
+            write!(
+                f,
+                "\ncolumn{plural} {}: {}",
+                some(alike.iter().map(|column| &column.name)),
+                alike[0].guess
+            )?;
+        }
+        Ok(())
+    }
+}
+
 pub fn run(args: &Args, json: bool) -> Result<()> {
-    Summary::of(&args.flags.load(&args.data)?).print(json)
+    Report::of(&Source::required(args.data.as_deref(), &args.flags)?.load()?)?.print(json)
 }

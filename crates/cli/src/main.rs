@@ -12,11 +12,13 @@ mod predict;
 mod progress;
 mod scripts;
 mod settings;
+mod source;
 mod train;
 
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use nhop_formats::FormatError;
 use nhop_train::TrainError;
 
 /// Trains graph neural networks, with the same answer on one process or many.
@@ -33,9 +35,9 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Check a graph and store it in nhop's layout, which opens at once
-    Import(import::Args),
+    Import(Box<import::Args>),
     /// Describe a data set
-    Info(info::Args),
+    Info(Box<info::Args>),
     /// Train a model
     Train(Box<train::Args>),
     /// Write a trained model's predictions
@@ -66,6 +68,8 @@ fn main() -> ExitCode {
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     output::tell(format!("error: {error:#}"));
-    let usage = error.is::<Usage>() || error.downcast_ref().is_some_and(TrainError::is_usage);
+    let usage = error.is::<Usage>()
+        || matches!(error.downcast_ref(), Some(FormatError::Options(_)))
+        || error.downcast_ref().is_some_and(TrainError::is_usage);
     ExitCode::from(if usage { 2 } else { 1 })
 }

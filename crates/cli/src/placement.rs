@@ -31,7 +31,10 @@ pub struct PlacementFlags {
     /// Where the features are kept
     #[arg(long, value_name = "DEVICE")]
     data_device: Option<Device>,
-    /// With pinned features, the size of the hot rows to keep on each GPU, such as 4GiB
+    /// The tables to divide among the ranks, which then exchange the rows that they need
+    #[arg(long, value_name = "TABLES", value_delimiter = ',', value_parser = ["embeddings", "features"])]
+    shard: Vec<String>,
+    /// With pinned or sharded features, the size of the hot rows that each rank keeps, such as 4GiB
     #[arg(long, value_name = "BYTES")]
     cache_size: Option<ByteSize>,
     /// Launch each step's kernels one by one, instead of replaying a CUDA graph
@@ -105,6 +108,8 @@ impl PlacementFlags {
         }
         let mut job =
             Job::new().gpus(self.gpus()?).sampling_threads(self.num_workers).eager(self.eager);
+        let shards = |table: &str| self.shard.iter().any(|name| name == table);
+        job = job.shard_embeddings(shards("embeddings")).shard_features(shards("features"));
         job = given(job, self.ranks, Job::ranks);
         job = given(job, self.threads, Job::threads);
         job = given(job, self.mode.map(|mode| LOCATIONS[mode as usize]), Job::mode);

@@ -5,22 +5,23 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nhop_formats::{Columns, Export};
-use nhop_graph::{Dataset, LabelKind, NodeId, Split};
+use nhop_graph::{Dataset, LabelKind, NodeId, NodeType, Split};
 use nhop_models::Precision;
 use nhop_train::{Location, Predictions, Predictor, Run, Settings, Worker};
 use serde::{Deserialize, Serialize};
 
-use crate::data::{DataFlags, Source};
+use crate::data::DataFlags;
 use crate::output::{self, tell};
 use crate::placement::PlacementFlags;
 use crate::progress::Progress;
+use crate::source::Source;
 use crate::{Usage, settings};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// A folder that `nhop train --out` wrote
     run: PathBuf,
-    /// Another graph with the same features [default: the run's own data]
+    /// Another graph with the same features; or give tables with --edges [default: the run's own data]
     #[arg(long)]
     data: Option<PathBuf>,
     /// The file to write: .csv, .parquet or .npy
@@ -30,13 +31,13 @@ pub struct Args {
     #[arg(long)]
     embeddings: bool,
     /// Only these nodes, in this order [default: all]
-    #[arg(long, value_name = "1,2,3", value_delimiter = ',', group = "nodes")]
-    ids: Option<Vec<u32>>,
+    #[arg(long, value_name = "ID,ID", value_delimiter = ',', group = "chosen")]
+    ids: Option<Vec<String>>,
     /// Only the nodes that this file lists, one per line
-    #[arg(long, value_name = "FILE", group = "nodes")]
+    #[arg(long, value_name = "FILE", group = "chosen")]
     ids_file: Option<PathBuf>,
     /// Only the nodes of this split
-    #[arg(long, value_name = "SPLIT", value_parser = ["train", "valid", "test"], group = "nodes")]
+    #[arg(long, value_name = "SPLIT", value_parser = ["train", "valid", "test"], group = "chosen")]
     only: Option<String>,
     #[command(flatten)]
     flags: DataFlags,
@@ -48,7 +49,7 @@ pub struct Args {
 struct Task {
     run: Run,
     precision: Precision,
-    /// `None` for all.
+    /// `None` for all of the labelled type.
     ids: Option<Vec<u32>>,
     embeddings: bool,
     out: PathBuf,
@@ -56,30 +57,43 @@ struct Task {
 
 impl Settings for Task {}
 
-fn chosen(args: &Args, data: &Dataset) -> Result<Option<Vec<NodeId>>> {
-    let nodes = data.graph().node_count();
-    if let Some(id) = args.ids.iter().flatten().find(|&&id| id as usize >= nodes) {
-        return Err(Usage(format!("--ids names node {id}, outside 0..{nodes}")).into());
-    }
+fn labelled_type<'a>(data: &'a Dataset, run: &Run) -> &'a NodeType {
+    let found = data.node_types().iter().find(|own| own.name() == run.labelled_type());
+    found.unwrap_or(&data.node_types()[0])
+}
+
+fn chosen(args: &Args, data: &Dataset, run: &Run) -> Result<Option<Vec<NodeId>>> {
+    let own = labelled_type(data, run);
     let split = Split::ALL.into_iter().find(|split| Some(split.to_string()) == args.only);
     Ok(match (&args.ids, &args.ids_file) {
-        (Some(ids), _) => Some(ids.iter().copied().map(NodeId::new).collect()),
-        (_, Some(file)) => Some(nhop_formats::read_nodes(file, nodes)?),
+        (Some(ids), _) => {
+            let known = |(node, id): (Option<_>, _)| {
+                node.ok_or_else(|| Usage(format!("--ids names `{id}`, which no node has")))
+            };
+            Some(own.find(ids)?.into_iter().zip(ids).map(known).collect::<Result<_, _>>()?)
+        }
+        (_, Some(file)) => Some(nhop_formats::read_nodes(file, own)?),
         _ => split.map(|split| data.splits().nodes(split).to_vec()),
     })
 }
 
 fn prepare(args: &Args) -> Result<(Dataset, Task)> {
-    Export::new(&args.out).map_err(|error| Usage(error.to_string()))?;
+    let export = Export::new(&args.out).map_err(|error| Usage(error.to_string()))?;
     let run = Run::open(&args.run)?;
-    let source: Option<Source> = serde_json::from_value(run.source().clone())?;
-    let data = source.unwrap_or_default().overridden(args.data.as_deref(), &args.flags)?.load()?;
+    let data = Source::of(&run)?.overridden(args.data.as_deref(), &args.flags)?.load()?;
     run.check_applies_to(&data)?;
     let mut config = run.config().clone();
     if !args.placement.on_gpu() {
         settings::fit_precision_to_cpu(&mut config);
     }
-    let ids = chosen(args, &data)?.map(|nodes| nodes.into_iter().map(NodeId::get).collect());
+    let (own, nodes) = (labelled_type(&data, &run), chosen(args, &data, &run)?);
+    export.check_ids(
+        &data,
+        own.nodes()
+            .take(if nodes.is_some() { 0 } else { usize::MAX })
+            .chain(nodes.iter().flatten().copied()),
+    )?;
+    let ids = nodes.map(|nodes| nodes.into_iter().map(NodeId::get).collect());
     Ok((
         data,
         Task {
@@ -92,16 +106,28 @@ fn prepare(args: &Args) -> Result<(Dataset, Task)> {
     ))
 }
 
-fn write(predictions: &Predictions, nodes: &[NodeId], export: &Export) -> Result<()> {
+fn write(
+    predictions: &Predictions,
+    (data, nodes): (&Dataset, &[NodeId]),
+    names: &[String],
+    export: &Export,
+) -> Result<()> {
     let (outputs, embeddings) =
         (predictions.outputs().size()[1] as usize, predictions.embeddings());
-    let is_number = predictions.kind() == LabelKind::Regression;
-    let single = predictions.kind() == LabelKind::Class || outputs == 1;
+    let named = |prefix| match names {
+        [] => Columns::several(prefix, 0..outputs),
+        _ => Columns::several(prefix, names),
+    };
+    let each = if outputs == 1 { Columns::one("prediction") } else { named("prediction") };
+    let (predicted, probabilities) = match predictions.kind() {
+        LabelKind::Class => (Columns::one("prediction").classes(names), named("probability")),
+        LabelKind::MultiLabel => (each.whole(), named("probability")),
+        _ => (each, Columns::several("probability", 0..0)),
+    };
     let groups = [
-        if single { Columns::one("prediction") } else { Columns::numbered("prediction", outputs) }
-            .whole(!is_number),
-        Columns::numbered("probability", if is_number { 0 } else { outputs }),
-        Columns::numbered("embedding", embeddings.map_or(0, |table| table.size()[1] as usize)),
+        predicted,
+        probabilities,
+        Columns::several("embedding", 0..embeddings.map_or(0, |table| table.size()[1])),
     ];
     let values = |first: usize, count: usize| -> Result<_> {
         let (predicted, probabilities) = predictions.rows(first, count)?;
@@ -110,20 +136,26 @@ fn write(predictions: &Predictions, nodes: &[NodeId], export: &Export) -> Result
         });
         Ok(vec![predicted, probabilities, embedded.transpose()?.unwrap_or_default()])
     };
-    Ok(export
-        .write(nodes, &groups, |rows| values(rows.start, rows.len()).map_err(io::Error::other))?)
+    Ok(export.write(data, nodes, &groups, |rows| {
+        values(rows.start, rows.len()).map_err(io::Error::other)
+    })?)
 }
 
 fn predict(worker: &Worker, task: Task) -> Result<usize> {
     let nodes: Vec<_> = match task.ids {
         Some(ids) => ids.into_iter().map(NodeId::new).collect(),
-        None => worker.data().graph().nodes().collect(),
+        None => labelled_type(worker.data(), &task.run).nodes().collect(),
     };
     let (predictor, mut progress) =
         (Predictor::open(worker, &task.run)?.precision(task.precision), Progress::new(worker));
     let predictions = predictor.predict(&nodes, task.embeddings, |event| progress.show(event))?;
     if worker.group().rank() == 0 {
-        write(&predictions, &nodes, &Export::new(&task.out)?)?;
+        write(
+            &predictions,
+            (worker.data(), &nodes),
+            task.run.output_names(),
+            &Export::new(&task.out)?,
+        )?;
     }
     Ok(nodes.len())
 }

@@ -1,6 +1,6 @@
 //! Progress on standard error: a bar on a terminal, and a line per epoch everywhere.
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use nhop_train::{EpochRecord, Event, Worker};
 
 use crate::output::tell;
@@ -51,9 +51,7 @@ impl Progress {
 
     fn advance(&mut self, label: String, done: usize, total: usize) {
         let bar = self.bar.get_or_insert_with(|| {
-            let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}, {eta} left");
-            ProgressBar::no_length()
-                .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
+            ProgressBar::no_length().with_style(style("{msg} {wide_bar} {pos}/{len}, {eta} left"))
         });
         bar.set_message(label);
         bar.set_length(total as u64);
@@ -80,4 +78,45 @@ fn epoch_line(record: &EpochRecord) -> String {
     let EpochRecord { epoch, train_loss, seconds, .. } = record;
     let (train, valid) = (score("train", record.train_accuracy), score("valid", record.valid));
     format!("epoch {epoch:>3}  loss {train_loss:.4}{train}{valid}  {seconds:.2} s")
+}
+
+/// A download's progress: a bar on a terminal, and everywhere a line for each stage and each tenth.
+#[derive(Default)]
+pub struct Download {
+    stage: Option<(&'static str, ProgressBar)>,
+    tenths: u64,
+}
+
+impl Download {
+    pub fn show(&mut self, progress: nhop_formats::Progress) {
+        let nhop_formats::Progress { action, subject, done, total, .. } = progress;
+        self.stage.take_if(|(known, _)| *known != action);
+        let tenths = total.map_or(0, |total| done / total.div_ceil(10).max(1));
+        let (_, bar) = self.stage.get_or_insert_with(|| {
+            let from = if done > 0 {
+                format!(", continuing after {}", HumanBytes(done))
+            } else {
+                String::new()
+            };
+            tell(format!("{action} {subject}{from}"));
+            self.tenths = tenths;
+            let template = if total.is_some() {
+                "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left"
+            } else {
+                "{bytes}"
+            };
+            let bar = ProgressBar::new(total.unwrap_or(0))
+                .with_position(done)
+                .with_style(style(template));
+            (action, bar.with_finish(ProgressFinish::AndClear))
+        });
+        bar.set_position(done);
+        if std::mem::replace(&mut self.tenths, tenths) < tenths && bar.is_hidden() {
+            tell(format!("{} of {}", HumanBytes(done), HumanBytes(total.unwrap_or(0))));
+        }
+    }
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar())
 }

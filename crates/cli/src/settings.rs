@@ -57,6 +57,24 @@ pub struct SettingFlags {
     /// The rate of dropout on the features
     #[arg(long, value_name = "P", value_parser = finite)]
     input_dropout: Option<f64>,
+    /// Whether to use the features; nodes without any get a learned row each
+    #[arg(long, value_name = "BOOL", action = Set)]
+    node_feats: Option<bool>,
+    /// Pass the features through a sparse linear layer first, as suits wide sparse ones
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    sparse_input: Option<bool>,
+    /// The width of learned rows and of projected features; 0 is --hidden
+    #[arg(long, value_name = "N")]
+    embedding_width: Option<usize>,
+    /// The largest initial value in a node's learned row
+    #[arg(long, value_name = "X", value_parser = finite)]
+    embedding_scale: Option<f64>,
+    /// What moves the rows of learned tables
+    #[arg(long, value_parser = ["adam", "adagrad"])]
+    embedding_optimizer: Option<String>,
+    /// Its learning rate
+    #[arg(long, visible_alias = "sparse-lr", value_name = "X", value_parser = finite)]
+    embedding_lr: Option<f64>,
     /// How neighbours are drawn
     #[arg(long, value_parser = ["neighbor", "labor"])]
     sampler: Option<String>,

@@ -7,12 +7,13 @@ use nhop_graph::Dataset;
 use nhop_train::{Config, Report, Run, Trainer, Worker};
 
 use crate::Usage;
-use crate::data::{DataFlags, Source};
+use crate::data::DataFlags;
 use crate::info::Summary;
 use crate::output::{self, tell};
 use crate::placement::{self, PlacementFlags};
 use crate::progress::Progress;
 use crate::settings::{self, SettingFlags};
+use crate::source::Source;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -60,9 +61,10 @@ fn prepare(args: &Args, ranks: usize) -> Result<(Dataset, (Option<Run>, Config))
         Run::check_destination(out, args.force)?;
     }
 
-    let source: Option<Source> =
-        earlier.as_ref().map(|run| serde_json::from_value(run.source().clone())).transpose()?;
-    let source = source
+    let mut source = earlier
+        .as_ref()
+        .map(Source::of)
+        .transpose()?
         .unwrap_or_default()
         .overridden(args.data.as_deref().or(args.dataset.as_deref()), &args.flags)?;
     let data = source.load()?;

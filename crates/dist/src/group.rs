@@ -1,7 +1,7 @@
 //! The group and its collectives.
 
-use std::cell::{Cell, RefCell};
 use std::mem::ManuallyDrop;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use nhop_cuda::{Span, Stream};
@@ -20,12 +20,12 @@ pub(crate) const LIVE_DEADLINE: Duration = Duration::from_secs(12 * 3600);
 /// The least time that ranks are given to start.
 const START_DEADLINE: Duration = Duration::from_secs(60);
 
-/// The ranks of a job, as one of them sees it.
-#[derive(Debug)]
+/// The ranks of a job, as one of them sees it. Clones are the same group, for any thread.
+#[derive(Clone, Debug)]
 pub struct Group {
     rank: usize,
     size: usize,
-    peers: Option<Peers>,
+    peers: Arc<Mutex<Option<Peers>>>,
 }
 
 #[derive(Debug)]
@@ -33,29 +33,33 @@ struct Peers {
     /// Dropped only by [`Group::leave`]: after a failure, dropping it would wait for the dead.
     gloo: ManuallyDrop<Gloo>,
     pulse: Pulse,
-    lost: Cell<bool>,
-    nccl: RefCell<Option<Communicator>>,
+    lost: bool,
+    nccl: Option<Communicator>,
 }
 
 impl Peers {
     /// Runs `work` on the communicator, and aborts that if it fails, which ends its kernels.
     fn on_gpus(
-        &self,
+        &mut self,
         work: impl FnOnce(&mut Communicator, &Pulse) -> Result<(), DistError>,
     ) -> Result<(), DistError> {
-        let mut nccl = self.nccl.borrow_mut();
-        let communicator =
-            nccl.as_mut().ok_or_else(|| DistError::Nccl("the GPUs are not connected".into()))?;
+        let communicator = self
+            .nccl
+            .as_mut()
+            .ok_or_else(|| DistError::Nccl("the GPUs are not connected".into()))?;
         work(communicator, &self.pulse).inspect_err(|error| {
-            self.lost.set(matches!(error, DistError::Nccl(_)));
-            *nccl = None;
+            self.lost = matches!(error, DistError::Nccl(_));
+            self.nccl = None;
         })
     }
 
-    fn finish(&self, work: Result<Work, TorchError>) -> Result<(), DistError> {
-        let work = work?;
+    fn finish(
+        &mut self,
+        start: impl FnOnce(&Gloo) -> Result<Work, TorchError>,
+    ) -> Result<(), DistError> {
+        let work = start(&self.gloo)?;
         self.pulse.wait(|patience| {
-            work.wait(patience).map_err(DistError::LostPeer).inspect_err(|_| self.lost.set(true))
+            work.wait(patience).map_err(DistError::LostPeer).inspect_err(|_| self.lost = true)
         })
     }
 }
@@ -63,7 +67,7 @@ impl Peers {
 impl Group {
     /// The group of a process that works alone. Its collectives do nothing.
     pub fn single() -> Self {
-        Self { rank: 0, size: 1, peers: None }
+        Self { rank: 0, size: 1, peers: Arc::default() }
     }
 
     /// Meets the other ranks, over the loopback interface. From then on, a rank that is silent for
@@ -87,16 +91,19 @@ impl Group {
         })?;
         let gloo = Gloo::connect(&store, index, size, "lo", LIVE_DEADLINE)
             .map_err(DistError::Rendezvous)?;
-        Ok(Self {
-            rank: index,
-            size,
-            peers: Some(Peers {
-                gloo: ManuallyDrop::new(gloo),
-                pulse,
-                lost: Cell::new(false),
-                nccl: RefCell::default(),
-            }),
-        })
+        let peers = Peers { gloo: ManuallyDrop::new(gloo), pulse, lost: false, nccl: None };
+        Ok(Self { rank: index, size, peers: Arc::new(Mutex::new(Some(peers))) })
+    }
+
+    fn peers(&self) -> MutexGuard<'_, Option<Peers>> {
+        self.peers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn with_peers(
+        &self,
+        work: impl FnOnce(&mut Peers) -> Result<(), DistError>,
+    ) -> Result<(), DistError> {
+        self.peers().as_mut().map_or(Ok(()), work)
     }
 
     /// This process's number, from 0.
@@ -111,30 +118,82 @@ impl Group {
 
     /// Whether a connection has broken, so that this rank's failure probably echoes another's.
     pub fn has_lost_a_peer(&self) -> bool {
-        self.peers.as_ref().is_some_and(|peers| peers.lost.get())
+        self.peers().as_ref().is_some_and(|peers| peers.lost)
     }
 
     /// Replaces the CPU tensor `tensor` by its sum over all ranks. Every rank gets the same bits.
     pub fn sum(&self, tensor: &mut Tensor) -> Result<(), DistError> {
-        self.peers.as_ref().map_or(Ok(()), |peers| peers.finish(peers.gloo.sum(tensor)))
+        self.with_peers(|peers| peers.finish(|gloo| gloo.sum(tensor)))
     }
 
     /// Replaces `tensor` by that of rank `root`.
     pub fn broadcast(&self, tensor: &mut Tensor, root: usize) -> Result<(), DistError> {
-        self.peers.as_ref().map_or(Ok(()), |peers| peers.finish(peers.gloo.broadcast(tensor, root)))
+        self.with_peers(|peers| peers.finish(|gloo| gloo.broadcast(tensor, root)))
+    }
+
+    /// Sends each rank in turn its count in `sent` of the rows of the CPU tensor `rows`. Returns the
+    /// rows that they send, of which there must be `received`.
+    pub fn all_to_all(
+        &self,
+        rows: &Tensor,
+        sent: &[usize],
+        received: &[usize],
+    ) -> Result<Tensor, DistError> {
+        if self.size == 1 {
+            return Ok(rows.shallow_clone());
+        }
+        let mut shape = rows.size();
+        shape.iter_mut().take(1).for_each(|rows| *rows = received.iter().sum::<usize>() as i64);
+        let rows = rows.f_contiguous().map_err(TorchError::from)?;
+        let mut result =
+            rows.f_new_empty(shape, (rows.kind(), rows.device())).map_err(TorchError::from)?;
+        self.with_peers(|peers| {
+            peers.finish(|gloo| gloo.all_to_all((&rows, sent), (&mut result, received)))
+        })?;
+        Ok(result)
+    }
+
+    /// Sends each rank in turn its count in `sent` of `ids`. Returns what they send, and how many each.
+    pub fn trade(&self, ids: &[u32], sent: &[usize]) -> Result<(Vec<u32>, Vec<usize>), DistError> {
+        let swap = |ids: &[u32], sent: &[usize], received: &[usize]| {
+            let ids =
+                Tensor::f_from_slice::<i32>(bytemuck::cast_slice(ids)).map_err(TorchError::from)?;
+            let ids = Vec::<i32>::try_from(self.all_to_all(&ids, sent, received)?)
+                .map_err(TorchError::from)?;
+            Ok::<Vec<u32>, DistError>(bytemuck::cast_vec(ids))
+        };
+        let (counts, ones) =
+            (Vec::from_iter(sent.iter().map(|&count| count as u32)), vec![1; self.size]);
+        let received =
+            Vec::from_iter(swap(&counts, &ones, &ones)?.into_iter().map(|count| count as usize));
+        Ok((swap(ids, sent, &received)?, received))
+    }
+
+    /// Queues sending `from[i]` to rank `i`, and receiving `to[i]` from it.
+    ///
+    /// # Safety
+    /// The spans must be `f32` values on this rank's GPU that stay valid until the exchange has run.
+    pub unsafe fn all_to_all_on_gpu(&self, from: &[Span], to: &[Span]) -> Result<(), DistError> {
+        // SAFETY: guaranteed by the caller.
+        self.with_peers(|peers| {
+            peers.on_gpus(|communicator, pulse| unsafe { communicator.exchange(from, to, pulse) })
+        })
     }
 
     /// Connects the ranks' GPUs by NCCL, for [`sum_on_gpu`](Self::sum_on_gpu) on `stream`.
     pub fn connect_gpus(&self, stream: &Stream) -> Result<(), DistError> {
-        let Some(peers) = &self.peers else { return Ok(()) };
+        if self.size == 1 {
+            return Ok(());
+        }
         let library = Library::load()?;
         let mut id = if self.rank == 0 { library.unique_id()? } else { [0; 128] };
         let mut shared = Tensor::f_from_slice(&id).map_err(TorchError::from)?;
         self.broadcast(&mut shared, 0)?;
         shared.f_copy_data(&mut id, 128).map_err(TorchError::from)?;
-        *peers.nccl.borrow_mut() =
-            Some(Communicator::start(library, id, self.rank, self.size, stream)?);
-        peers.on_gpus(|communicator, pulse| communicator.settle(pulse))
+        self.with_peers(|peers| {
+            peers.nccl = Some(Communicator::start(library, id, self.rank, self.size, stream)?);
+            peers.on_gpus(|communicator, pulse| communicator.settle(pulse))
+        })
     }
 
     /// Queues replacing the `f32` values in `span` by their sum over all ranks. The host waits only
@@ -143,16 +202,17 @@ impl Group {
     /// # Safety
     /// `span` must be memory on this rank's GPU that stays valid until the sum has run.
     pub unsafe fn sum_on_gpu(&self, span: Span) -> Result<(), DistError> {
-        let Some(peers) = &self.peers else { return Ok(()) };
         // SAFETY: guaranteed by the caller.
-        peers.on_gpus(|communicator, pulse| unsafe { communicator.sum(span, pulse) })
+        self.with_peers(|peers| {
+            peers.on_gpus(|communicator, pulse| unsafe { communicator.sum(span, pulse) })
+        })
     }
 
     /// Waits for the sums queued on the GPU. Call it before reading anything back, because a plain
     /// read would wait for a dead rank for ever.
     pub fn finish_gpu_sums(&self) -> Result<(), DistError> {
-        match &self.peers {
-            Some(peers) if peers.nccl.borrow().is_some() => {
+        match &mut *self.peers() {
+            Some(peers) if peers.nccl.is_some() => {
                 peers.on_gpus(|communicator, pulse| communicator.drain(0, pulse))
             }
             _ => Ok(()),
@@ -176,7 +236,7 @@ impl Group {
     pub fn leave(&mut self) -> Result<(), DistError> {
         self.finish_gpu_sums()?;
         self.any(false)?;
-        let Some(Peers { gloo, pulse, nccl, .. }) = self.peers.take() else { return Ok(()) };
+        let Some(Peers { gloo, pulse, nccl, .. }) = self.peers().take() else { return Ok(()) };
         drop(nccl);
         // Rank 0 takes the store with it, so every heartbeat must stop first.
         pulse.stop();

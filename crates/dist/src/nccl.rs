@@ -1,4 +1,4 @@
-//! Sums on GPUs, by a non-blocking NCCL communicator that can always be aborted.
+//! Collectives on GPUs, by a non-blocking NCCL communicator that can always be aborted.
 //!
 //! The types are cudarc's, but the functions are looked up here: cudarc's loader does not try
 //! `libnccl.so.2`, the only name that NVIDIA's wheel has.
@@ -27,6 +27,10 @@ const HEADER_VERSION: u32 = 22_809;
 /// How many sums the host may queue before the first has run.
 const RUN_AHEAD: usize = 2;
 
+/// `ncclSend` and `ncclRecv`.
+type Transfer =
+    unsafe extern "C" fn(*mut c_void, usize, ncclDataType_t, c_int, ncclComm_t, usize) -> Status;
+
 #[derive(Debug)]
 pub(crate) struct Library {
     version: unsafe extern "C" fn(*mut c_int) -> Status,
@@ -48,6 +52,10 @@ pub(crate) struct Library {
         ncclComm_t,
         usize,
     ) -> Status,
+    group_start: unsafe extern "C" fn() -> Status,
+    group_end: unsafe extern "C" fn() -> Status,
+    send: Transfer,
+    receive: Transfer,
     status: unsafe extern "C" fn(ncclComm_t, *mut Status) -> Status,
     abort: unsafe extern "C" fn(ncclComm_t) -> Status,
 }
@@ -73,6 +81,10 @@ impl Library {
                     unique_id: *library.get(b"ncclGetUniqueId")?,
                     init: *library.get(b"ncclCommInitRankConfig")?,
                     all_reduce: *library.get(b"ncclAllReduce")?,
+                    group_start: *library.get(b"ncclGroupStart")?,
+                    group_end: *library.get(b"ncclGroupEnd")?,
+                    send: *library.get(b"ncclSend")?,
+                    receive: *library.get(b"ncclRecv")?,
                     status: *library.get(b"ncclCommGetAsyncError")?,
                     abort: *library.get(b"ncclCommAbort")?,
                 })
@@ -123,6 +135,9 @@ pub(crate) struct Communicator {
     /// The ends of the sums that may not have run yet, oldest first.
     queued: VecDeque<Event>,
 }
+
+// SAFETY: NCCL lets any thread use a communicator, one at a time, which `&mut` or a lock ensures.
+unsafe impl Send for Communicator {}
 
 impl Communicator {
     /// Starts connecting; [`settle`](Self::settle) waits for that. The GPU of `stream` must be this
@@ -208,6 +223,43 @@ impl Communicator {
                 self.stream.raw(),
             )
         })?;
+        self.enqueued(pulse)
+    }
+
+    /// Sends part `i` of `from` to rank `i`, and receives part `i` of `to` from it.
+    ///
+    /// # Safety
+    /// The spans must be `f32` values on the stream's GPU that stay valid until the exchange has run.
+    pub unsafe fn exchange(&mut self, from: &[Span], to: &[Span], pulse: &Pulse) -> Result<()> {
+        let library = self.library;
+        // SAFETY: it takes no arguments, and the group is ended below whatever fails in it.
+        library.check(unsafe { (library.group_start)() })?;
+        let transfers = [(library.send, from), (library.receive, to)].into_iter();
+        let mut transfers = transfers
+            .flat_map(|(call, spans)| (0..).zip(spans).map(move |(rank, span)| (call, rank, span)));
+        let queued = transfers.try_for_each(|(call, rank, span)| {
+            let (values, count) = (span.address() as *mut c_void, span.bytes() / size_of::<f32>());
+            if count > 0 {
+                // SAFETY: the communicator is alive and idle, and the caller vouches for the memory.
+                library.check(unsafe {
+                    call(
+                        values,
+                        count,
+                        ncclDataType_t::ncclFloat32,
+                        rank,
+                        *self.raw,
+                        self.stream.raw(),
+                    )
+                })?;
+            }
+            Ok(())
+        });
+        // SAFETY: this thread started the group.
+        queued.and(library.check(unsafe { (library.group_end)() }))?;
+        self.enqueued(pulse)
+    }
+
+    fn enqueued(&mut self, pulse: &Pulse) -> Result<()> {
         self.settle(pulse)?;
         self.queued.push_back(self.stream.record()?);
         self.drain(RUN_AHEAD, pulse)

@@ -1,89 +1,113 @@
 //! Writing a row of results per node, as CSV, Parquet or `.npy`.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nhop_graph::{NodeId, atomic, npy};
-use parquet::basic::{Compression, Repetition, Type as Physical};
-use parquet::data_type::{FloatType, Int64Type};
+use nhop_graph::{Dataset, NodeId, atomic, npy};
+use parquet::basic::{Compression, ConvertedType, Repetition, Type as Physical};
+use parquet::data_type::{ByteArray, ByteArrayType, FloatType, Int64Type};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::Type;
 
-use crate::FormatError;
+use crate::error::excerpt;
+use crate::{FormatError, Result};
 
 /// Values in memory at a time, which for Parquet is a row group.
 const CHUNK_VALUES: usize = 1 << 23;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 enum Format {
     Csv,
     Parquet,
     Npy,
 }
 
-/// A file that is to hold an `id` column and then columns of numbers.
+/// A file that is to hold an `id` column and then columns of results.
 #[derive(Clone, Debug)]
 pub struct Export {
     path: PathBuf,
     format: Format,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+enum Kind {
+    Real,
+    Whole,
+    /// Positions in this list of names.
+    Named(Vec<String>),
+}
+
 /// Adjacent columns of an [`Export`].
 #[derive(Clone, Debug)]
+#[must_use]
 pub struct Columns {
     names: Vec<String>,
-    whole: bool,
+    kind: Kind,
 }
 
 impl Columns {
     /// The column `name`.
     pub fn one(name: &str) -> Self {
-        Self { names: vec![name.into()], whole: false }
+        Self { names: vec![name.into()], kind: Kind::Real }
     }
 
-    /// The columns `prefix_0`, `prefix_1` and so on.
-    pub fn numbered(prefix: &str, count: usize) -> Self {
-        Self { names: (0..count).map(|index| format!("{prefix}_{index}")).collect(), whole: false }
+    /// A column `prefix_SUFFIX` for each of `suffixes`.
+    pub fn several(prefix: &str, suffixes: impl IntoIterator<Item: std::fmt::Display>) -> Self {
+        let names = suffixes.into_iter().map(|suffix| format!("{prefix}_{suffix}")).collect();
+        Self { names, kind: Kind::Real }
     }
 
     /// Marks them as whole numbers.
-    #[must_use]
-    pub fn whole(self, whole: bool) -> Self {
-        Self { whole, ..self }
+    pub fn whole(self) -> Self {
+        Self { kind: Kind::Whole, ..self }
+    }
+
+    /// Marks them as classes, to be written as their `names` if there are any.
+    pub fn classes(self, names: &[String]) -> Self {
+        Self {
+            kind: if names.is_empty() { Kind::Whole } else { Kind::Named(names.into()) },
+            ..self
+        }
     }
 }
 
-/// Some rows: a row-major matrix for each group of columns.
-struct Chunk<'a> {
-    nodes: &'a [NodeId],
-    groups: &'a [Columns],
-    matrices: Vec<Vec<f32>>,
+/// One column of some rows.
+enum Column<'a> {
+    Reals(Vec<f32>),
+    Wholes(Vec<i64>),
+    Texts(Vec<Cow<'a, str>>),
 }
 
-impl Chunk<'_> {
-    fn row(&self, row: usize) -> impl Iterator<Item = f32> {
-        let part = move |(group, matrix): (&Columns, &Vec<f32>)| {
-            matrix[row * group.names.len()..][..group.names.len()].to_vec()
-        };
-        self.groups.iter().zip(&self.matrices).flat_map(part)
-    }
+/// `text` as a number, if that is exactly what it says.
+fn exact_number(text: &str) -> Option<f64> {
+    let whole = text
+        .parse::<i64>()
+        .ok()
+        .filter(|whole| whole.unsigned_abs() <= 1 << 53 && whole.to_string() == text);
+    whole.map(|whole| whole as f64)
+}
+
+/// `text`, with an apostrophe in front if a spreadsheet would run it. Text that already looks so
+/// gains another, so that one can always be taken off.
+fn inert(text: &str) -> Cow<'_, str> {
+    let is_number = text
+        .strip_prefix('-')
+        .is_some_and(|digits| !digits.is_empty() && digits.bytes().all(|b| b.is_ascii_digit()));
+    let is_formula = text.trim_start_matches('\'').starts_with(['=', '+', '-', '@', '\t', '\r']);
+    if is_formula && !is_number { format!("'{text}").into() } else { text.into() }
 }
 
 impl Export {
     /// The file `path`, in the format that its ending names. Checks that its folder exists.
-    pub fn new(path: &Path) -> Result<Self, FormatError> {
-        let format = match path
-            .extension()
-            .map(|ending| ending.to_ascii_lowercase())
-            .as_deref()
-            .and_then(|ending| ending.to_str())
-        {
-            Some("csv") => Format::Csv,
-            Some("parquet") => Format::Parquet,
-            Some("npy") => Format::Npy,
+    pub fn new(path: &Path) -> Result<Self> {
+        let format = match &*path.extension().unwrap_or_default().to_string_lossy().to_lowercase() {
+            "csv" => Format::Csv,
+            "parquet" => Format::Parquet,
+            "npy" => Format::Npy,
             _ => return Err(FormatError::UnknownOutput { path: path.into() }),
         };
         if let Some(folder) = path.parent().filter(|folder| !folder.as_os_str().is_empty()) {
@@ -92,74 +116,148 @@ impl Export {
         Ok(Self { path: path.into(), format })
     }
 
-    /// Writes a row for each of `nodes`; the file appears whole or not at all. `values(rows)` gives
-    /// a row-major matrix for each of `groups`.
+    /// Checks that the file can hold the ids of `nodes`.
+    pub fn check_ids(&self, data: &Dataset, nodes: impl IntoIterator<Item = NodeId>) -> Result<()> {
+        for node in nodes.into_iter().take_while(|_| self.format == Format::Npy) {
+            let id = data.node_types()[data.type_of(node)].id(node)?;
+            if exact_number(&id).is_none() {
+                let problem = format!("an array of numbers cannot hold the id `{}`", excerpt(&id));
+                return Err(FormatError::table(&self.path, problem, "write .csv or .parquet"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes a row for each of `nodes` of `data`; the file appears whole or not at all.
+    /// `values(rows)` gives a row-major matrix for each of `groups`.
     ///
     /// # Panics
-    /// If a matrix is too short.
+    /// If a matrix is too short, or holds a class that has no name.
     pub fn write(
         &self,
+        data: &Dataset,
         nodes: &[NodeId],
         groups: &[Columns],
         mut values: impl FnMut(Range<usize>) -> io::Result<Vec<Vec<f32>>>,
-    ) -> Result<(), FormatError> {
-        let names: Vec<_> =
-            groups.iter().flat_map(|group| group.names.iter().map(String::as_str)).collect();
-        let step = CHUNK_VALUES.div_ceil(1 + names.len());
-        let chunks = nodes.chunks(step).zip((0..).step_by(step));
-        let mut chunks = chunks.map(|(nodes, first)| {
-            Ok(Chunk { nodes, groups, matrices: values(first..first + nodes.len())? })
-        });
+    ) -> Result<()> {
+        self.check_ids(data, nodes.iter().copied())?;
+        let has_ids = data.node_types().iter().any(|own| own.ids().is_some());
+        let id_kind = if has_ids { Kind::Named(Vec::new()) } else { Kind::Whole };
+        let mut fields = vec![("id", &id_kind)];
+        fields.extend(
+            groups.iter().flat_map(|group| group.names.iter().map(|name| (&**name, &group.kind))),
+        );
+        let step = CHUNK_VALUES.div_ceil(fields.len());
+        let chunk = |(nodes, first): (&[NodeId], usize)| {
+            let type_of = |node| &data.node_types()[data.type_of(node)];
+            let mut columns = vec![match has_ids {
+                true => Column::Texts(
+                    nodes
+                        .iter()
+                        .map(|&node| type_of(node).id(node))
+                        .collect::<Result<_, _>>()
+                        .map_err(io::Error::other)?,
+                ),
+                false => Column::Wholes(
+                    nodes
+                        .iter()
+                        .map(|&node| (node.index() - type_of(node).range().start) as i64)
+                        .collect(),
+                ),
+            }];
+            for (group, matrix) in groups.iter().zip(values(first..first + nodes.len())?) {
+                columns.extend(
+                    (0..group.names.len()).map(|column| self.column(group, &matrix[column..])),
+                );
+            }
+            Ok((nodes.len(), columns))
+        };
+        let chunks = nodes.chunks(step).zip((0..).step_by(step)).map(chunk);
         Ok(atomic::write(&self.path, |file| match self.format {
-            Format::Csv => {
-                let mut csv = csv::Writer::from_writer(file);
-                csv.write_record([&["id"], &names[..]].concat())?;
-                chunks.try_for_each(|chunk: io::Result<Chunk>| {
-                    let chunk = chunk?;
-                    for (row, node) in chunk.nodes.iter().enumerate() {
-                        csv.write_record(
-                            [node.to_string()]
-                                .into_iter()
-                                .chain(chunk.row(row).map(|value| value.to_string())),
-                        )?;
-                    }
-                    Ok::<_, io::Error>(())
-                })?;
-                csv.flush()
-            }
-            // f64, because f32 cannot hold every id.
-            Format::Npy => {
-                npy::write_header::<f64>(file, &[nodes.len(), 1 + names.len()])?;
-                chunks.try_for_each(|chunk| {
-                    let chunk = chunk?;
-                    let rows = chunk.nodes.iter().enumerate();
-                    let mut values = rows.flat_map(|(row, node)| {
-                        [node.get().into()].into_iter().chain(chunk.row(row).map(f64::from))
-                    });
-                    values.try_for_each(|value: f64| file.write_all(&value.to_le_bytes()))
-                })
-            }
-            Format::Parquet => Ok(write_parquet(file, groups, chunks)?),
+            Format::Csv => write_csv(file, &fields, chunks),
+            Format::Npy => write_npy(file, [nodes.len(), fields.len()], chunks),
+            Format::Parquet => Ok(write_parquet(file, &fields, chunks)?),
         })?)
     }
+
+    /// The column of `group` that `matrix` starts in.
+    fn column<'a>(&self, group: &'a Columns, matrix: &[f32]) -> Column<'a> {
+        let values = matrix.iter().copied().step_by(group.names.len());
+        match &group.kind {
+            Kind::Real => Column::Reals(values.collect()),
+            Kind::Named(names)
+                if self.format != Format::Npy
+                    || names.iter().all(|name| exact_number(name).is_some()) =>
+            {
+                Column::Texts(values.map(|class| (&names[class as usize]).into()).collect())
+            }
+            _ => Column::Wholes(values.map(|value| value as i64).collect()),
+        }
+    }
+}
+
+/// A number of rows, and their columns.
+type Chunk<'a> = io::Result<(usize, Vec<Column<'a>>)>;
+
+fn write_csv<'a>(
+    file: impl Write,
+    fields: &[(&str, &Kind)],
+    chunks: impl Iterator<Item = Chunk<'a>>,
+) -> io::Result<()> {
+    let mut csv = csv::Writer::from_writer(file);
+    csv.write_record(fields.iter().map(|field| field.0))?;
+    for chunk in chunks {
+        let (rows, columns) = chunk?;
+        for row in 0..rows {
+            csv.write_record(columns.iter().map(|column| match column {
+                Column::Reals(values) => values[row].to_string(),
+                Column::Wholes(values) => values[row].to_string(),
+                Column::Texts(values) => inert(&values[row]).into(),
+            }))?;
+        }
+    }
+    csv.flush()
+}
+
+/// As f64, because f32 cannot hold every id.
+fn write_npy<'a>(
+    file: &mut impl Write,
+    shape: [usize; 2],
+    chunks: impl Iterator<Item = Chunk<'a>>,
+) -> io::Result<()> {
+    npy::write_header::<f64>(file, &shape)?;
+    for chunk in chunks {
+        let (rows, columns) = chunk?;
+        for (row, column) in
+            (0..rows).flat_map(|row| columns.iter().map(move |column| (row, column)))
+        {
+            let value = match column {
+                Column::Reals(values) => values[row].into(),
+                Column::Wholes(values) => values[row] as f64,
+                Column::Texts(values) => exact_number(&values[row]).unwrap_or(f64::NAN),
+            };
+            file.write_all(&value.to_le_bytes())?;
+        }
+    }
+    Ok(())
 }
 
 fn write_parquet<'a>(
     file: impl Write + Send,
-    groups: &[Columns],
-    chunks: impl Iterator<Item = io::Result<Chunk<'a>>>,
+    fields: &[(&str, &Kind)],
+    chunks: impl Iterator<Item = Chunk<'a>>,
 ) -> parquet::errors::Result<()> {
-    let field = |name: &str, whole: bool| {
-        let kind = if whole { Physical::INT64 } else { Physical::FLOAT };
-        Type::primitive_type_builder(name, kind)
-            .with_repetition(Repetition::REQUIRED)
-            .build()
-            .map(Arc::new)
+    let field = |&(name, kind): &(&str, &Kind)| {
+        let field = match kind {
+            Kind::Real => Type::primitive_type_builder(name, Physical::FLOAT),
+            Kind::Whole => Type::primitive_type_builder(name, Physical::INT64),
+            Kind::Named(_) => Type::primitive_type_builder(name, Physical::BYTE_ARRAY)
+                .with_converted_type(ConvertedType::UTF8),
+        };
+        field.with_repetition(Repetition::REQUIRED).build().map(Arc::new)
     };
-    let fields =
-        groups.iter().flat_map(|group| group.names.iter().map(|name| field(name, group.whole)));
     let schema = Type::group_type_builder("schema")
-        .with_fields([field("id", true)].into_iter().chain(fields).collect::<Result<_, _>>()?);
+        .with_fields(fields.iter().map(field).collect::<Result<_, _>>()?);
     let settings = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_dictionary_enabled(false)
@@ -167,24 +265,17 @@ fn write_parquet<'a>(
     let mut writer =
         SerializedFileWriter::new(file, Arc::new(schema.build()?), Arc::new(settings))?;
     for chunk in chunks {
-        let (chunk, mut rows) = (chunk?, writer.next_row_group()?);
-        let mut put = |whole: &[i64], reals: &[f32]| {
-            let Some(mut column) = rows.next_column()? else { return Ok(()) };
-            match whole {
-                [] => column.typed::<FloatType>().write_batch(reals, None, None)?,
-                _ => column.typed::<Int64Type>().write_batch(whole, None, None)?,
-            };
-            column.close()
-        };
-        put(&chunk.nodes.iter().map(|node| node.get().into()).collect::<Vec<_>>(), &[])?;
-        for (group, matrix) in groups.iter().zip(&chunk.matrices) {
-            for column in 0..group.names.len() {
-                let values = matrix[column..].iter().step_by(group.names.len());
-                match group.whole {
-                    true => put(&values.map(|&value| value as i64).collect::<Vec<_>>(), &[])?,
-                    false => put(&[], &values.copied().collect::<Vec<_>>())?,
+        let (mut columns, mut rows) = (chunk?.1.into_iter(), writer.next_row_group()?);
+        while let (Some(mut out), Some(column)) = (rows.next_column()?, columns.next()) {
+            match column {
+                Column::Reals(values) => out.typed::<FloatType>().write_batch(&values, None, None),
+                Column::Wholes(values) => out.typed::<Int64Type>().write_batch(&values, None, None),
+                Column::Texts(values) => {
+                    let values = Vec::from_iter(values.iter().map(|text| ByteArray::from(&**text)));
+                    out.typed::<ByteArrayType>().write_batch(&values, None, None)
                 }
-            }
+            }?;
+            out.close()?;
         }
         rows.close()?;
     }

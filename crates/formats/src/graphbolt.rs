@@ -1,15 +1,13 @@
 //! GraphBolt's `OnDiskDataset` layout: `metadata.yaml` and the raw arrays that it names.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use encoding_rs_io::DecodeReaderBytes;
 use nhop_graph::{Labels, NodeId, Splits};
 use serde::Deserialize;
 
-use crate::import::Parts;
+use crate::assemble::Parts;
 use crate::table::{Ids, Reals, Rule, Table};
-use crate::{FormatError, Import, numpy, text};
+use crate::{FormatError, Import, files, numpy, text};
 
 const METADATA: &str = "metadata.yaml";
 const LABELS: Reals = Reals { blanks: true };
@@ -126,10 +124,10 @@ pub(crate) fn is_at(root: &Path) -> bool {
 }
 
 pub(crate) fn read(import: &Import) -> Result<Parts, FormatError> {
-    let (root, path) = (&import.source, import.source.join(METADATA));
-    let file = File::open(&path).map_err(FormatError::io(&path))?;
-    let metadata: Metadata = serde_yaml_ng::from_reader(DecodeReaderBytes::new(file))
-        .map_err(|error| FormatError::Metadata { path: path.clone(), cause: error.to_string() })?;
+    let (root, path) = (import.path(), import.path().join(METADATA));
+
+    let metadata: Metadata = serde_yaml_ng::from_reader(files::open_text(&path)?)
+        .map_err(|error| FormatError::malformed(&path, "GraphBolt metadata", error))?;
     let ([nodes], [edges]) = (&metadata.graph.nodes[..], &metadata.graph.edges[..]) else {
         let remedy = "give a graph with one type of node and one of edge";
         return Err(FormatError::unsupported(&path, "a typed graph", remedy));
@@ -184,5 +182,5 @@ pub(crate) fn read(import: &Import) -> Result<Parts, FormatError> {
     let labels = labels.map_err(FormatError::content(&path))?;
     let splits = (task.filter(|_| chosen.is_some()))
         .map(|(_, [train, valid, test])| (Splits::new(train, valid, test), path));
-    Ok(Parts { graph, features, labels, splits })
+    Ok(Parts { splits, ..Parts::new(graph, features, labels)? })
 }

@@ -1,31 +1,31 @@
-//! Recognises a layout and assembles the data set from what its reader finds.
+//! What to import, and how.
 
-use std::fs;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use nhop_graph::{Dataset, Features, Graph, GraphBuilder, Labels, Split, Splits};
+use nhop_graph::LabelKind;
+use serde::{Deserialize, Serialize};
 
-use crate::table::{Edges, Table};
-use crate::{FormatError, graphbolt, ogb};
-
-/// The split of labelled nodes when the source has none.
-const DEFAULT_FRACTIONS: [f64; 3] = [0.6, 0.2, 0.2];
+use crate::sheet::{Reading, Role};
+use crate::tables::Encoding;
+use crate::{FormatError, Notes, Result};
 
 /// Which nodes train, validate and test. Parsed from `0.6,0.2,0.2` or a name.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 #[non_exhaustive]
 pub enum SplitChoice {
-    /// One of the source's own splits.
+    /// One of the source's own splits, or a table's column.
     Named(String),
-    /// These shares of the labelled nodes, drawn with a fixed seed, each class in proportion.
+    /// These shares of the labelled nodes, drawn at random, each class in proportion.
     Fractions([f64; 3]),
 }
 
 impl FromStr for SplitChoice {
     type Err = FormatError;
 
-    fn from_str(text: &str) -> Result<Self, FormatError> {
+    fn from_str(text: &str) -> Result<Self> {
         if !text.contains(',') && text.parse::<f64>().is_err() {
             return Ok(Self::Named(text.into()));
         }
@@ -39,135 +39,176 @@ impl FromStr for SplitChoice {
     }
 }
 
-/// Reads a data set in any layout that nhop knows, its own included.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Import {
-    pub(crate) source: PathBuf,
-    undirected: bool,
-    split: Option<SplitChoice>,
-    pub(crate) weight: Option<String>,
+impl fmt::Display for SplitChoice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Named(name) => f.write_str(name),
+            Self::Fractions([train, valid, test]) => write!(f, "{train},{valid},{test}"),
+        }
+    }
 }
 
-/// What a layout's reader finds.
-pub(crate) struct Parts {
-    pub graph: Graph,
-    pub features: Option<Features>,
-    pub labels: Option<Labels>,
-    /// The splits, and the place to name if they are inconsistent.
-    pub splits: Option<(Splits, PathBuf)>,
+impl TryFrom<String> for SplitChoice {
+    type Error = FormatError;
+
+    fn try_from(text: String) -> Result<Self> {
+        text.parse()
+    }
+}
+
+impl From<SplitChoice> for String {
+    fn from(choice: SplitChoice) -> Self {
+        choice.to_string()
+    }
+}
+
+/// The tables that a statement about headers is made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Which {
+    /// Every table in whose first row no flag names a column.
+    All,
+    /// One table.
+    #[serde(untagged)]
+    Only(Role),
+}
+
+/// Defines [`Import`] with a private field and a method for each setting.
+macro_rules! settings {
+    ($($(#[$doc:meta])* $name:ident: $type:ty = |$value:ident: $given:ty| $stored:expr;)*) => {
+        /// Reads a data set from tables, or from any layout that nhop knows, its own included.
+        ///
+        /// It serialises to an object whose keys are the flags of `nhop import`.
+        #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+        #[serde(rename_all = "kebab-case", default)]
+        #[must_use]
+        pub struct Import {
+            pub(crate) source: Option<PathBuf>,
+            $(pub(crate) $name: $type,)*
+            /// The encoders of an earlier import, to use in place of fitting new ones.
+            #[serde(skip)]
+            pub(crate) encoding: Option<Encoding>,
+        }
+
+        impl Import {
+            $($(#[$doc])*
+            pub fn $name(self, $value: $given) -> Self {
+                Self { $name: $stored, ..self }
+            })*
+        }
+    };
+}
+
+fn all<T: Into<U>, U>(items: impl IntoIterator<Item = T>) -> Vec<U> {
+    items.into_iter().map(Into::into).collect()
+}
+
+settings! {
+    /// Takes the edges from a table in these parts, or from a matrix.
+    edges: Vec<PathBuf> = |parts: impl IntoIterator<Item: Into<PathBuf>>| all(parts);
+    /// Takes ids, features and perhaps labels from a table in these parts.
+    nodes: Vec<PathBuf> = |parts: impl IntoIterator<Item: Into<PathBuf>>| all(parts);
+    /// Takes labels from a table that is joined by id, or from an array.
+    labels: Vec<PathBuf> = |parts: impl IntoIterator<Item: Into<PathBuf>>| all(parts);
+    /// Takes features from a table or JSON file that is joined by id, or from a matrix.
+    features: Vec<PathBuf> = |parts: impl IntoIterator<Item: Into<PathBuf>>| all(parts);
+    /// Names the column of sources. Columns go by name, or by number from 1.
+    src: Option<String> = |column: &str| Some(column.into());
+    /// Names the column of destinations.
+    dst: Option<String> = |column: &str| Some(column.into());
+    /// Names the column, or the edge feature, that holds the weights.
+    weight: Option<String> = |column: &str| Some(column.into());
+    /// Names the column of ids.
+    id: Option<String> = |column: &str| Some(column.into());
+    /// Names the column of labels, or several that hold numbers.
+    label: Vec<String> = |columns: impl IntoIterator<Item: Into<String>>| all(columns);
+    /// Says what the labels are, in place of a guess.
+    label_kind: Option<LabelKind> = |kind: LabelKind| Some(kind);
+    /// Names the column that puts each node in `train`, `valid` or `test`.
+    split_column: Option<String> = |column: &str| Some(column.into());
+    /// Makes features of these columns alone.
+    columns: Vec<String> = |columns: impl IntoIterator<Item: Into<String>>| all(columns);
+    /// Makes no features of these columns.
+    ignore: Vec<String> = |columns: impl IntoIterator<Item: Into<String>>| all(columns);
+    /// Takes the values in these columns for categories, whatever they look like.
+    categorical: Vec<String> = |columns: impl IntoIterator<Item: Into<String>>| all(columns);
+    /// Takes the values in these columns for lists.
+    list: Vec<String> = |columns: impl IntoIterator<Item: Into<String>>| all(columns);
+    /// Reads each row of edges as a source followed by all its destinations.
+    adjacency: bool = |adjacency: bool| adjacency;
+    /// Sets the separator of text tables, an ASCII character. A space is any run of blanks.
+    separator: Option<char> = |separator: char| Some(separator);
+    /// Says which tables have a header.
+    header: Vec<Which> = |tables: impl IntoIterator<Item = Which>| all(tables);
+    /// Says which tables have none.
+    no_header: Vec<Which> = |tables: impl IntoIterator<Item = Which>| all(tables);
+    /// Adds every edge's reverse and merges repeated edges.
+    undirected: bool = |undirected: bool| undirected;
+    /// Chooses the split. By default it is the source's only one, or else 60/20/20.
+    split: Option<SplitChoice> = |split: SplitChoice| Some(split);
+    /// Sets the seed of a random split.
+    split_seed: u64 = |seed: u64| seed;
 }
 
 impl Import {
-    /// Reads the folder `source`.
+    /// Reads `source`: a folder, a file, an archive, or the name of a public data set.
     pub fn new(source: impl Into<PathBuf>) -> Self {
-        Self { source: source.into(), undirected: false, split: None, weight: None }
+        Self { source: Some(source.into()), ..Self::default() }
     }
 
-    /// Adds every edge's reverse and merges repeated edges.
-    pub fn undirected(self, undirected: bool) -> Self {
-        Self { undirected, ..self }
+    /// Reads tables, starting with the `edges`.
+    pub fn tables(edges: impl IntoIterator<Item: Into<PathBuf>>) -> Self {
+        Self::default().edges(edges)
     }
 
-    /// Chooses the split. By default it is the source's only one, or else 60/20/20.
-    pub fn split(self, split: SplitChoice) -> Self {
-        Self { split: Some(split), ..self }
-    }
-
-    /// Takes edge weights from the edge feature `name`, which has one column.
-    pub fn weight(self, name: &str) -> Self {
-        Self { weight: Some(name.into()), ..self }
-    }
-
-    /// Reads and checks everything. A data set in nhop's own layout is only opened.
-    pub fn read(&self) -> Result<Dataset, FormatError> {
-        let source = &self.source;
-        fs::metadata(source).map_err(FormatError::io(source))?;
-        let data = if Dataset::is_at(source) {
-            self.reopen()?
-        } else if graphbolt::is_at(source) {
-            self.assemble(graphbolt::read(self)?)?
-        } else if ogb::is_at(source) {
-            self.assemble(ogb::read(self)?)?
-        } else {
-            return Err(FormatError::UnknownLayout { path: source.clone() });
-        };
-
-        let unsplit = Split::ALL.iter().all(|&split| data.splits().nodes(split).is_empty());
-        let fractions = match (&self.split, data.labels()) {
-            (Some(SplitChoice::Fractions(fractions)), _) => *fractions,
-            (None, Some(_)) if unsplit => DEFAULT_FRACTIONS,
-            _ => return Ok(data),
-        };
-        let labels = data.labels().ok_or(FormatError::NothingToSplit { path: source.clone() })?;
-        let splits = Splits::random(labels, fractions, 0);
-        Ok(data.with_splits(splits)?)
-    }
-
-    fn assemble(&self, parts: Parts) -> Result<Dataset, FormatError> {
-        let mut data = Dataset::new(parts.graph);
-        if let Some(features) = parts.features {
-            data = data.with_features(features)?;
-        }
-        if let Some(labels) = parts.labels {
-            data = data.with_labels(labels)?;
-        }
-        match parts.splits {
-            Some((splits, path)) => data.with_splits(splits).map_err(FormatError::content(&path)),
-            None => Ok(data),
+    /// Reads as the import that left `notes` did: with its encoders, and unless others are named,
+    /// with its columns of ids.
+    pub fn like(self, notes: &Notes) -> Self {
+        let earlier = notes.import.clone();
+        Self {
+            src: self.src.or(earlier.src),
+            dst: self.dst.or(earlier.dst),
+            id: self.id.or(earlier.id),
+            undirected: self.undirected || earlier.undirected,
+            encoding: notes.encoding.clone(),
+            ..self
         }
     }
 
-    fn reopen(&self) -> Result<Dataset, FormatError> {
-        self.choose_split(&self.source, Vec::new())?;
-        let data = Dataset::open(&self.source)?;
-        if !self.undirected {
-            return Ok(data);
+    /// The same import, whatever the working directory.
+    pub fn with_absolute_paths(mut self) -> Self {
+        let tables = [&mut self.edges, &mut self.nodes, &mut self.labels, &mut self.features];
+        for path in tables.into_iter().flatten().chain(&mut self.source) {
+            *path = path.canonicalize().unwrap_or(path.clone());
         }
-        let graph = data.graph();
-        graph.validate()?;
-        let mut destinations = Vec::with_capacity(graph.edge_count());
-        for node in graph.nodes() {
-            destinations.resize(graph.in_edges(node)?.end, node.get());
-        }
-        let sources = bytemuck::cast_slice(graph.sources());
-        let mut builder = GraphBuilder::new(graph.node_count(), sources, &destinations);
-        if let Some(weights) = graph.weights() {
-            builder = builder.weights(weights);
-        }
-        let graph = builder.undirected(true).build()?;
-        Ok(data.with_graph(graph)?)
+        self
     }
 
-    /// `weights(name)` reads the edge feature of that name, if there is one.
-    pub(crate) fn build_graph(
+    /// The path that messages about the whole import name.
+    pub(crate) fn path(&self) -> &Path {
+        self.source.as_ref().or(self.edges.first()).map_or(Path::new(""), |path| path)
+    }
+
+    /// How to read the table for `role`, in which `named` columns are expected.
+    pub(crate) fn reading<'a>(
         &self,
-        nodes: usize,
-        edges: Edges,
-        weights: impl FnOnce(&str) -> Option<Result<Table<f32>, FormatError>>,
-    ) -> Result<Graph, FormatError> {
-        let builder = GraphBuilder::new(nodes, &edges[0], &edges[1]).undirected(self.undirected);
-        let Some(name) = &self.weight else { return Ok(builder.build()?) };
-        let table = weights(name).ok_or_else(|| FormatError::NoWeights {
-            path: self.source.clone(),
-            name: name.clone(),
-        })??;
-        let table = table.with_rows(edges[0].len())?.with_columns(1)?;
-        builder.weights(&table.values).build().map_err(FormatError::content(&table.path))
-    }
-
-    /// Which of the splits called `names` to read, if any.
-    pub(crate) fn choose_split(
-        &self,
-        path: &Path,
-        names: Vec<String>,
-    ) -> Result<Option<usize>, FormatError> {
-        let found = match &self.split {
-            Some(SplitChoice::Fractions(_)) => return Ok(None),
-            None if names.len() <= 1 => return Ok(names.first().map(|_| 0)),
-            None => None,
-            Some(SplitChoice::Named(wanted)) => names.iter().position(|name| name == wanted),
+        role: Role,
+        named: impl IntoIterator<Item = &'a String>,
+    ) -> Result<Reading<'a>> {
+        let said = |which| match (self.header.contains(&which), self.no_header.contains(&which)) {
+            (true, true) => Err(FormatError::Options("--header contradicts --no-header".into())),
+            (has, lacks) => Ok((has || lacks).then_some(has)),
         };
-        found.map(Some).ok_or(FormatError::WhichSplit { path: path.into(), names })
+        let usable = |separator: char| match separator {
+            '\t' | ' ' | '!' | '#'..='~' | '\x01' | '\x1f' => Ok(separator as u8),
+            _ => Err(FormatError::Options(format!("--separator cannot be {separator:?}"))),
+        };
+        Ok(Reading {
+            separator: self.separator.map(usable).transpose()?,
+            header: (said(Which::Only(role))?, said(Which::All)?),
+            named: named.into_iter().map(String::as_str).collect(),
+            ..Reading::new(role)
+        })
     }
 }

@@ -6,15 +6,18 @@ use std::path::{Path, PathBuf};
 
 use half::f16;
 use nhop_graph::npy::{Element, Header};
-use nhop_graph::{Array, GraphError};
+use nhop_graph::{Array, Features, GraphError};
 use rayon::prelude::*;
 use zip::ZipArchive;
 
 use crate::FormatError;
-use crate::table::{Rule, Table};
+use crate::error::listed;
+use crate::table::{Reals, Rule, Table};
 
 /// Values converted at a time.
 const CHUNK: usize = 1 << 16;
+/// Deflate cannot shrink anything by more than this.
+const MAX_DEFLATION: u64 = 1040;
 
 /// Reads an `.npy` file. If its bytes are already the values wanted, it is mapped, not copied.
 pub(crate) fn read<R: Rule>(path: &Path, rule: R) -> Result<Table<R::Value>, FormatError> {
@@ -43,29 +46,99 @@ pub(crate) fn read<R: Rule>(path: &Path, rule: R) -> Result<Table<R::Value>, For
     }
 }
 
+/// Reads an `.npy` file of features. One in half precision stays so, and is mapped.
+pub(crate) fn read_features(path: &Path) -> Result<Features, FormatError> {
+    let mut file = File::open(path).map_err(FormatError::io(path))?;
+    let size = file.metadata().map_err(FormatError::io(path))?.len();
+    let header = Header::read(&mut file, size, path)?;
+    let (rows, columns) = shape(&header, path)?;
+    if !header.holds::<f16>() {
+        return read(path, Reals { blanks: false })?.features(rows);
+    }
+    let values =
+        Array::map(file, path, header.data_offset(), header.count()).map_err(GraphError::from)?;
+    Features::from_f16(values, columns).map_err(FormatError::content(path))
+}
+
 /// An `.npz` archive.
 pub(crate) struct Archive {
     path: PathBuf,
     zip: ZipArchive<BufReader<File>>,
+    size: u64,
 }
 
 impl Archive {
     pub fn open(path: &Path) -> Result<Self, FormatError> {
         let file = File::open(path).map_err(FormatError::io(path))?;
-        let zip = ZipArchive::new(BufReader::new(file)).map_err(FormatError::io(path))?;
-        Ok(Self { path: path.into(), zip })
+        let size = file.metadata().map_err(FormatError::io(path))?.len();
+        let zip = ZipArchive::new(BufReader::new(file));
+        let zip =
+            zip.map_err(|cause| FormatError::malformed(path, "a whole .npz archive", cause))?;
+        Ok(Self { path: path.into(), zip, size })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The names of its arrays, for a message.
+    pub fn keys(&self) -> String {
+        listed(&Vec::from_iter(self.zip.file_names().map(|name| name.trim_end_matches(".npy"))))
     }
 
     pub fn has(&self, key: &str) -> bool {
         self.zip.index_for_name(&format!("{key}.npy")).is_some()
     }
 
-    pub fn read<R: Rule>(&mut self, key: &str, rule: R) -> Result<Table<R::Value>, FormatError> {
+    /// An array's header, the stream of its values, and its name for messages.
+    fn member(&mut self, key: &str) -> Result<(Header, impl Read, PathBuf), FormatError> {
         let name = format!("{key}.npy");
+        if !self.has(key) {
+            let problem = format!("has no array `{key}`, only {}", self.keys());
+            return Err(FormatError::table(&self.path, problem, "check the file"));
+        }
         let path = self.path.join(&name);
         let mut member = self.zip.by_name(&name).map_err(FormatError::io(&path))?;
-        let size = member.size();
-        let header = Header::read(&mut member, size, &path)?;
+        let is_stored = member.compression() == zip::CompressionMethod::Stored;
+        let most =
+            member.compressed_size().min(self.size) * if is_stored { 1 } else { MAX_DEFLATION };
+        let size = member.size().min(most);
+        Ok((Header::read(&mut member, size, &path)?, member, path))
+    }
+
+    /// The strings in an array, without blanks around them; `None` if it holds anything else.
+    pub fn texts(&mut self, key: &str) -> Option<Vec<String>> {
+        let (header, member, _) = self.member(key).ok()?;
+        let (kind, length) = header.dtype().split_at(2);
+        let size = length.parse::<usize>().ok()?.checked_mul(if kind == "<U" { 4 } else { 1 })?;
+        let mut bytes = Vec::new();
+        member.take(size.checked_mul(header.count())? as u64).read_to_end(&mut bytes).ok()?;
+        let text = |item: &[u8]| match kind {
+            "<U" => item
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&code| char::from_u32(u32::from_le_bytes(code)))
+                .collect(),
+            "|S" => String::from_utf8(item.into()).ok(),
+            _ => None::<String>,
+        };
+        bytes
+            .chunks(size.max(1))
+            .map(|item| Some(text(item)?.trim_end_matches('\0').trim().into()))
+            .collect()
+    }
+
+    pub fn optional<R: Rule>(
+        &mut self,
+        key: &str,
+        rule: R,
+    ) -> Option<Result<Table<R::Value>, FormatError>> {
+        self.has(key).then(|| self.read(key, rule))
+    }
+
+    pub fn read<R: Rule>(&mut self, key: &str, rule: R) -> Result<Table<R::Value>, FormatError> {
+        let (header, mut member, path) = self.member(key)?;
         let table = convert(&mut member, &header, &path, rule)?;
         // The checksum is compared on reaching the end.
         io::copy(&mut member, &mut io::sink()).map_err(FormatError::io(&path))?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use nhop_graph::{Graph, GraphError, Split, Splits};
 
-use crate::import::Parts;
+use crate::assemble::Parts;
 use crate::numpy::Archive;
 use crate::table::{Counts, Ids, Reals, Table};
 use crate::{FormatError, Import, text};
@@ -27,10 +27,10 @@ pub(crate) fn is_at(root: &Path) -> bool {
 }
 
 pub(crate) fn read(import: &Import) -> Result<Parts, FormatError> {
-    let raw = import.source.join("raw");
+    let raw = import.path().join("raw");
     if csv(&raw, "num-node-dict").exists() {
         let remedy = "give a graph with one type of node";
-        return Err(FormatError::unsupported(&import.source, "a typed graph", remedy));
+        return Err(FormatError::unsupported(import.path(), "a typed graph", remedy));
     }
     // Before the large files, so that a missing choice is reported at once.
     let split = split_folder(import)?;
@@ -56,7 +56,7 @@ fn textual(import: &Import, raw: &Path) -> Result<Parts, FormatError> {
     let weights = |name: &str| {
         Some(csv(raw, name)).filter(|path| path.exists()).map(|path| text::read(&path, FEATURES))
     };
-    Ok(Parts { graph: import.build_graph(nodes, edges, weights)?, features, labels, splits: None })
+    Parts::new(import.build_graph(nodes, edges, weights)?, features, labels)
 }
 
 fn binary(import: &Import, raw: &Path) -> Result<Parts, FormatError> {
@@ -64,13 +64,12 @@ fn binary(import: &Import, raw: &Path) -> Result<Parts, FormatError> {
     let nodes = node_count(data.read("num_nodes_list", Counts)?)?;
     let edges = only_count(data.read("num_edges_list", Counts)?)?;
     let edges = data.read("edge_index", Ids(nodes))?.with_columns(edges)?.edge_columns()?;
-    let graph = import
-        .build_graph(nodes, edges, |name| data.has(name).then(|| data.read(name, FEATURES)))?;
+    let graph = import.build_graph(nodes, edges, |name| data.optional(name, FEATURES))?;
     let features = data.has("node_feat").then(|| data.read("node_feat", FEATURES)?.features(nodes));
     let labels = Some(raw.join("node-label.npz"))
         .filter(|path| path.exists())
         .map(|path| Archive::open(&path)?.read("node_label", LABELS)?.labels(nodes));
-    Ok(Parts { graph, features: features.transpose()?, labels: labels.transpose()?, splits: None })
+    Parts::new(graph, features.transpose()?, labels.transpose()?)
 }
 
 fn only_count(list: Table<u64>) -> Result<usize, FormatError> {
@@ -90,7 +89,7 @@ fn node_count(list: Table<u64>) -> Result<usize, FormatError> {
 }
 
 fn split_folder(import: &Import) -> Result<Option<PathBuf>, FormatError> {
-    let root = import.source.join("split");
+    let root = import.path().join("split");
     let entries = fs::read_dir(&root).into_iter().flatten().flatten();
     let mut names: Vec<_> = (entries.filter(|entry| entry.path().is_dir()))
         .map(|entry| entry.file_name().to_string_lossy().into_owned())

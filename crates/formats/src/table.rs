@@ -134,6 +134,14 @@ impl Table<f32> {
     /// One column of whole numbers is a class; several of 0 and 1, a set of classes; anything
     /// else, numbers to predict.
     pub fn labels(self, nodes: usize) -> Result<Labels, FormatError> {
+        self.labels_of_kind(nodes, None)
+    }
+
+    pub fn labels_of_kind(
+        self,
+        nodes: usize,
+        stated: Option<LabelKind>,
+    ) -> Result<Labels, FormatError> {
         let Self { path, values, columns, .. } = self.with_rows(nodes)?;
         let mut given = values.iter().filter(|value| !value.is_nan());
         let kind = match columns {
@@ -141,6 +149,7 @@ impl Table<f32> {
             2.. if given.all(|&value| value == 0.0 || value == 1.0) => LabelKind::MultiLabel,
             _ => LabelKind::Regression,
         };
-        Labels::new(kind, values.to_vec(), columns).map_err(FormatError::content(&path))
+        Labels::new(stated.unwrap_or(kind), values.to_vec(), columns)
+            .map_err(FormatError::content(&path))
     }
 }

@@ -24,7 +24,7 @@ fn describe(data: &Dataset) -> String {
     let splits = Split::ALL.map(|split| ids(data.splits().nodes(split)));
     format!(
         "in {edges:?} x {:?} y {labels:?} splits {splits:?}",
-        &**data.features().unwrap().values()
+        &**data.features().unwrap().values().unwrap()
     )
 }
 

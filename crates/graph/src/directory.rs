@@ -96,6 +96,7 @@ impl Dataset {
 
     fn write(&self, path: &Path, over: bool) -> Result<(), GraphError> {
         Self::check_destination(path, over)?;
+        self.graph.statistics()?;
         atomic::write_directory(path, over && Self::is_at(path), |staging| {
             let manifest = Manifest::put(&mut self.clone(), &Directory(staging))?;
             atomic::write(&staging.join(MANIFEST), |file| {

@@ -52,7 +52,10 @@ fn saved_and_shared_data_sets_come_back_whole() {
     for copy in [Dataset::open(&path).unwrap(), data.share().unwrap().attach().unwrap()] {
         assert_eq!(**copy.graph().offsets(), **data.graph().offsets());
         assert_eq!(**copy.graph().sources(), **data.graph().sources());
-        assert_eq!(**copy.features().unwrap().values(), **data.features().unwrap().values());
+        assert_eq!(
+            **copy.features().unwrap().values().unwrap(),
+            **data.features().unwrap().values().unwrap()
+        );
         for node in data.graph().nodes() {
             assert_eq!(copy.labels().unwrap().row(node), data.labels().unwrap().row(node));
         }

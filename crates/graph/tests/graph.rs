@@ -42,7 +42,7 @@ proptest! {
 #[test]
 fn weights_follow_their_edges_and_merge_to_the_largest() {
     let builder = GraphBuilder::new(3, &[2, 1, 0], &[0, 0, 1]).weights(&[0.5, 2.0, 3.0]);
-    assert_eq!(**builder.build().unwrap().weights().unwrap(), [2.0, 0.5, 3.0]);
+    assert_eq!(**builder.clone().build().unwrap().weights().unwrap(), [2.0, 0.5, 3.0]);
     assert_eq!(
         **builder.undirected(true).build().unwrap().weights().unwrap(),
         [3.0, 0.5, 3.0, 0.5]

@@ -122,6 +122,31 @@ impl<T: Pod + Send + Sync> Array<T> {
         self.origin.as_deref()
     }
 
+    /// The array's memory, sharing it.
+    pub fn bytes(&self) -> Array<u8> {
+        let (backing, origin) = (Arc::clone(&self.backing), self.origin.clone());
+        Array { start: self.start.cast(), len: self.len * size_of::<T>(), backing, origin }
+    }
+
+    /// Has the system read a mapped file page by page, as suits one that is larger than memory and
+    /// is read at random. Otherwise each fault brings in megabytes.
+    pub fn expect_random_reads(&self) {
+        if let Backing::Mapped { map, segment: false, .. } = &*self.backing {
+            // A refusal only costs speed.
+            let _ = [Advice::NoHugePage, Advice::Random].map(|advice| map.advise(advice));
+        }
+    }
+
+    /// Has the system start reading `range` from a mapped file, without waiting for it.
+    pub fn read_ahead(&self, range: Range<usize>) {
+        if let Backing::Mapped { map, segment: false, .. } = &*self.backing {
+            let part = &self[range];
+            let offset = part.as_ptr().addr() - map.as_ptr().addr();
+            // A refusal only costs speed.
+            let _ = map.advise_range(Advice::WillNeed, offset, size_of_val(part));
+        }
+    }
+
     /// A part of the array, sharing its memory.
     ///
     /// # Panics

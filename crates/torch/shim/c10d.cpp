@@ -58,6 +58,17 @@ char* nhop_gloo_broadcast(Gloo* gloo, const at::Tensor* tensor, int root, Work**
   });
 }
 
+// `sent` and `received` count rows, for each rank.
+char* nhop_gloo_all_to_all(Gloo* gloo, const at::Tensor* input, const int64_t* sent,
+                           const at::Tensor* output, const int64_t* received, Work** result) {
+  return guarded([&] {
+    at::Tensor from = *input, to = *output;
+    int ranks = (*gloo)->getSize();
+    std::vector<int64_t> from_rows(sent, sent + ranks), to_rows(received, received + ranks);
+    *result = new Work((*gloo)->alltoall_base(to, from, to_rows, from_rows));
+  });
+}
+
 void nhop_gloo_free(Gloo* gloo) { delete gloo; }
 
 char* nhop_work_wait(Work* work, int64_t timeout, bool* done) {

@@ -38,6 +38,14 @@ unsafe extern "C" {
         root: i32,
         result: *mut Raw,
     ) -> Status;
+    fn nhop_gloo_all_to_all(
+        gloo: Raw,
+        input: *const C_tensor,
+        sent: *const i64,
+        output: *const C_tensor,
+        received: *const i64,
+        result: *mut Raw,
+    ) -> Status;
     fn nhop_gloo_free(gloo: Raw);
     fn nhop_work_wait(work: Raw, timeout: i64, done: *mut bool) -> Status;
     fn nhop_work_free(work: Raw);
@@ -106,7 +114,7 @@ impl Store {
 
 /// Collectives on CPU tensors. Dropping it waits for those under way.
 #[derive(Debug)]
-pub struct Gloo(Owned);
+pub struct Gloo(Owned, usize);
 
 impl Gloo {
     /// Connects to the other ranks over the network `interface`.
@@ -122,13 +130,39 @@ impl Gloo {
         let connect = |result| unsafe {
             nhop_gloo_connect(store.0.0, rank as i32, size as i32, name.as_ptr(), timeout, result)
         };
-        Owned::new(nhop_gloo_free, connect).map(Self)
+        Owned::new(nhop_gloo_free, connect).map(|owned| Self(owned, size))
     }
 
     /// Starts replacing `tensor` by its sum over all ranks.
     pub fn sum(&self, tensor: &mut Tensor) -> Result<Work, TorchError> {
         // SAFETY: the group and the tensor are alive; the work keeps its own hold on the tensor.
         let start = |result| unsafe { nhop_gloo_sum(self.0.0, tensor.as_ptr(), result) };
+        Owned::new(nhop_work_free, start).map(Work)
+    }
+
+    /// Starts sending each rank in turn its count in `sent` of the rows of `input`, and filling
+    /// `output` likewise with what they send.
+    pub fn all_to_all(
+        &self,
+        (input, sent): (&Tensor, &[usize]),
+        (output, received): (&mut Tensor, &[usize]),
+    ) -> Result<Work, TorchError> {
+        if [sent.len(), received.len()] != [self.1; 2] {
+            return Err(TorchError("an all-to-all needs a count for each rank".into()));
+        }
+        let [sent, received] =
+            [sent, received].map(|counts| Vec::from_iter(counts.iter().map(|&count| count as i64)));
+        // SAFETY: as for `sum`; both lists have a count for each rank, and the shim copies them.
+        let start = |result| unsafe {
+            nhop_gloo_all_to_all(
+                self.0.0,
+                input.as_ptr(),
+                sent.as_ptr(),
+                output.as_ptr(),
+                received.as_ptr(),
+                result,
+            )
+        };
         Owned::new(nhop_work_free, start).map(Work)
     }
 

@@ -49,6 +49,27 @@ pub enum LrSchedule {
     Cosine,
 }
 
+/// What moves the rows of a learned table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum TableOptimizer {
+    /// Sparse Adam, which keeps two more values for each weight.
+    Adam,
+    /// Adagrad, which keeps one.
+    Adagrad,
+}
+
+impl TableOptimizer {
+    /// What a checkpoint calls each of those.
+    pub(crate) fn state_names(self) -> &'static [&'static str] {
+        match self {
+            Self::Adam => &["adam.mean", "adam.variance"],
+            Self::Adagrad => &["adagrad.squares"],
+        }
+    }
+}
+
 /// How much each class counts in the loss.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -92,6 +113,20 @@ pub struct Config {
     pub dropout: f64,
     /// The rate of dropout on the features.
     pub input_dropout: f64,
+    /// Whether the nodes' features are used. Nodes without any get a learned row each.
+    pub node_feats: bool,
+    /// Whether features go through a sparse linear layer first, as suits wide sparse ones.
+    pub sparse_input: bool,
+    /// Whether R-GCN's input is each node's one-hot vector, so that its first layer is a table.
+    pub one_hot: bool,
+    /// The width of learned rows and of projected features; 0 is `hidden`.
+    pub embedding_width: usize,
+    /// The largest initial value in a node's learned row.
+    pub embedding_scale: f64,
+    /// What moves the rows of learned tables.
+    pub embedding_optimizer: TableOptimizer,
+    /// Its learning rate.
+    pub embedding_lr: f64,
     /// How neighbours are drawn.
     pub sampler: SamplerKind,
     /// Neighbours drawn per node, from the seeds outward. There is a layer for each.
@@ -143,6 +178,7 @@ impl Config {
             ("--heads", self.heads, 256),
             ("--output-heads", self.output_heads, 256),
             ("--hidden", self.hidden, MAX_WIDTH),
+            ("--embedding-width", self.embedding_width.max(1), MAX_WIDTH),
             ("the number of --fanouts", self.fanouts.len(), MAX_LAYERS),
             ("--batch-size", self.batch_size, MAX_COUNT),
             ("--epochs", self.epochs, MAX_COUNT),
@@ -162,7 +198,12 @@ impl Config {
         if let Some((flag, rate)) = rates.into_iter().find(|(_, rate)| !(0.0..1.0).contains(rate)) {
             return Err(TrainError::setting(flag, rate, "at least 0 and below 1"));
         }
-        let mut amounts = vec![("--lr", self.lr), ("--weight-decay", self.weight_decay)];
+        let mut amounts = vec![
+            ("--lr", self.lr),
+            ("--weight-decay", self.weight_decay),
+            ("--embedding-lr", self.embedding_lr),
+            ("--embedding-scale", self.embedding_scale),
+        ];
         if let ClassWeights::Given(weights) = &self.class_weights {
             amounts.extend(weights.iter().map(|&weight| ("one of --class-weights", weight)));
         }
@@ -191,7 +232,9 @@ impl Config {
 
     /// Checks that `data` can be trained on with these settings.
     pub fn check_data(&self, data: &Dataset) -> Result<()> {
-        let labels = data.labels().ok_or(TrainError::Missing("labels; import it with some"))?;
+        let labels = data.labels().ok_or(TrainError::Missing(
+            "labels to train on; import it with --label COLUMN or --labels FILE",
+        ))?;
         if data.splits().nodes(Split::Train).is_empty() {
             return Err(TrainError::Missing("training nodes; pass --split 0.6,0.2,0.2"));
         }
@@ -224,14 +267,13 @@ impl Config {
             .weighted(self.weighted)
     }
 
-    /// The learning rate once the share `done` of the run has passed.
-    pub(crate) fn lr_at(&self, done: f64) -> f64 {
+    /// What learning rates are multiplied by once the share `done` of the run has passed.
+    pub(crate) fn decay_at(&self, done: f64) -> f64 {
         let done = done.min(1.0);
-        self.lr
-            * match self.lr_schedule {
-                LrSchedule::Constant => 1.0,
-                LrSchedule::Linear => 1.0 - done,
-                LrSchedule::Cosine => (1.0 + (std::f64::consts::PI * done).cos()) / 2.0,
-            }
+        match self.lr_schedule {
+            LrSchedule::Constant => 1.0,
+            LrSchedule::Linear => 1.0 - done,
+            LrSchedule::Cosine => (1.0 + (std::f64::consts::PI * done).cos()) / 2.0,
+        }
     }
 }

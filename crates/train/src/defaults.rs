@@ -1,10 +1,10 @@
 //! Default settings, from the size and shape of the data and nothing else.
 
-use nhop_graph::{Dataset, LabelKind, Split};
+use nhop_graph::{Dataset, Features, LabelKind, Split, Storage};
 use nhop_models::{Activation, Aggregator, Precision};
 use nhop_sampler::Fanout;
 
-use crate::{ClassWeights, Config, LrSchedule, Metric, ModelKind, SamplerKind};
+use crate::{ClassWeights, Config, LrSchedule, Metric, ModelKind, SamplerKind, TableOptimizer};
 
 /// Below this many training nodes a model overfits quickly, and the defaults regularise it.
 const FEW_LABELS: usize = 1000;
@@ -12,6 +12,8 @@ const FEW_LABELS: usize = 1000;
 const MANY_LABELS: usize = 20_000;
 /// From this many features, as with bags of words, the first layer alone can memorise few labels.
 const WIDE: usize = 500;
+/// From this many features, sparse ones are never made dense.
+const VERY_WIDE: usize = 4096;
 
 impl Default for Config {
     /// GraphSAGE for classes on a large graph.
@@ -28,6 +30,13 @@ impl Default for Config {
             attention_dropout: 0.0,
             dropout: 0.5,
             input_dropout: 0.0,
+            node_feats: true,
+            sparse_input: false,
+            one_hot: false,
+            embedding_width: 0,
+            embedding_scale: 0.1,
+            embedding_optimizer: TableOptimizer::Adam,
+            embedding_lr: 0.003,
             sampler: SamplerKind::Neighbor,
             fanouts: vec![Fanout::AtMost(10); 3],
             replace: false,
@@ -60,7 +69,11 @@ impl Config {
             _ => Metric::Accuracy,
         };
         let activation = if model == ModelKind::Gat { Activation::Elu } else { Activation::Relu };
-        let large = Self { model, metric, activation, ..Self::default() };
+        let is_very_wide =
+            |table: &Features| table.storage() == Storage::Sparse && table.width() >= VERY_WIDE;
+        let sparse_input =
+            data.node_types().iter().filter_map(|own| own.features()).any(is_very_wide);
+        let large = Self { model, metric, activation, sparse_input, ..Self::default() };
         let fanouts = vec![Fanout::AtMost(10); 2];
         let medium = Self { hidden: 128, fanouts, batch_size: 256, epochs: 20, ..large.clone() };
         let small = Self { batch_size: 64, epochs: 60, weight_decay: 5e-4, ..medium.clone() };

@@ -40,7 +40,8 @@ impl Trainer<'_> {
         }
         let outputs = match self.model.as_network().filter(|_| exact) {
             Some(network) => {
-                infer(self.worker, network, &self.config, nodes, false, watch)?.outputs
+                infer(self.worker, (&self.input, network), &self.config, nodes, false, watch)?
+                    .outputs
             }
             None => self.sampled_outputs(nodes, labels.outputs(), watch)?,
         };
@@ -70,7 +71,7 @@ impl Trainer<'_> {
             let (batch, first) = (batch?, step * batch_size);
             let own = share(batch.global_seeds.len(), group.rank(), group.size());
             let computed =
-                self.forward(&batch.complete()?, false)?.f_narrow(0, 0, own.len() as i64)?;
+                self.forward(&batch.complete()?, false)?.0.f_narrow(0, 0, own.len() as i64)?;
             outputs
                 .f_narrow(0, (first + own.start) as i64, own.len() as i64)?
                 .f_copy_(&computed)?;

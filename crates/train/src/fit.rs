@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use nhop_graph::Split;
 use nhop_launch::Interrupt;
+use nhop_torch::tch::Tensor;
 
 use crate::progress::Tally;
 use crate::{Batch, EpochRecord, Event, Report, Result, Run, TrainError, Trainer};
@@ -134,10 +135,11 @@ impl Trainer<'_> {
                 .zip(best)
                 .is_some_and(|(valid, best)| self.config.metric.is_better(valid, best))
         {
-            self.optimizer.keep_as_best()?;
+            self.weights_and_best()?.try_for_each(|[now, mut best]| best.f_copy_(&now))?;
             self.position.best_epoch = epoch;
         }
-        let (means, lr) = (self.means(self.position.tally), self.lr(self.position.steps - 1));
+        let (means, lr) =
+            (self.means(self.position.tally), self.config.lr * self.decay(self.position.steps - 1));
         let (seconds, time) =
             (std::mem::take(&mut self.position.seconds), std::mem::take(&mut self.position.time));
         let record = EpochRecord {
@@ -154,6 +156,10 @@ impl Trainer<'_> {
         Ok(record)
     }
 
+    fn weights_and_best(&self) -> Result<impl Iterator<Item = [Tensor; 2]> + use<>> {
+        Ok(self.optimizer.weights_and_best()?.into_iter().chain(self.input.weights_and_best()?))
+    }
+
     fn has_lost_patience(&self) -> bool {
         let since_best = self.position.history[self.position.best_epoch..]
             .iter()
@@ -163,7 +169,7 @@ impl Trainer<'_> {
 
     /// The exact validation and test scores of the best weights.
     fn test(&mut self, session: &mut Session) -> Result<(Option<f64>, Option<f64>)> {
-        self.optimizer.restore_best()?;
+        self.weights_and_best()?.try_for_each(|[mut now, best]| now.f_copy_(&best))?;
         let known = self.position.best_score().filter(|_| self.validates_exactly());
         let valid =
             if known.is_some() { known } else { self.watched_score(Split::Valid, true, session)? };
@@ -204,12 +210,13 @@ impl Trainer<'_> {
     /// Saves a checkpoint, unless it would replace a good one by one that is not finite.
     fn save(&mut self, session: &Session) -> Result<()> {
         self.check_loss()?;
-        if !self.optimizer.is_finite()? {
+        let mut is_finite = self.optimizer.is_finite()?;
+        for [weights, _] in self.input.weights_and_best()? {
+            is_finite &= weights.f_sum(None)?.f_double_value(&[])?.is_finite();
+        }
+        if self.worker.group().any(!is_finite)? {
             return Err(self.diverged());
         }
-        match &session.run {
-            Some((run, _)) if self.worker.group().rank() == 0 => self.checkpoint(run),
-            _ => Ok(()),
-        }
+        session.run.as_ref().map_or(Ok(()), |(run, _)| self.checkpoint(run))
     }
 }

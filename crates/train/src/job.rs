@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nhop_cuda::Gpu;
-use nhop_graph::Dataset;
+use nhop_graph::{Dataset, Features};
 use nhop_launch::{LaunchError, Launcher, threads_per_rank};
 
 use crate::placement::{Request, Sizes};
-use crate::{Config, FeatureStore, Location, Plan, Result, Stage, TrainError, Worker};
+use crate::{
+    Config, FeatureStore, Location, Plan, Result, Stage, TrainError, Worker, input, memory,
+};
 
 const MAX_THREADS: usize = 1024;
 const MIN_BUDGET: usize = 1 << 20;
@@ -67,15 +69,14 @@ impl Job {
     }
 
     pub(crate) fn memory_budget_per_rank(&self) -> usize {
-        let quarter = || {
-            let system = rustix::system::sysinfo();
-            let limit = std::fs::read_to_string("/sys/fs/cgroup/memory.max")
-                .ok()
-                .and_then(|text| text.trim().parse().ok());
-            (system.totalram as usize * system.mem_unit as usize).min(limit.unwrap_or(usize::MAX))
-                / 4
-        };
-        self.memory_budget.unwrap_or_else(quarter) / self.rank_count()
+        self.memory_budget.unwrap_or_else(|| memory::limit() / 4) / self.rank_count()
+    }
+
+    /// Whether the features of `data` are files that are too large to stay in memory.
+    pub(crate) fn streams_features(data: &Dataset) -> bool {
+        let tables = data.node_types().iter().filter_map(|own| own.features()?.bytes());
+        let mapped = tables.filter(|bytes| bytes.origin().is_some() && !bytes.is_segment());
+        mapped.map(|bytes| bytes.len()).sum::<usize>() > memory::limit() / 4 * 3
     }
 
     pub(crate) fn default_threads(self, threads: usize) -> Self {
@@ -112,9 +113,20 @@ impl Job {
         self.with(|request| request.features = Some(location))
     }
 
-    /// Pins the features, and keeps this many bytes of the hottest rows on each GPU.
+    /// Keeps this many bytes of the hottest rows of features on each rank. Unless they are sharded,
+    /// that needs a GPU, and pins them.
     pub fn cache_size(self, bytes: usize) -> Self {
         self.with(|request| request.cache_bytes = Some(bytes))
+    }
+
+    /// Divides learned tables, and their optimiser's state, among the ranks.
+    pub fn shard_embeddings(self, shard: bool) -> Self {
+        self.with(|request| request.shard_embeddings = shard)
+    }
+
+    /// Divides the features among the ranks, each of which also caches the hottest rows.
+    pub fn shard_features(self, shard: bool) -> Self {
+        self.with(|request| request.shard_features = shard)
     }
 
     /// Launches every step's kernels one by one, even where a CUDA graph could replay them.
@@ -191,14 +203,22 @@ impl Job {
         };
         let loaders = Some(self.request.sampling_threads).filter(|&threads| threads > 0);
         let loaders = loaders.unwrap_or(Worker::threads_feeding_a_gpu(self.thread_count()));
-        let sizes = Sizes::of(
-            data,
-            self.request.pipeline.width(data).unwrap_or(0),
-            config,
-            self.rank_count(),
-            loaders,
-        );
-        let plan = Plan::choose(&self.request, sizes, free)?;
+        let (mut request, usual) = (self.request.clone(), Config::default());
+        let plain = input::plain_width(data, config.unwrap_or(&usual));
+        request.has_own_input = plain.is_none() || request.shard_features;
+        request.host_features = match data.features().map(Features::bytes) {
+            _ if Self::streams_features(data) => Some("features that are larger than memory"),
+            Some(Some(_)) => None,
+            Some(None) => Some("sparse features"),
+            None => Some("features of several node types"),
+        };
+        let width =
+            request.pipeline.store.as_ref().map(|store| store.width()).or(plain).unwrap_or(0);
+        let plan = Plan::choose(
+            &request,
+            Sizes::of(data, width, config, self.rank_count(), loaders),
+            free,
+        )?;
         if plan.graph == Location::Pinned {
             data.move_graph_to_shared_memory()?;
         }

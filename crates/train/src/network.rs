@@ -5,6 +5,11 @@ use nhop_torch::tch;
 
 use crate::{Config, ModelKind, Result, Worker};
 
+/// The width of an input that is learned or projected.
+pub(crate) fn learned_width(config: &Config, _graph: &nhop_graph::Graph) -> usize {
+    if config.embedding_width == 0 { config.hidden } else { config.embedding_width }
+}
+
 pub(crate) fn build(
     worker: &Worker,
     config: &Config,

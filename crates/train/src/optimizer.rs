@@ -32,6 +32,7 @@ impl Optimizer {
         let (mut variables, mut constants): (Vec<_>, Vec<_>) =
             store.variables().into_iter().partition(|(_, variable)| variable.requires_grad());
         variables.sort_by(|a, b| a.0.cmp(&b.0));
+        constants.sort_by(|a, b| a.0.cmp(&b.0));
         let len = variables.iter().map(|(_, variable)| variable.numel() as i64).sum();
         if len == 0 {
             return Err(TrainError::setting("the model's number of weights", 0, "at least 1"));
@@ -92,14 +93,11 @@ impl Optimizer {
         Ok(named)
     }
 
-    pub fn keep_as_best(&mut self) -> Result<()> {
-        self.constants.iter_mut().try_for_each(|(_, now, best)| best.f_copy_(now))?;
-        Ok(self.best.f_copy_(&self.state.f_get(0)?)?)
-    }
-
-    pub fn restore_best(&mut self) -> Result<()> {
-        self.constants.iter_mut().try_for_each(|(_, now, best)| now.f_copy_(best))?;
-        Ok(self.state.f_get(0)?.f_copy_(&self.best)?)
+    /// Each buffer of weights, and its copy from the best epoch.
+    pub fn weights_and_best(&self) -> Result<Vec<[Tensor; 2]>> {
+        let constants =
+            self.constants.iter().map(|(_, now, best)| [now, best].map(Tensor::shallow_clone));
+        Ok(constants.chain([[self.state.f_get(0)?, self.best.shallow_clone()]]).collect())
     }
 
     /// Whether the weights and Adam's state are all finite. Waits for the GPU.
@@ -107,20 +105,27 @@ impl Optimizer {
         Ok(self.state.f_sum(Kind::Double)?.f_double_value(&[])?.is_finite())
     }
 
-    /// Computes this rank's gradient of `loss`.
-    pub fn backward(&self, loss: &Tensor, tallies: [&Tensor; TALLIES as usize]) -> Result<()> {
-        let variables: Vec<_> = self.variables.iter().map(|(_, variable)| variable).collect();
+    /// Computes this rank's gradient of `loss`, and returns that for each of `others`.
+    pub fn backward(
+        &self,
+        loss: &Tensor,
+        tallies: [&Tensor; TALLIES as usize],
+        others: &[&Tensor],
+    ) -> Result<Vec<Tensor>> {
+        let variables = Vec::from_iter(
+            self.variables.iter().map(|(_, variable)| variable).chain(others.iter().copied()),
+        );
         let gradients = nhop_torch::gradients(loss, &variables)?;
         let _no_grad = tch::no_grad_guard();
-        let mut parts = Vec::new();
-        for (gradient, variable) in gradients.into_iter().zip(variables) {
-            parts.push(gradient.map_or_else(|| variable.f_zeros_like(), Ok)?.f_reshape([-1])?);
-        }
-        for tally in tallies {
-            parts.push(tally.f_reshape([1])?);
-        }
-        let _ = Tensor::f_cat_out(&self.sums, &parts, 0)?;
-        Ok(())
+        let or_zeros = |(gradient, variable): (Option<Tensor>, &Tensor)| {
+            gradient.map_or_else(|| variable.f_zeros_like(), Ok)
+        };
+        let mut gradients =
+            gradients.into_iter().zip(variables).map(or_zeros).collect::<Result<Vec<_>, _>>()?;
+        let for_others = gradients.split_off(self.variables.len());
+        let parts = gradients.iter().chain(tallies).map(|part| part.f_reshape([-1]));
+        let _ = Tensor::f_cat_out(&self.sums, &parts.collect::<Result<Vec<_>, _>>()?, 0)?;
+        Ok(for_others)
     }
 
     /// Sums the gradient over the ranks, and returns the summed tallies as a view.

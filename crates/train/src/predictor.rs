@@ -6,6 +6,8 @@ use nhop_torch::tch::nn::VarStore;
 use nhop_torch::tch::{Device, Tensor};
 
 use crate::inference::{Inferred, infer};
+use crate::input::Input;
+use crate::run::{Checkpoint, Stored};
 use crate::{Config, Event, Result, Run, TrainError, Worker, metrics, network};
 
 /// A built-in model that predicts exactly, over all neighbours. All ranks must make the same calls.
@@ -13,6 +15,7 @@ use crate::{Config, Event, Result, Run, TrainError, Worker, metrics, network};
 pub struct Predictor<'a> {
     worker: &'a Worker,
     config: Config,
+    input: Input<'a>,
     network: Network,
     kind: LabelKind,
 }
@@ -40,42 +43,35 @@ impl<'a> Predictor<'a> {
             .filter(|checkpoint| checkpoint.position.best_epoch > 0)
             .ok_or_else(untrained)?;
         let kind = run.data().labels.ok_or_else(untrained)?;
-        let (predictor, store) =
-            Self::build(worker, run.config().clone(), kind, run.data().outputs)?;
-        checkpoint.load(
-            store
-                .variables()
-                .into_iter()
-                .map(|(name, variable)| (format!("best.{name}"), variable)),
-        )?;
-        Ok(predictor)
+        Self::build(worker, run.config().clone(), (kind, run.data().outputs), Some(&checkpoint))
     }
 
     /// A model with its initial weights, for timing.
     pub fn untrained(worker: &'a Worker, config: &Config) -> Result<Self> {
         let labels = worker.data().labels().ok_or(TrainError::Missing("labels"))?;
-        Ok(Self::build(worker, config.clone(), labels.kind(), labels.outputs())?.0)
+        Self::build(worker, config.clone(), (labels.kind(), labels.outputs()), None)
     }
 
     fn build(
         worker: &'a Worker,
         config: Config,
-        kind: LabelKind,
-        outputs: usize,
-    ) -> Result<(Self, VarStore)> {
+        (kind, outputs): (LabelKind, usize),
+        trained: Option<&Checkpoint>,
+    ) -> Result<Self> {
         config.check()?;
-        let features =
-            worker.pipeline.width(worker.data()).ok_or(TrainError::Missing("node features"))?;
         let mut store = VarStore::new(Device::Cpu);
-        let network = network::build(
-            worker,
-            &config,
-            &Init::new(store.root(), config.seed),
-            features,
-            outputs,
-        )?;
+        let init = Init::new(store.root(), config.seed);
+        let input = Input::new(worker, &config, &init, trained)?;
+        let network = network::build(worker, &config, &init, input.width, outputs)?;
         store.set_device(worker.device());
-        Ok((Self { worker, config, network, kind }, store))
+        if let Some(checkpoint) = trained {
+            let best = store
+                .variables()
+                .into_iter()
+                .map(|(name, values)| Stored::whole(format!("best.{name}"), values));
+            checkpoint.load(&Vec::from_iter(best.chain(input.stored()?)))?;
+        }
+        Ok(Self { worker, config, input, network, kind })
     }
 
     /// Computes in `precision`, whatever training did.
@@ -98,8 +94,14 @@ impl<'a> Predictor<'a> {
             }
             Ok(())
         };
-        let Inferred { outputs, embeddings } =
-            infer(self.worker, &self.network, &self.config, nodes, embeddings, &mut watch)?;
+        let Inferred { outputs, embeddings } = infer(
+            self.worker,
+            (&self.input, &self.network),
+            &self.config,
+            nodes,
+            embeddings,
+            &mut watch,
+        )?;
         Ok(Predictions { kind: self.kind, outputs, embeddings })
     }
 }

@@ -162,7 +162,12 @@ impl Job {
 
     fn worker(&self, data: Dataset, group: Group) -> Worker {
         let (threads, sampling_threads) = (self.thread_count(), self.request.sampling_threads);
+        let streams_features = Self::streams_features(&data);
+        let tables = data.node_types().iter().filter_map(|own| own.features()?.bytes());
+        tables.filter(|_| streams_features).for_each(|bytes| bytes.expect_random_reads());
         Worker {
+            shards: self.request.shards(group.size()),
+            streams_features,
             group,
             data,
             threads,

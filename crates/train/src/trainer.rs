@@ -3,19 +3,23 @@
 use std::time::Instant;
 
 use nhop_graph::{Array, NodeId, Split};
-use nhop_models::ops::AdamStep;
+use nhop_models::ops::{AdamStep, RowStep};
 use nhop_models::{Init, Model, Pass};
 use nhop_sampler::Sampling;
 use nhop_torch::tch::nn::VarStore;
 use nhop_torch::tch::{self, Device, Kind, Tensor};
 
+use crate::input::{Input, Lookup};
 use crate::loader::Parts;
 use crate::objective::Objective;
 use crate::optimizer::{Optimizer, TALLIES};
 use crate::progress::Tally;
 use crate::replay::Replay;
 use crate::run::Position;
-use crate::{Batch, Config, Inputs, Loader, Means, Result, Schedule, TrainError, Worker, network};
+use crate::{
+    Batch, Config, Inputs, Loader, Means, Result, Schedule, TableOptimizer, TrainError, Worker,
+    network,
+};
 
 /// Trains one model on one rank of a job. All ranks must make the same calls.
 pub struct Trainer<'a> {
@@ -23,6 +27,7 @@ pub struct Trainer<'a> {
     replay: Option<Replay>,
     pub(crate) worker: &'a Worker,
     pub(crate) config: Config,
+    pub(crate) input: Input<'a>,
     pub(crate) model: Box<dyn Model + 'a>,
     pub(crate) optimizer: Optimizer,
     objective: Objective,
@@ -50,18 +55,16 @@ impl<'a> Trainer<'a> {
     ) -> Result<Self> {
         config.check()?;
         let data = worker.data();
-        let features = worker
-            .pipeline
-            .width(data)
-            .ok_or(TrainError::Missing("node features; import it with some"))?;
+
         config.check_data(data)?;
         let labels = data.labels().ok_or(TrainError::Missing("labels"))?;
         let training_nodes = data.splits().nodes(Split::Train);
 
         tch::manual_seed(config.seed as i64);
         let store = VarStore::new(Device::Cpu);
-        let model =
-            Box::new(build(&Init::new(store.root(), config.seed), features, labels.outputs())?);
+        let init = Init::new(store.root(), config.seed);
+        let input = Input::new(worker, config, &init, None)?;
+        let model = Box::new(build(&init, input.width, labels.outputs())?);
         if config.inductive && !(data.is_inductive() && model.as_network().is_some()) {
             let wanted =
                 "left out, unless the model is a `Network` and the job's settings hold this config";
@@ -79,6 +82,7 @@ impl<'a> Trainer<'a> {
                 worker.device(),
             )?,
             pass: worker.pass_over(data.training_graph(), &*model, config)?,
+            input,
             model,
             steps_per_epoch: training_nodes.len().div_ceil(config.batch_size),
             position: Position::default(),
@@ -93,15 +97,24 @@ impl<'a> Trainer<'a> {
 
     /// A loader of batches in the form that this trainer's model reads.
     pub fn loader(&self, schedule: Schedule, sampling: Sampling) -> Result<Loader<'a>> {
-        let inputs =
-            if self.model.reads_table_in_place() { Inputs::InPlace } else { Inputs::Gathered };
+        let inputs = match (self.input.is_loaded(), self.model.reads_table_in_place()) {
+            (false, _) => Inputs::None,
+            (true, true) => Inputs::InPlace,
+            (true, false) => Inputs::Gathered,
+        };
         Loader::new(self.worker, schedule, sampling, inputs)
     }
 
     /// Why steps on `loader`'s batches are launched kernel by kernel, or `None` if they are replayed
     /// as a CUDA graph.
     pub fn obstacle_to_replay(&self, loader: &Loader) -> Option<&'static str> {
-        loader.obstacle_to_replay().or((!self.model.is_replayable())
+        loader.obstacle_to_replay().or(self.own_obstacle_to_replay())
+    }
+
+    fn own_obstacle_to_replay(&self) -> Option<&'static str> {
+        let input =
+            (!self.input.is_loaded()).then_some("the input is learned, projected or sharded");
+        input.or((!self.model.is_replayable())
             .then_some("the model does not declare that it can be replayed"))
     }
 
@@ -109,26 +122,56 @@ impl<'a> Trainer<'a> {
         self.worker.data().splits().nodes(split)
     }
 
-    /// The model's output for a completed batch.
-    pub(crate) fn forward(&self, parts: &Parts, training: bool) -> Result<Tensor> {
+    /// The model's output for a completed batch, and the rows of learned tables that went into it.
+    pub(crate) fn forward(&self, parts: &Parts, training: bool) -> Result<(Tensor, Vec<Lookup>)> {
         let pass =
             if training { self.pass.clone().with_key(&parts.key)? } else { self.pass.clone() };
-        let features = parts.features.as_ref().ok_or(TrainError::Missing("node features"))?;
-        Ok(self.model.forward(&pass, &parts.blocks, features)?.f_to_kind(tch::Kind::Float)?)
+        let (x, lookups) = match &parts.features {
+            Some(features) => (features.shallow_clone(), Vec::new()),
+            None if self.input.is_loaded() => {
+                return Err(TrainError::Missing("features in this loader's batches"));
+            }
+            None => self.input.rows(
+                &pass,
+                bytemuck::cast_slice(&Vec::<i32>::try_from(
+                    &parts.nodes.f_to_device(Device::Cpu)?,
+                )?),
+            )?,
+        };
+        Ok((self.model.forward(&pass, &parts.blocks, &x)?.f_to_kind(tch::Kind::Float)?, lookups))
     }
 
-    fn compute_gradient(&self, parts: &Parts) -> Result<()> {
-        let (loss, hits) =
-            self.objective.loss_and_hits(&self.forward(parts, true)?, &parts.targets)?;
-        self.optimizer.backward(&loss, [&loss, &hits])
+    /// Leaves the weights' gradient with the optimiser, and returns that of the tables' rows.
+    fn compute_gradient(&self, parts: &Parts) -> Result<Vec<(Lookup, Tensor)>> {
+        let (outputs, lookups) = self.forward(parts, true)?;
+        let (loss, hits) = self.objective.loss_and_hits(&outputs, &parts.targets)?;
+        let rows = Vec::from_iter(lookups.iter().map(|lookup| &lookup.values));
+        let gradients = self.optimizer.backward(&loss, [&loss, &hits], &rows)?;
+        Ok(lookups.into_iter().zip(gradients).collect())
     }
 
-    fn replay_or_compute_gradient(&mut self, batch: &Batch) -> Result<()> {
+    /// Moves all weights along `scale` times the gradient.
+    fn update(&mut self, for_tables: Vec<(Lookup, Tensor)>, scale: f64) -> Result<()> {
+        let (Config { lr, embedding_lr, weight_decay, .. }, decay) =
+            (&self.config, self.decay(self.position.steps));
+        let adam = |rate| {
+            AdamStep::new(self.position.steps as u64 + 1, decay * rate, *weight_decay)
+                .scale_gradient(scale)
+        };
+        let for_rows = match self.config.embedding_optimizer {
+            TableOptimizer::Adam => RowStep::adam(adam(embedding_lr)),
+            TableOptimizer::Adagrad => RowStep::adagrad(decay * embedding_lr, *weight_decay, scale),
+        };
+        self.optimizer.update(&self.pass, adam(lr))?;
+        self.input.update(&self.pass, for_tables, for_rows)
+    }
+
+    fn replay_or_compute_gradient(&mut self, batch: &Batch) -> Result<Vec<(Lookup, Tensor)>> {
         let (Some((side, _)), Some(gpu)) = (&batch.device, self.worker.gpu()) else {
             return self.compute_gradient(&batch.complete()?);
         };
-        if side.obstacle_to_replay().is_some() || !self.model.is_replayable() {
-            if side.may_wait() || !self.model.is_replayable() {
+        if side.obstacle_to_replay().or(self.own_obstacle_to_replay()).is_some() {
+            if side.may_wait() || self.own_obstacle_to_replay().is_some() {
                 // Only this wait notices a rank that has frozen.
                 self.worker.group().finish_gpu_sums()?;
             }
@@ -136,34 +179,27 @@ impl<'a> Trainer<'a> {
         }
         let known = self.replay.take().filter(|replay| replay.is_for(side));
         let mut replay = known.map_or_else(|| Replay::new(side, &batch.parts), Ok)?;
-        replay.run(gpu, &batch.parts, |parts| self.compute_gradient(parts))?;
+        replay.run(gpu, &batch.parts, |parts| self.compute_gradient(parts).map(drop))?;
         self.replay = Some(replay);
-        Ok(())
+        Ok(Vec::new())
     }
 
-    /// The learning rate of the step that follows `steps` others.
-    pub(crate) fn lr(&self, steps: usize) -> f64 {
-        self.config.lr_at(steps as f64 / (self.config.epochs as f64 * self.steps_per_epoch as f64))
+    /// What learning rates are multiplied by in the step that follows `steps` others.
+    pub(crate) fn decay(&self, steps: usize) -> f64 {
+        self.config
+            .decay_at(steps as f64 / (self.config.epochs as f64 * self.steps_per_epoch as f64))
     }
 
     /// Takes one step on this rank's share of a global batch. On a GPU it only queues the work.
     pub fn step(&mut self, batch: &Batch) -> Result<()> {
         let start = Instant::now();
-        self.replay_or_compute_gradient(batch)?;
+        let for_tables = self.replay_or_compute_gradient(batch)?;
         let reducing = Instant::now();
         let tallies = self.optimizer.reduce(self.worker)?;
         let waited = reducing.elapsed();
 
         let (weight, targets) = self.objective.weight_and_count(&batch.global_seeds);
-        let step = AdamStep::new(
-            self.position.steps as u64 + 1,
-            self.lr(self.position.steps),
-            self.config.weight_decay,
-        );
-        self.optimizer.update(
-            &self.pass,
-            step.scale_gradient(if weight > 0.0 { weight.recip() } else { 0.0 }),
-        )?;
+        self.update(for_tables, if weight > 0.0 { weight.recip() } else { 0.0 })?;
         let _ = self.unsettled.f_add_(&tallies)?;
 
         let Position { steps, tally, time, .. } = &mut self.position;

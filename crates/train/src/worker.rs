@@ -7,8 +7,9 @@ use nhop_graph::{Dataset, Graph};
 use nhop_models::{Accelerator, Model, Pass, Precision};
 use nhop_torch::tch::{Device, Tensor};
 
-use crate::placement::{Pipeline, Resident};
-use crate::{Config, Plan, Result};
+use crate::loader::HostFeatures;
+use crate::placement::{Pipeline, Resident, Shards};
+use crate::{Config, Plan, Result, TrainError, memory};
 
 /// One rank of a running [`Job`](crate::Job).
 #[derive(Debug)]
@@ -20,6 +21,9 @@ pub struct Worker {
     pub(crate) sampling_threads: usize,
     pub(crate) memory_budget: usize,
     pub(crate) pipeline: Pipeline,
+    pub(crate) shards: Shards,
+    /// The features are too large for memory, and are read from disk batch by batch.
+    pub(crate) streams_features: bool,
     pub(crate) resident: Option<Resident>,
 }
 
@@ -122,6 +126,56 @@ impl Worker {
         }
         let degrees = graph.nodes().map(|node| Ok(graph.in_edges(node)?.len() as f32));
         Ok(pass.with_degrees(&Tensor::f_from_slice(&degrees.collect::<Result<Vec<_>>>()?)?)?)
+    }
+
+    pub(crate) fn host_features(&self) -> Result<HostFeatures> {
+        HostFeatures::new(&self.data, self.streams_features)
+    }
+
+    /// `rows` as a tensor that selects them, on this rank's device.
+    pub(crate) fn indices(&self, rows: &[u32]) -> Result<Tensor> {
+        let rows = Vec::from_iter(rows.iter().map(|&row| i64::from(row)));
+        Ok(Tensor::f_from_slice(&rows)?.f_to_device(self.device())?)
+    }
+
+    /// Refuses `bytes` for `what` on every rank, if this rank's device cannot hold them.
+    pub(crate) fn check_room(&self, what: &str, bytes: usize) -> Result<()> {
+        let free = self.gpu().map(|gpu| gpu.gpu().info()).transpose()?.map(|info| info.free_bytes);
+        let room = free.unwrap_or(memory::limit() / self.group.size());
+        if bytes <= room {
+            return Ok(());
+        }
+        let [bytes, room] = [bytes, room].map(|bytes| bytes >> 20);
+        Err(TrainError::DoesNotFit(format!(
+            "{what} needs {bytes} MiB on each rank, which has {room} MiB; use --shard with more GPUs, \
+             a smaller --embedding-width or --bases, or --embedding-optimizer adagrad"
+        )))
+    }
+
+    /// As [`Group::all_to_all`], for an f32 matrix on this rank's device.
+    pub(crate) fn all_to_all(
+        &self,
+        rows: &Tensor,
+        sent: &[usize],
+        received: &[usize],
+    ) -> Result<Tensor> {
+        let Some(gpu) = self.gpu().filter(|gpu| uses_nccl(gpu) && self.group.size() > 1) else {
+            return Ok(self.group.all_to_all(rows, sent, received)?);
+        };
+        let (rows, width) = (rows.f_contiguous()?, rows.size()[1]);
+        let result = Tensor::f_empty(
+            [received.iter().sum::<usize>() as i64, width],
+            (rows.kind(), rows.device()),
+        )?;
+        let parts = |matrix: &Tensor, counts: &[usize]| -> Result<Vec<_>> {
+            let counts = Vec::from_iter(counts.iter().map(|&count| count as i64));
+            Ok(matrix.f_split_with_sizes(counts, 0)?.iter().map(|part| gpu.span(part)).collect())
+        };
+        // SAFETY: libtorch reuses a tensor's memory only in the order of this same stream.
+        unsafe { self.group.all_to_all_on_gpu(&parts(&rows, sent)?, &parts(&result, received)?) }?;
+        // What follows reads back from the GPU, which would wait for a dead rank for ever.
+        self.group.finish_gpu_sums()?;
+        Ok(result)
     }
 
     /// Replaces `values`, f32 on this rank's device, by their sum over all ranks.

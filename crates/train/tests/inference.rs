@@ -37,7 +37,8 @@ fn whole_graph_pass(data: &Dataset, network: &Network) -> Tensor {
         Block::new(&offsets, bytemuck::cast_slice(graph.sources()), graph.node_count()).unwrap();
     let degrees: Vec<_> = offsets.windows(2).map(|ends| (ends[1] - ends[0]) as f32).collect();
     let pass = Pass::inference().with_degrees(&Tensor::from_slice(&degrees)).unwrap();
-    let x = Tensor::from_slice(data.features().unwrap().values()).view([-1, FEATURES as i64]);
+    let x =
+        Tensor::from_slice(data.features().unwrap().values().unwrap()).view([-1, FEATURES as i64]);
     network.forward(&pass, &[block.clone(), block.clone(), block], &x).unwrap()
 }
 

@@ -40,7 +40,7 @@ fn work(worker: &Worker, (): ()) -> Result<Vec<f64>, TrainError> {
         }
         ("memory", _) => {
             data.graph().validate()?;
-            let features = data.features().unwrap().values();
+            let features = data.features().unwrap().values().unwrap();
             assert!(features.iter().all(|value| value.is_finite()));
             group.any(false)?;
             let mut sums = [shared_pss()];

@@ -51,7 +51,10 @@ fn inductive_training_sees_only_training_nodes() {
     let sandbox = Sandbox::with(&data);
     let mut values = vec![9.0; 600 * 20];
     for &node in data.splits().nodes(Split::Train).iter() {
-        values[node.index() * 20..][..20].copy_from_slice(data.features().unwrap().row(node));
+        data.features()
+            .unwrap()
+            .read(node.index(), &mut values[node.index() * 20..][..20])
+            .unwrap();
     }
     data.with_features(Features::new(values, 20).unwrap())
         .unwrap()

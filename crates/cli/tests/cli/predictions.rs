@@ -77,7 +77,11 @@ fn chosen_nodes_and_three_ranks_get_the_same_rows() {
         fs::write(sandbox.path("ids.txt"), "id\n599\n4\n599\n").unwrap();
         assert_close(&sandbox.predict("run --embeddings --ids-file ids.txt").1, &chosen);
         assert_eq!(sandbox.predict("run --only train").1.len(), 50);
-        sandbox.refuses("predict run --ids 600 --out rows.csv", 2, "node 600, outside 0..600");
+        sandbox.refuses(
+            "predict run --ids 600 --out rows.csv",
+            2,
+            "--ids names `600`, which no node has",
+        );
     }
 }
 

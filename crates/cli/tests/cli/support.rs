@@ -118,7 +118,7 @@ pub fn graph_with_seeds(seeds: usize) -> Dataset {
 pub fn relabelled(data: Dataset, kind: LabelKind) -> Dataset {
     let target =
         |value: f32| if kind == LabelKind::MultiLabel { f32::from(value > 0.0) } else { value };
-    let rows = data.features().unwrap().values().chunks(20);
+    let rows = data.features().unwrap().values().unwrap().chunks(20);
     let values =
         rows.flat_map(|row| [target(row[0]), if row[2] > 1.0 { f32::NAN } else { target(row[1]) }]);
     let labels = Labels::new(kind, values.collect(), 2).unwrap();

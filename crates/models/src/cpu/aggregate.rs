@@ -18,6 +18,7 @@ struct Factors<'a> {
     with_self: bool,
     sources: Option<&'a [f32]>,
     destinations: Option<&'a [f32]>,
+    edges: Option<&'a [f32]>,
 }
 
 impl<'a> Factors<'a> {
@@ -26,12 +27,19 @@ impl<'a> Factors<'a> {
             with_self: matches!(reduce, Reduce::MeanWithSelf),
             sources: reduce.norms().and_then(|norms| norms.sources.as_ref()).map(read),
             destinations: reduce.norms().map(|norms| read(&norms.destinations)),
+            edges: reduce.norms().and_then(|norms| norms.edges.as_ref()).map(read),
         }
     }
 
     #[inline(always)]
     fn source(self, row: usize) -> f32 {
         self.sources.map_or(1.0, |norms| norms[row])
+    }
+
+    /// What the row of `source` is multiplied by on its way along `edge`.
+    #[inline(always)]
+    fn edge(self, edge: usize, source: usize) -> f32 {
+        self.source(source) * self.edges.map_or(1.0, |norms| norms[edge])
     }
 
     /// What the sum of a destination's neighbours, and its own row, are multiplied by.
@@ -71,7 +79,7 @@ pub(crate) fn aggregate(
                 sum,
                 #[inline(always)]
                 |sum, edge| {
-                    add_scaled(sum, factors.source(edges.source(edge)), edges.fetch(x, edge))
+                    add_scaled(sum, factors.edge(edge, edges.source(edge)), edges.fetch(x, edge))
                 },
             );
             for value in sum.iter_mut() {
@@ -145,7 +153,9 @@ pub(crate) fn aggregate_backward(
                         add_scaled(sum, 1.0, beside);
                         add_scaled(sum, own_factor * factors.source(source), reduced);
                     }
-                    (Some(_), None) => add_scaled(sum, factor * factors.source(source), reduced),
+                    (Some(edge), None) => {
+                        add_scaled(sum, factor * factors.edge(edge, source), reduced)
+                    }
                     (Some(edge), Some(winners)) => {
                         let winners = &winners[destination * columns..][..columns];
                         for ((sum, &value), &winner) in sum.iter_mut().zip(reduced).zip(winners) {

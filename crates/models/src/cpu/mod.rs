@@ -14,7 +14,7 @@ mod host;
 mod simd;
 
 pub(crate) use self::activate::{activate, activate_backward};
-pub(crate) use self::adam::adam;
+pub(crate) use self::adam::{adam, update_rows};
 pub(crate) use self::aggregate::{aggregate, aggregate_backward};
 pub(crate) use self::attention::{attention, attention_backward};
 pub(crate) use self::dense::{dense, dense_backward};

@@ -9,9 +9,11 @@ struct Factors {
   float neighbors, own;
 };
 
-// The parameters of a linear reduction. Either list of norms may be null.
-#define REDUCE_PARAMETERS u32 reduce, const float *source_norms, const float *row_norms
+// The parameters of a linear reduction. Any list of norms may be null.
+#define REDUCE_PARAMETERS \
+  u32 reduce, const float *source_norms, const float *row_norms, const float *edge_norms
 #define SOURCE_NORM(source) (source_norms ? source_norms[source] : 1.0f)
+#define EDGE_NORM(edge) (SOURCE_NORM(sources[edge]) * (edge_norms ? edge_norms[edge] : 1.0f))
 
 DEVICE Factors factors(u32 reduce, u32 degree, const float* row_norms, u64 row) {
   if (row_norms) return {row_norms[2 * row], row_norms[2 * row + 1]};
@@ -34,7 +36,7 @@ KERNEL aggregate_sum(BLOCK_PARAMETERS, const void* x, u32 x_bf16, u64 width, u64
 #pragma unroll 4
       for (u32 edge = run; edge < min(run + RUN, end); edge++) {
         u64 start = sources[edge] * width + base;
-        float norm = SOURCE_NORM(sources[edge]);
+        float norm = EDGE_NORM(edge);
 #pragma unroll
         for (u32 i = 0; i < PER_LANE; i++) {
           if (base + i * WARP < width) sum[i] += norm * load(x, x_bf16, start + i * WARP);
@@ -96,7 +98,7 @@ KERNEL aggregate_backward(BLOCK_PARAMETERS, const void* gradient, u32 bf16, u64 
     }
     for (u32 edge = first; edge < end; edge++) {
       u32 source = sources[edge];
-      atomicAdd(&for_x[source * width + column], factor.neighbors * SOURCE_NORM(source) * value);
+      atomicAdd(&for_x[source * width + column], factor.neighbors * EDGE_NORM(edge) * value);
     }
   }
 }

@@ -5,7 +5,7 @@ mod attention;
 use nhop_cuda::{Arg, Grid, Program, Span, args};
 
 use crate::finish::Dropout;
-use crate::ops::{AdamStep, Reduce};
+use crate::ops::{AdamStep, Reduce, RowStep};
 use crate::tch::{Kind, Tensor};
 use crate::{Accelerator, Block, Finish, Result};
 
@@ -68,7 +68,7 @@ impl Kernels<'_> {
     }
 
     /// `REDUCE_PARAMETERS`.
-    fn reduce(self, reduce: &Reduce) -> [Arg; 3] {
+    fn reduce(self, reduce: &Reduce) -> [Arg; 4] {
         let code: u32 = match reduce {
             Reduce::Mean | Reduce::Scaled(_) => 0,
             Reduce::MeanWithSelf => 1,
@@ -78,7 +78,8 @@ impl Kernels<'_> {
         *args![
             code,
             self.optional(norms.and_then(|norms| norms.sources.as_ref())),
-            self.optional(norms.map(|norms| &norms.destinations))
+            self.optional(norms.map(|norms| &norms.destinations)),
+            self.optional(norms.and_then(|norms| norms.edges.as_ref()))
         ]
     }
 
@@ -188,22 +189,39 @@ impl Kernels<'_> {
         Ok(for_x)
     }
 
-    pub fn adam(self, state: &Tensor, gradient: &Tensor, step: AdamStep) -> Result<()> {
-        let ([beta1, beta2], count) = (AdamStep::BETAS, gradient.numel());
+    /// `STEP_PARAMETERS`.
+    fn step(self, step: AdamStep) -> [Arg; 7] {
+        let ([beta1, beta2], epsilon) = (AdamStep::BETAS, AdamStep::EPSILON);
         let AdamStep { gradient_scale, weight_decay, step_size, variance_scale } = step;
-        let constants = args![
-            gradient_scale,
-            weight_decay,
-            beta1,
-            beta2,
-            AdamStep::EPSILON,
-            step_size,
-            variance_scale
-        ];
+        *args![gradient_scale, weight_decay, beta1, beta2, epsilon, step_size, variance_scale]
+    }
+
+    pub fn adam(self, state: &Tensor, gradient: &Tensor, step: AdamStep) -> Result<()> {
+        let count = gradient.numel();
         self.launch(
             "adam",
             Grid::threads(count),
-            &[args![self.span(state), self.span(gradient), count], constants],
+            &[args![self.span(state), self.span(gradient), count], &self.step(step)],
         )
+    }
+
+    pub fn update_rows(
+        self,
+        state: &Tensor,
+        rows: &Tensor,
+        gradient: &Tensor,
+        step: RowStep,
+    ) -> Result<()> {
+        let (count, values) = (state.numel() / state.size()[0] as usize, gradient.numel());
+        let table = args![
+            self.span(state),
+            count,
+            self.span(rows),
+            self.span(gradient),
+            values,
+            shape(gradient)?.1,
+            step.is_adagrad
+        ];
+        self.launch("update_rows", Grid::threads(values), &[table, &self.step(step.constants)])
     }
 }

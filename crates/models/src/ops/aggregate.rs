@@ -26,6 +26,7 @@ pub struct Norms {
     pub(crate) sources: Option<Tensor>,
     /// Two per destination.
     pub(crate) destinations: Tensor,
+    pub(crate) edges: Option<Tensor>,
 }
 
 impl Norms {
@@ -33,7 +34,12 @@ impl Norms {
     /// `neighbors[v]` times the sum of its neighbours, plus `own[v]` times its own row.
     pub fn new(sources: Option<&Tensor>, neighbors: &Tensor, own: &Tensor) -> Result<Self> {
         let destinations = Tensor::f_stack(&[neighbors, own], 1)?.f_detach()?;
-        Ok(Self { sources: sources.map(Tensor::f_detach).transpose()?, destinations })
+        Ok(Self { sources: sources.map(Tensor::f_detach).transpose()?, destinations, edges: None })
+    }
+
+    /// Also scales what passes along edge `e` by `edges[e]`.
+    pub fn edges(self, edges: &Tensor) -> Result<Self> {
+        Ok(Self { edges: Some(edges.f_detach()?), ..self })
     }
 
     fn checked(&self, pass: &Pass, block: &Block) -> Result<Self> {
@@ -51,6 +57,13 @@ impl Norms {
                 &self.destinations,
                 &[destinations, Some(2)],
             )?,
+            edges: self
+                .edges
+                .as_ref()
+                .map(|norms| {
+                    floats(pass, "the edges' norms", norms, &[Some(block.sources.numel() as i64)])
+                })
+                .transpose()?,
         })
     }
 }
@@ -60,6 +73,7 @@ impl Clone for Norms {
         Self {
             sources: self.sources.as_ref().map(Tensor::shallow_clone),
             destinations: self.destinations.shallow_clone(),
+            edges: self.edges.as_ref().map(Tensor::shallow_clone),
         }
     }
 }

@@ -6,6 +6,7 @@ mod adam;
 mod aggregate;
 mod attention;
 mod dense;
+mod rows;
 
 pub use self::activate::activate;
 pub use self::adam::{AdamStep, adam};
@@ -13,6 +14,7 @@ pub use self::aggregate::{Norms, Reduce, aggregate, aggregate_beside_self};
 pub(crate) use self::attention::SLOPE;
 pub use self::attention::{Attention, attention};
 pub use self::dense::{dense, dense_by_group};
+pub use self::rows::{RowStep, update_rows};
 use crate::finish::Dropout;
 use crate::tch::{Kind, Tensor};
 use crate::{Block, ModelError, Pass, Result};

@@ -17,7 +17,7 @@ use rayon::prelude::*;
 
 use self::reach::NodeSet;
 use self::tables::{Budget, Table};
-use crate::loader::{gathered, in_place};
+use crate::input::Input;
 use crate::{Config, Place, Result, TrainError, Worker};
 
 /// Half the budget is for tables. The rest is for a chunk's inputs, outputs and temporaries, each of
@@ -47,6 +47,7 @@ struct Level<'a> {
 
 /// The tables that a layer reads.
 struct Inputs {
+    /// None if the model's input is fetched for each chunk.
     tables: Vec<Table>,
     /// The rows are all the graph's nodes, whatever the level's sources are.
     by_node: bool,
@@ -56,6 +57,7 @@ struct Inputs {
 
 struct Inference<'a> {
     worker: &'a Worker,
+    input: &'a Input<'a>,
     pass: Pass,
     budget: Budget,
     chunk_bytes: usize,
@@ -71,7 +73,7 @@ fn index_tensor(ids: impl Iterator<Item = u32>) -> Result<Tensor> {
 
 pub(crate) fn infer(
     worker: &Worker,
-    network: &Network,
+    (input, network): (&Input, &Network),
     config: &Config,
     nodes: &[NodeId],
     embeddings: bool,
@@ -94,29 +96,35 @@ pub(crate) fn infer(
         return Err(TrainError::setting("the number of layers", 0, "at least 1"));
     };
     let last = levels.len() - 1;
-    let table = worker
-        .data()
-        .features()
-        .filter(|_| worker.pipeline.is_empty() && !first.projects && !(embeddings && last == 0));
+    // The first layer reads the features in place if it can, and fetches them for each chunk if a
+    // copy would not fit. Otherwise a sweep prepares them.
+    let reads_input = !first.projects && !(embeddings && last == 0);
+    let is_plain = reads_input && input.is_loaded() && worker.pipeline.is_empty();
+    let table = is_plain.then(|| worker.host_features()?.in_place()).transpose()?.flatten();
+    let is_large =
+        first.sources.nodes.len() * input.width * size_of::<f32>() > worker.memory_budget / 2;
+    let (by_node, skips_sweep) = (table.is_some(), table.is_some() || (reads_input && is_large));
 
     let mut run = Inference {
         worker,
+        input,
         pass: worker.pass_over(graph, network, config)?,
         budget: Budget::new(worker.memory_budget / 2),
         chunk_bytes: (worker.memory_budget / CHUNK_SHARE).min(MAX_CHUNK_BYTES),
         chunk_rows: config.eval_batch_size,
         done: 0,
         total: nodes.len()
-            + levels[usize::from(table.is_some())..]
+            + levels[usize::from(skips_sweep)..]
                 .iter()
                 .map(|level| level.sources.nodes.len())
                 .sum::<usize>(),
         watch,
     };
     worker.synchronize()?;
-    let widest = config.hidden.max(worker.pipeline.width(worker.data()).unwrap_or(0));
+    let widest = config.hidden.max(input.width);
     let mut tables = match table {
-        Some(table) => vec![in_place(table)?.into()],
+        Some(table) => vec![table.into()],
+        None if skips_sweep => Vec::new(),
         None => run.sweep(&first.sources.nodes, widest, 0, |run, chunk| {
             run.hand_on(first, chunk, run.features(chunk)?, embeddings && last == 0)
         })?,
@@ -127,13 +135,13 @@ pub(crate) fn infer(
         if embeddings && index == last {
             kept = tables.pop();
         }
-        let inputs = run.place(level, tables, table.is_some() && index == 0)?;
+        let inputs = run.place(level, tables, by_node && index == 0)?;
         let next = levels.get(index + 1);
         let widest = inputs
             .tables
             .iter()
             .map(|table| table.size()[1] as usize)
-            .fold(config.hidden, usize::max);
+            .fold(if inputs.tables.is_empty() { widest } else { config.hidden }, usize::max);
         // Where rows must be fetched for a chunk, each edge may bring one.
         let per_edge = if inputs.in_place.is_some() { 2 } else { widest };
         tables = run.sweep(
@@ -169,13 +177,13 @@ pub(crate) fn infer(
 impl Inference<'_> {
     /// The model's input for `nodes`, on the computing device.
     fn features(&self, nodes: &[NodeId]) -> Result<Tensor> {
+        if !self.input.is_loaded() {
+            return Ok(self.input.rows(&self.pass, nodes)?.0);
+        }
         let (data, pipeline, device) =
             (self.worker.data(), &self.worker.pipeline, self.pass.device());
         let ids = index_tensor(nodes.iter().map(|node| node.get()))?;
-        let own = data
-            .features()
-            .filter(|_| pipeline.store.is_none())
-            .map(|table| gathered(table, nodes));
+        let own = pipeline.store.is_none().then(|| self.worker.host_features()?.gather(nodes));
         let rows = pipeline.run(Place::Host, data, &ids, own.transpose()?)?;
         let rows = pipeline.run(
             Place::Device,
@@ -215,9 +223,10 @@ impl Inference<'_> {
         // All ranks must agree, because the answer decides the size of the chunks.
         let fits = !self.worker.group().any(bytes > free / 2)?;
         let copies = tables.iter().map(|table| table.f_to_device(self.pass.device()));
-        let in_place = (fits && (level.projects || level.layer.reads_in_place()))
-            .then(|| copies.collect())
-            .transpose()?;
+        let in_place =
+            (fits && !tables.is_empty() && (level.projects || level.layer.reads_in_place()))
+                .then(|| copies.collect())
+                .transpose()?;
         Ok(Inputs { tables, by_node, in_place })
     }
 
@@ -257,9 +266,14 @@ impl Inference<'_> {
                     .iter_mut()
                     .chain(&mut own)
                     .for_each(|row| *row = distinct.partition_point(|other| other < row) as u32);
-                let rows = index_tensor(distinct.into_iter())?;
+                let rows = index_tensor(distinct.iter().copied())?;
                 let fetch = |table: &Table| table.f_index_select(0, &rows)?.f_to_device(device);
-                inputs.tables.iter().map(fetch).collect::<Result<Vec<_>, _>>()?
+                match inputs.tables.is_empty() {
+                    true => vec![self.features(&Vec::from_iter(
+                        distinct.iter().map(|&row| set.nodes[row as usize]),
+                    ))?],
+                    false => inputs.tables.iter().map(fetch).collect::<Result<Vec<_>, _>>()?,
+                }
             }
         };
         let block = Block::over_table(&offsets, &sources, x[0].size()[0] as usize, &own, nodes)?;
@@ -300,10 +314,10 @@ impl Inference<'_> {
             table.f_narrow(0, chunk.start as i64, chunk.len() as i64)
         };
         for round in self.chunks(nodes, width, per_edge)?.chunks(group.size()) {
-            if let Some(chunk) = round.get(group.rank()) {
-                for (table, part) in tables.iter_mut().zip(compute(self, &nodes[chunk.clone()])?) {
-                    table.put(chunk.start, &part)?;
-                }
+            // A rank without a chunk still answers the others' requests for its rows.
+            let chunk = round.get(group.rank()).cloned().unwrap_or_default();
+            for (table, part) in tables.iter_mut().zip(compute(self, &nodes[chunk.clone()])?) {
+                table.put(chunk.start, &part)?;
             }
             for (owner, chunk) in round.iter().enumerate().filter(|(_, chunk)| !chunk.is_empty()) {
                 tables.iter().try_for_each(|table| {

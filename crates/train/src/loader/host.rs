@@ -3,19 +3,16 @@
 use std::time::Instant;
 
 use nhop_cuda::{Ring, Staged};
-use nhop_graph::{Dataset, Features, NodeId};
+use nhop_graph::{Dataset, NodeId};
 use nhop_models::Block;
 use nhop_sampler::Sampler;
 use nhop_sampler::cuda::PADDING;
-use nhop_torch::tch::{Kind, Tensor};
+use nhop_torch::tch::Tensor;
 
-use super::{Inputs, Loader, Parts, indices};
+use super::{HostFeatures, Inputs, Loader, Parts, indices};
 use crate::placement::Pipeline;
 use crate::schedule::share;
-use crate::{Location, Place, Result, Schedule, Timings, TrainError};
-
-/// How many rows ahead features are prefetched.
-const AHEAD: usize = 8;
+use crate::{Location, Place, Result, Schedule, Timings};
 
 pub(super) struct Made {
     pub parts: Parts,
@@ -36,7 +33,7 @@ pub(super) struct HostSide {
     padded_seeds: usize,
     inputs: Inputs,
     /// The data set's features, if they are read here.
-    table: Option<Features>,
+    table: Option<HostFeatures>,
     pipeline: Pipeline,
     ring: Option<Ring>,
 }
@@ -48,8 +45,7 @@ impl HostSide {
         let reads_table = loader.inputs != Inputs::None
             && worker.pipeline.store.is_none()
             && worker.plan().is_none_or(|plan| plan.features == Some(Location::Host));
-        let table = reads_table
-            .then(|| data.features().cloned().ok_or(TrainError::Missing("node features")));
+        let table = reads_table.then(|| worker.host_features());
         Ok(Self {
             data: data.clone(),
             schedule: loader.schedule.clone(),
@@ -100,11 +96,11 @@ impl HostSide {
         // With nothing else to do to them here, rows go straight into pinned memory.
         let direct = self.table.as_ref().filter(|_| self.ring.is_some() && !has_stages);
         if let Some(table) = self.table.as_ref().filter(|_| direct.is_none()) {
-            parts.features = Some(if self.inputs == Inputs::InPlace {
-                in_place(table)?
+            parts.features = if self.inputs == Inputs::InPlace {
+                table.in_place()?
             } else {
-                gathered(table, nodes)?
-            });
+                Some(table.gather(nodes)?)
+            };
         }
         if has_stages {
             parts.features = self.pipeline.run(
@@ -123,26 +119,7 @@ impl HostSide {
     }
 }
 
-/// The feature table as a tensor, without a copy.
-pub(crate) fn in_place(table: &Features) -> Result<Tensor> {
-    // SAFETY: the tensor goes only to models that promise to read their input in place.
-    let values = unsafe { nhop_torch::array_tensor(table.values(), Kind::Float) }?;
-    Ok(values.f_view([table.rows() as i64, table.width() as i64])?)
-}
-
-fn gather(table: &Features, nodes: &[NodeId], rows: &mut [f32]) {
-    for (index, row) in rows.chunks_exact_mut(table.width()).enumerate() {
-        let later = nodes[(index + AHEAD).min(nodes.len() - 1)];
-        nhop_shm::prefetch(table.values(), later.index() * table.width(), table.width());
-        row.copy_from_slice(table.row(nodes[index]));
-    }
-}
-
-pub(crate) fn gathered(table: &Features, nodes: &[NodeId]) -> Result<Tensor> {
-    Ok(nhop_torch::fill_matrix(nodes.len(), table.width(), |rows| gather(table, nodes, rows))?)
-}
-
-fn stage(ring: &Ring, parts: &Parts, rows: Option<(&Features, &[NodeId])>) -> Result<Staged> {
+fn stage(ring: &Ring, parts: &Parts, rows: Option<(&HostFeatures, &[NodeId])>) -> Result<Staged> {
     let mut tensors = Vec::new();
     // SAFETY: the replacements are the originals.
     unsafe {
@@ -159,9 +136,10 @@ fn stage(ring: &Ring, parts: &Parts, rows: Option<(&Features, &[NodeId])>) -> Re
         match (tensors.get(index), rows) {
             _ if bytes.is_empty() => {}
             (Some(tensor), _) => tensor.f_copy_data_u8(bytes, tensor.numel())?,
-            (None, rows) => rows
-                .into_iter()
-                .for_each(|(table, nodes)| gather(table, nodes, bytemuck::cast_slice_mut(bytes))),
+            (None, Some((table, nodes))) => {
+                table.gather_into(nodes, bytemuck::cast_slice_mut(bytes))?
+            }
+            (None, None) => {}
         }
         Ok(())
     })

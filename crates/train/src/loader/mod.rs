@@ -4,6 +4,7 @@
 //! What is placed on the GPU ([`device`]) is queued by the training thread, as part of the step.
 
 mod device;
+mod gather;
 mod host;
 
 use std::ops::Range;
@@ -16,8 +17,8 @@ use nhop_sampler::{Prefetcher, Sampling};
 use nhop_torch::tch::Tensor;
 
 pub(crate) use self::device::DeviceSide;
+pub(crate) use self::gather::{HostFeatures, read_rows};
 use self::host::{HostSide, Made};
-pub(crate) use self::host::{gathered, in_place};
 use crate::{Location, Result, Schedule, Timings, Worker};
 
 /// How a batch gets its features.
@@ -29,7 +30,7 @@ pub enum Inputs {
     /// A copy of each distinct node's row.
     Gathered,
     /// The whole table, which the first block indexes by node. Where the computing device does not
-    /// hold the table, this is the same as `Gathered`.
+    /// hold the table as dense f32, this is the same as `Gathered`.
     InPlace,
 }
 
@@ -122,8 +123,11 @@ impl<'a> Loader<'a> {
         inputs: Inputs,
     ) -> Result<Self> {
         let holds_table = worker.plan().is_none_or(|plan| plan.features == Some(Location::Device));
+        let is_plain = || worker.host_features()?.in_place().map(|table| table.is_some());
         let inputs = match inputs {
-            Inputs::InPlace if !(holds_table && worker.pipeline.is_empty()) => Inputs::Gathered,
+            Inputs::InPlace if !(holds_table && worker.pipeline.is_empty() && is_plain()?) => {
+                Inputs::Gathered
+            }
             inputs => inputs,
         };
         let sampling = sampling.relabel_last_hop(inputs != Inputs::InPlace);

@@ -1,14 +1,15 @@
 //! The feature table where a GPU can read it.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 
 use nhop_cuda::{Buffer, Grid, Program, args};
-use nhop_graph::{Features, Graph};
+use nhop_graph::{Array, Features, Graph, Storage};
 use nhop_models::Accelerator;
 use nhop_sampler::cuda::PADDING;
 use nhop_torch::tch::{Kind, Tensor};
 
-use crate::Result;
+use crate::{Result, TrainError};
 
 /// The loader's kernels.
 pub static PROGRAM: Program = Program::new("loader", &[include_str!("gather.cu")]);
@@ -18,6 +19,7 @@ pub static PROGRAM: Program = Program::new("loader", &[include_str!("gather.cu")
 pub(crate) struct GpuFeatures {
     gpu: Accelerator,
     table: Buffer,
+    storage: Storage,
     on_device: bool,
     width: usize,
     cache: Buffer,
@@ -25,20 +27,28 @@ pub(crate) struct GpuFeatures {
     slots: Buffer,
 }
 
-/// The `count` nodes with the most out-edges, which are the ones most often sampled.
-fn hottest(graph: &Graph, count: usize) -> Result<Vec<u32>> {
-    graph.check_sources(graph.sources())?;
-    let mut uses = vec![0u32; graph.node_count()];
-    graph
-        .sources()
-        .iter()
-        .for_each(|source| uses[source.index()] = uses[source.index()].saturating_add(1));
-    let mut nodes: Vec<_> = (0..graph.node_count() as u32).collect();
+/// Of the nodes `among`, counted from their first, the `count` with the most out-edges, which are the
+/// ones most often sampled.
+pub(crate) fn hottest(graph: &Graph, among: Range<usize>, count: usize) -> Result<Vec<u32>> {
+    if count == 0 {
+        return Ok(Vec::new());
+    }
+    let mut uses = vec![0u32; among.len()];
+    for source in graph.sources().iter() {
+        if let Some(uses) = uses.get_mut(source.index().wrapping_sub(among.start)) {
+            *uses = uses.saturating_add(1);
+        }
+    }
+    let mut nodes: Vec<_> = (0..among.len() as u32).collect();
     if count < nodes.len() {
         nodes.select_nth_unstable_by_key(count, |&node| (Reverse(uses[node as usize]), node));
         nodes.truncate(count);
     }
     Ok(nodes)
+}
+
+fn dense(features: &Features) -> Result<Array<u8>> {
+    features.bytes().ok_or(TrainError::Missing("dense features for a GPU to read"))
 }
 
 impl GpuFeatures {
@@ -47,6 +57,7 @@ impl GpuFeatures {
             gpu: gpu.clone(),
             table,
             on_device,
+            storage: features.storage(),
             width: features.width(),
             cache: Buffer::default(),
             slots: Buffer::default(),
@@ -54,11 +65,11 @@ impl GpuFeatures {
     }
 
     pub fn upload(gpu: &Accelerator, features: &Features) -> Result<Self> {
-        Ok(Self::new(gpu, features, gpu.stream()?.upload(features.values())?, true))
+        Ok(Self::new(gpu, features, gpu.stream()?.upload(&dense(features)?)?, true))
     }
 
     pub fn pin(gpu: &Accelerator, features: &Features) -> Result<Self> {
-        Ok(Self::new(gpu, features, gpu.gpu().pin(features.values().clone())?, false))
+        Ok(Self::new(gpu, features, gpu.gpu().pin(dense(features)?)?, false))
     }
 
     /// Keeps `rows` rows on the device.
@@ -66,7 +77,7 @@ impl GpuFeatures {
         if rows == 0 {
             return Ok(());
         }
-        let (nodes, stream) = (hottest(graph, rows)?, self.gpu.stream()?);
+        let (nodes, stream) = (hottest(graph, 0..graph.node_count(), rows)?, self.gpu.stream()?);
         let cache = self.gpu.gpu().allocate::<f32>(nodes.len() * self.width)?;
         // SAFETY: these are nodes of the graph.
         unsafe {
@@ -81,11 +92,11 @@ impl GpuFeatures {
         Ok(())
     }
 
-    /// The whole table, if it is in the device's own memory.
+    /// The whole table, if it is in the device's own memory as f32.
     pub fn in_place(&self) -> Result<Option<Tensor>> {
         let table =
             || Ok(self.gpu.tensor(&self.table, Kind::Float)?.f_view([-1, self.width as i64])?);
-        self.on_device.then(table).transpose()
+        (self.on_device && self.storage == Storage::F32).then(table).transpose()
     }
 
     /// The rows of `nodes`.
@@ -108,6 +119,7 @@ impl GpuFeatures {
             (nodes.numel(), [&self.table, &self.cache, &self.slots].map(Buffer::span));
         let args = args![
             table,
+            self.storage as u32,
             cache,
             slots,
             self.width,
@@ -140,7 +152,7 @@ mod tests {
         let gather = || unsafe { features.gather(&Tensor::from_slice(&[0, 1, 2, 3, -1])) }.unwrap();
         assert_eq!(
             Vec::<f32>::try_from(gather().view([-1])).unwrap(),
-            [table.values(), &[0.0; 37][..]].concat()
+            [table.values().unwrap(), &[0.0; 37][..]].concat()
         );
 
         gpu.stream().unwrap().fill(&features.cache, 0).unwrap();

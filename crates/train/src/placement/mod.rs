@@ -14,9 +14,10 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use self::features::PROGRAM;
+pub(crate) use self::features::hottest;
 pub use self::plan::Plan;
 pub(crate) use self::plan::Sizes;
-pub(crate) use self::request::Request;
+pub(crate) use self::request::{Request, Shards};
 pub(crate) use self::resident::Resident;
 pub(crate) use self::stage::Pipeline;
 pub use self::stage::{FeatureStore, Place, Stage};

@@ -20,7 +20,9 @@ const COPIES_OF_ACTIVATIONS: usize = 6;
 pub(crate) struct Sizes {
     pub nodes: usize,
     pub graph: usize,
+    /// A row of features as f32, and all of them as they are stored.
     pub row: usize,
+    pub table: usize,
     /// An estimate for one step.
     pub working: usize,
     /// The ring's slots, if loading threads fetch the features.
@@ -36,7 +38,7 @@ impl Sizes {
         loaders: usize,
     ) -> Self {
         let (graph, nodes) = (data.training_graph(), data.graph().node_count());
-        let per_edge = if graph.weights().is_some() { 8 } else { 4 };
+        let per_edge = 4 + graph.weights().map_or(0, |_| 4) + graph.relations().map_or(0, |_| 2);
         let (mut working, mut staged) = (RESERVE, 0);
         if let Some(config) = config {
             let mut rows = config.batch_size.div_ceil(ranks).min(nodes);
@@ -59,6 +61,7 @@ impl Sizes {
             nodes,
             graph: 8 * (nodes + 1) + per_edge * graph.edge_count(),
             row: 4 * width,
+            table: data.features().and_then(|table| table.bytes()).map_or(0, |bytes| bytes.len()),
             working,
             staged,
         }
@@ -69,7 +72,7 @@ impl Sizes {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub(crate) graph: Location,
-    /// `None` if a store of the user's own has them.
+    /// `None` if the loader fetches none, or does so from a store of the user's own.
     pub(crate) features: Option<Location>,
     pub(crate) cached_rows: usize,
     pub(crate) eager: bool,
@@ -84,7 +87,7 @@ impl Plan {
     /// The fastest placement that `request` allows and that fits in `free` bytes.
     pub(crate) fn choose(request: &Request, sizes: Sizes, free: usize) -> Result<Self> {
         let [graph_demand, feature_demand] = request.demands()?;
-        let own_store = request.pipeline.store.is_some();
+        let own_store = request.pipeline.store.is_some() || request.has_own_input;
         let cache = request.cache_bytes.map(|bytes| (bytes / sizes.row.max(1)).min(sizes.nodes));
         // The sampler's table and the cache's index each take four bytes a node.
         let needs = |(graph, features): (Location, Location), cached: usize| {
@@ -93,7 +96,7 @@ impl Plan {
             let for_features = if own_store {
                 0
             } else {
-                [sizes.staged, for_cache, sizes.nodes * sizes.row][features as usize]
+                [sizes.staged, for_cache, sizes.table][features as usize]
             };
             sizes.working + for_graph + for_features
         };
@@ -199,7 +202,8 @@ mod tests {
     use super::*;
 
     /// A graph of 1,000 bytes and features of 4,000; the two indices take 40 each.
-    const SIZES: Sizes = Sizes { nodes: 10, graph: 1000, row: 400, working: 100, staged: 20 };
+    const SIZES: Sizes =
+        Sizes { nodes: 10, graph: 1000, row: 400, table: 4000, working: 100, staged: 20 };
 
     fn choose(request: Request, free: usize) -> Result<(Location, Location, usize), String> {
         let plan = Plan::choose(&request, SIZES, free).map_err(|error| error.to_string())?;

@@ -16,6 +16,20 @@ pub(crate) struct Request {
     pub eager: bool,
     pub sampling_threads: usize,
     pub pipeline: Pipeline,
+    pub shard_embeddings: bool,
+    pub shard_features: bool,
+    /// These two are known once the data is. The first says that the loader fetches no features,
+    /// and the second why only the host can read them.
+    pub has_own_input: bool,
+    pub host_features: Option<&'static str>,
+}
+
+/// The tables that the ranks divide among them.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Shards {
+    pub embeddings: bool,
+    pub features: bool,
+    pub cache_bytes: Option<usize>,
 }
 
 /// A location that something asks for, and a description of that something.
@@ -38,6 +52,11 @@ fn agreed(
 }
 
 impl Request {
+    pub fn shards(&self, ranks: usize) -> Shards {
+        let features = self.shard_features && (ranks > 1 || !self.gpus.is_empty());
+        Shards { embeddings: self.shard_embeddings, features, cache_bytes: self.cache_bytes }
+    }
+
     /// Finds every contradiction. Needs neither the data nor a GPU.
     pub fn check(&self, ranks: Option<usize>) -> Result<()> {
         let list = self.gpus.iter().map(usize::to_string).collect::<Vec<_>>().join(",");
@@ -78,7 +97,7 @@ impl Request {
             self.mode.map(|mode| format!("--mode {}", mode.mode())),
             off_host("--graph-device", self.graph),
             off_host("--data-device", self.features),
-            self.cache_bytes.map(|_| "--cache-size".into()),
+            self.cache_bytes.filter(|_| !self.shard_features).map(|_| "--cache-size".into()),
             self.pipeline.parts().find(|(_, place)| *place == Place::Device).map(|(name, _)| name),
         ];
         match needs.into_iter().flatten().next() {
@@ -118,8 +137,13 @@ impl Request {
                 );
             }
             features.clear();
+        } else if self.has_own_input || self.shard_features {
+            features.clear();
         } else {
             features.extend(on_host.clone());
+            features.extend(
+                self.host_features.map(|what| (Location::Host, format!("a data set with {what}"))),
+            );
             features.extend(self.cache_bytes.map(|_| (Location::Pinned, "--cache-size".into())));
         }
         let why = |location| match location {

@@ -84,7 +84,7 @@ impl Pipeline {
         self.store
             .as_ref()
             .map(|store| store.width())
-            .or(data.features().map(|table| table.width()))
+            .or(data.node_types()[0].features().map(|table| table.width()))
     }
 
     /// Runs the parts that work at `place`, where `nodes` and any `features` so far are.

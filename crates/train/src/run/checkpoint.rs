@@ -1,21 +1,31 @@
 //! The checkpoint: one safetensors file with all that a run needs to go on, so one rename saves it.
+//!
+//! Tensors pass to and from the file a piece at a time. So a table that the ranks share out is never
+//! whole in any of them, and is stored as if it had been: any number of ranks can load it.
 
 use std::collections::HashMap;
-use std::fs;
-use std::io::Write;
+use std::fs::File;
+use std::io::{self, Write};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use nhop_graph::atomic;
+use nhop_dist::Group;
+use nhop_graph::{Array, atomic};
 use nhop_torch::tch::{Device, Kind, Tensor};
-use safetensors::tensor::{Dtype, SafeTensors, TensorView};
+use safetensors::tensor::{Dtype, Metadata, SafeTensors, TensorInfo};
 use serde::{Deserialize, Serialize};
 
 use super::check_format;
+use crate::input::Holding;
 use crate::progress::Tally;
+use crate::schedule::share;
 use crate::{EpochRecord, Result, Run, Timings, TrainError, Trainer};
 
 const FORMAT: &str = "nhop-checkpoint";
 const VERSION: u32 = 1;
+/// About how many values pass at a time. Every value has four bytes.
+const PIECE: usize = 1 << 20;
 
 /// How far a run has come. With the settings, it decides every later batch and random number.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,25 +46,163 @@ impl Position {
     }
 }
 
+/// A tensor of a checkpoint, and the part of it that this rank has.
+#[derive(Debug)]
+pub(crate) struct Stored {
+    name: String,
+    values: Tensor,
+    holding: Holding,
+    /// It follows from the data, so loading only checks it.
+    is_fixed: bool,
+}
+
+impl Stored {
+    pub fn whole(name: String, values: Tensor) -> Self {
+        let rows = values.size().first().map_or(1, |&rows| rows as usize);
+        Self::rows(name, values, Holding { rows, own: 0..rows, is_sharded: false })
+    }
+
+    pub fn rows(name: String, values: Tensor, holding: Holding) -> Self {
+        Self { name, values, holding, is_fixed: false }
+    }
+
+    pub fn fixed(self) -> Self {
+        Self { is_fixed: true, ..self }
+    }
+
+    fn shape(&self) -> Vec<usize> {
+        let mut shape = Vec::from_iter(self.values.size().into_iter().map(|len| len as usize));
+        shape.iter_mut().take(1).for_each(|rows| *rows = self.holding.rows);
+        shape
+    }
+
+    fn width(&self) -> usize {
+        self.shape().iter().skip(1).product()
+    }
+
+    fn types(&self) -> (Kind, Dtype) {
+        if self.values.kind() == Kind::Int {
+            (Kind::Int, Dtype::I32)
+        } else {
+            (Kind::Float, Dtype::F32)
+        }
+    }
+
+    fn pieces(&self, rows: Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
+        let step = PIECE.div_ceil(self.width().max(1));
+        rows.clone().step_by(step).map(move |first| first..rows.end.min(first + step))
+    }
+
+    /// A view of `rows`, which this rank holds.
+    fn view(&self, rows: &Range<usize>) -> Result<Tensor> {
+        let all = self.values.f_detach()?.f_atleast_1d()?;
+        Ok(all.f_narrow(0, (rows.start - self.holding.own.start) as i64, rows.len() as i64)?)
+    }
+
+    /// Gives `put` all the tensor's bytes in order. If it is sharded, all ranks must call this.
+    fn stream(&self, group: &Group, mut put: impl FnMut(&[u8])) -> Result<()> {
+        let (kind, owners) =
+            (self.types().0, if self.holding.is_sharded { group.size() } else { 1 });
+        for owner in 0..owners {
+            for rows in self.pieces(share(self.holding.rows, owner, owners)) {
+                let mut piece = match owners == 1 || owner == group.rank() {
+                    true => self
+                        .view(&rows)?
+                        .f_to_device(Device::Cpu)?
+                        .f_to_kind(kind)?
+                        .f_contiguous()?,
+                    false => Tensor::f_empty(
+                        [rows.len() as i64, self.width() as i64],
+                        (kind, Device::Cpu),
+                    )?,
+                };
+                if owners > 1 {
+                    group.broadcast(&mut piece, owner)?;
+                }
+                let mut bytes = vec![0; 4 * piece.numel()];
+                piece.f_copy_data_u8(&mut bytes, piece.numel())?;
+                put(&bytes);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Saves `tensors` and `position` in `path`. All ranks call it, and the first one writes.
+pub(super) fn write(
+    path: &Path,
+    group: &Group,
+    position: &Position,
+    tensors: &[Stored],
+) -> Result<()> {
+    if group.rank() > 0 {
+        return tensors
+            .iter()
+            .filter(|stored| stored.holding.is_sharded)
+            .try_for_each(|stored| stored.stream(group, |_| {}));
+    }
+    let mut end = 0;
+    let describe = |stored: &Stored| {
+        let (start, shape) = (end, stored.shape());
+        end += 4 * shape.iter().product::<usize>();
+        (
+            stored.name.clone(),
+            TensorInfo { dtype: stored.types().1, shape, data_offsets: (start, end) },
+        )
+    };
+    let entries = [
+        ("format", FORMAT.into()),
+        ("version", VERSION.to_string()),
+        ("position", serde_json::to_string(position)?),
+    ];
+    let entries = HashMap::from_iter(entries.map(|(key, value)| (key.to_string(), value)));
+    let metadata = Metadata::new(Some(entries), tensors.iter().map(describe).collect());
+    let mut header = serde_json::to_vec(&metadata.map_err(|error| TrainError::run(path, error))?)?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+
+    let mut streamed = Ok(());
+    let written = atomic::write(path, |file| {
+        let mut written = file
+            .write_all(&(header.len() as u64).to_le_bytes())
+            .and_then(|()| file.write_all(&header));
+        let mut put = |bytes: &[u8]| {
+            if written.is_ok() {
+                written = file.write_all(bytes);
+            }
+        };
+        streamed = tensors.iter().try_for_each(|stored| stored.stream(group, &mut put));
+        if streamed.is_ok() { written } else { Err(io::ErrorKind::Interrupted.into()) }
+    });
+    streamed.and(written.map_err(TrainError::from))
+}
+
+/// An open checkpoint.
 #[derive(Debug)]
 pub(crate) struct Checkpoint {
     path: PathBuf,
     pub position: Position,
-    tensors: HashMap<String, Tensor>,
+    file: File,
+    header: Metadata,
+    /// Where the tensors start in the file.
+    start: usize,
+}
+
+fn damaged(path: &Path, cause: impl std::fmt::Display) -> TrainError {
+    TrainError::run(
+        path,
+        format!("cannot be read ({cause}); restore it from a copy, or train again with --force"),
+    )
 }
 
 impl Checkpoint {
-    pub fn read(path: &Path) -> Result<Self> {
-        let damaged = |cause: &dyn std::fmt::Display| {
-            TrainError::run(
-                path,
-                format!(
-                    "cannot be read ({cause}); restore it from a copy, or train again with --force"
-                ),
-            )
+    pub fn open(path: &Path) -> Result<Self> {
+        let open = || -> Result<_, Box<dyn std::error::Error>> {
+            let file = File::open(path)?;
+            let bytes =
+                Array::<u8>::map(file.try_clone()?, path, 0, file.metadata()?.len() as usize)?;
+            Ok((file, SafeTensors::read_metadata(&bytes)?))
         };
-        let bytes = fs::read(path).map_err(|error| damaged(&error))?;
-        let (_, header) = SafeTensors::read_metadata(&bytes).map_err(|error| damaged(&error))?;
+        let (file, (length, header)) = open().map_err(|error| damaged(path, error))?;
         let entry = |key: &str| header.metadata().as_ref()?.get(key).map(String::as_str);
         check_format(
             path,
@@ -64,80 +212,78 @@ impl Checkpoint {
             VERSION,
         )?;
         let position: Position = serde_json::from_str(entry("position").unwrap_or_default())
-            .map_err(|error| damaged(&error))?;
+            .map_err(|error| damaged(path, error))?;
         if position.best_epoch > position.history.len() {
-            return Err(damaged(&"its best epoch has not happened"));
+            return Err(damaged(path, "its best epoch has not happened"));
         }
-
-        let mut tensors = HashMap::new();
-        for (name, view) in
-            SafeTensors::deserialize(&bytes).map_err(|error| damaged(&error))?.iter()
-        {
-            if view.dtype() != Dtype::F32 {
-                return Err(damaged(&format!("{name} is not f32")));
-            }
-            let shape: Vec<_> = view.shape().iter().map(|&len| len as i64).collect();
-            tensors.insert(
-                name.to_string(),
-                Tensor::f_from_data_size(view.data(), &shape, Kind::Float)?,
-            );
-        }
-        Ok(Self { path: path.into(), position, tensors })
+        Ok(Self { path: path.into(), position, file, header, start: 8 + length })
     }
 
-    pub fn write(&self, path: &Path) -> Result<()> {
-        let failed = |error| TrainError::run(path, error);
-        let mut arrays = Vec::new();
-        for (name, tensor) in &self.tensors {
-            let values = Vec::<f32>::try_from(
-                tensor.f_to_device(Device::Cpu)?.f_to_kind(Kind::Float)?.f_reshape([-1])?,
-            )?;
-            arrays.push((
-                name,
-                tensor.size().into_iter().map(|len| len as usize).collect::<Vec<_>>(),
-                values,
-            ));
-        }
-        let views = arrays.iter().map(|(name, shape, values)| {
-            Ok((name, TensorView::new(Dtype::F32, shape.clone(), bytemuck::cast_slice(values))?))
-        });
-        let entries = [
-            ("format", FORMAT.into()),
-            ("version", VERSION.to_string()),
-            ("position", serde_json::to_string(&self.position)?),
-        ];
-        let metadata = entries.into_iter().map(|(key, value)| (key.to_string(), value)).collect();
-        let bytes = safetensors::serialize(
-            views.collect::<Result<Vec<_>, _>>().map_err(failed)?,
-            Some(metadata),
-        )
-        .map_err(failed)?;
-        Ok(atomic::write(path, |file| file.write_all(&bytes))?)
+    fn read(&self, info: &TensorInfo, values: Range<usize>) -> Result<Vec<u32>> {
+        let (mut words, offset) =
+            (vec![0; values.len()], self.start + info.data_offsets.0 + 4 * values.start);
+        let read = self.file.read_exact_at(bytemuck::cast_slice_mut(&mut words), offset as u64);
+        read.map(|()| words).map_err(|error| damaged(&self.path, error))
     }
 
-    /// Copies the stored tensors into `targets`, which go by the same names.
-    pub fn load(&self, targets: impl IntoIterator<Item = (String, Tensor)>) -> Result<()> {
-        for (name, target) in targets {
-            let stored = self.tensors.get(&name).filter(|stored| stored.size() == target.size());
-            let unfit = || {
+    /// The ascending vector of ids called `name`.
+    pub fn ids(&self, name: &str) -> Result<Vec<u32>> {
+        let info = self.header.info(name).filter(|info| info.dtype == Dtype::I32);
+        let info = info.ok_or_else(|| {
+            TrainError::run(&self.path, format!("has no {name}, so it is of another model"))
+        })?;
+        let ids = self.read(info, 0..info.shape.iter().product())?;
+        Some(ids)
+            .filter(|ids| ids.is_sorted_by(|a, b| a < b))
+            .ok_or_else(|| damaged(&self.path, format!("{name} is out of order")))
+    }
+
+    /// Sets this rank's part of each of `targets`.
+    pub fn load(&self, targets: &[Stored]) -> Result<()> {
+        for target in targets {
+            let (name, shape, width, (kind, dtype)) =
+                (&target.name, target.shape(), target.width(), target.types());
+            let other = || {
                 TrainError::run(
                     &self.path,
                     format!(
-                        "has no {name} of shape {:?}, so it is of another model",
-                        target.size()
+                        "has no such {name} of shape {shape:?}, so it is of another model or other data"
                     ),
                 )
             };
-            target.f_detach()?.f_copy_(stored.ok_or_else(unfit)?)?;
+            let info = self
+                .header
+                .info(name)
+                .filter(|info| info.shape == shape && info.dtype == dtype)
+                .ok_or_else(other)?;
+            for rows in target.pieces(target.holding.own.clone()) {
+                let (words, mut view) =
+                    (self.read(info, rows.start * width..rows.end * width)?, target.view(&rows)?);
+                let piece =
+                    Tensor::f_from_data_size(bytemuck::cast_slice(&words), &view.size(), kind)?;
+                if target.is_fixed && !view.f_equal(&piece)? {
+                    return Err(other());
+                }
+                view.f_copy_(&piece)?;
+            }
         }
         Ok(())
     }
 }
 
 impl Trainer<'_> {
+    fn stored(&self) -> Result<Vec<Stored>> {
+        let dense = self
+            .optimizer
+            .named_state()?
+            .into_iter()
+            .map(|(name, values)| Stored::whole(name, values));
+        Ok(dense.chain(self.input.stored()?).collect())
+    }
+
+    /// All ranks must call it.
     pub(crate) fn checkpoint(&self, run: &Run) -> Result<()> {
-        let tensors = self.optimizer.named_state()?.into_iter().collect();
-        run.save(&Checkpoint { path: run.path().into(), position: self.position.clone(), tensors })
+        run.save(self.worker.group(), &self.position, &self.stored()?)
     }
 
     pub(crate) fn resume(&mut self, run: &Run) -> Result<()> {
@@ -159,7 +305,7 @@ impl Trainer<'_> {
                     format!("at least the {begun} that the run has begun"),
                 ));
             }
-            checkpoint.load(self.optimizer.named_state()?)?;
+            checkpoint.load(&self.stored()?)?;
             self.position = checkpoint.position;
         }
         // Nothing may be replaced before every rank has read the checkpoint and is ready to train.

@@ -1,16 +1,19 @@
 //! The run directory: settings, metrics and the checkpoint. `docs/runs.md` specifies it.
 
 mod checkpoint;
+mod shape;
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use nhop_graph::{Dataset, Key, LabelKind, Split, atomic};
+use nhop_dist::Group;
+use nhop_graph::{Dataset, atomic};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) use self::checkpoint::{Checkpoint, Position};
+pub(crate) use self::checkpoint::{Checkpoint, Position, Stored};
+use self::shape::DataShape;
 use crate::{Config, EpochRecord, Result, TrainError};
 
 const FORMAT: &str = "nhop-run";
@@ -19,52 +22,6 @@ const MANIFEST: &str = "run.json";
 const CONFIG: &str = "config.toml";
 const METRICS: &str = "metrics.jsonl";
 const CHECKPOINT: &str = "checkpoint.safetensors";
-
-/// What a run knows of the data that it trains on.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct DataShape {
-    nodes: usize,
-    edges: usize,
-    pub features: usize,
-    pub labels: Option<LabelKind>,
-    pub outputs: usize,
-    training_nodes: usize,
-    valid_nodes: usize,
-    test_nodes: usize,
-    /// Of each split's nodes in their order, with their degrees, labels and first in-edge's weight.
-    digest: String,
-}
-
-impl DataShape {
-    fn of(data: &Dataset) -> Result<Self> {
-        let (graph, splits) = (data.graph(), Split::ALL.map(|split| data.splits().nodes(split)));
-        let mut digest = Key::new(0);
-        for &node in splits.iter().flat_map(|nodes| nodes.iter()) {
-            let edges = graph.in_edges(node)?;
-            let weight = graph
-                .weights()
-                .and_then(|weights| weights[edges.clone()].first())
-                .map_or(0, |weight| weight.to_bits());
-            digest = digest.at(node.get().into()).at(edges.len() as u64).at(weight.into());
-            let labels = data.labels().map_or(&[][..], |labels| labels.row(node));
-            digest = labels
-                .iter()
-                .filter(|label| !label.is_nan())
-                .fold(digest, |digest, label| digest.at(label.to_bits().into()));
-        }
-        Ok(Self {
-            nodes: graph.node_count(),
-            edges: graph.edge_count(),
-            features: data.features().map_or(0, |table| table.width()),
-            labels: data.labels().map(|labels| labels.kind()),
-            outputs: data.labels().map_or(0, |labels| labels.outputs()),
-            training_nodes: splits[0].len(),
-            valid_nodes: splits[1].len(),
-            test_nodes: splits[2].len(),
-            digest: format!("{:016x}", digest.bits()),
-        })
-    }
-}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Manifest {
@@ -146,7 +103,7 @@ impl Run {
         let manifest = Manifest {
             format: FORMAT.into(),
             version: VERSION,
-            data: DataShape::of(data)?,
+            data: DataShape::of(data, config)?,
             source,
         };
         let mut run =
@@ -184,7 +141,9 @@ impl Run {
     /// how long it runs and how often it evaluates and logs.
     pub fn resume(&mut self, config: &Config, data: &Dataset, source: Value) -> Result<()> {
         self.lock()?;
-        if let Some((key, old, new)) = difference(&self.manifest.data, DataShape::of(data)?, &[])? {
+        if let Some((key, old, new)) =
+            difference(&self.manifest.data, DataShape::of(data, config)?, &[])?
+        {
             let key = key.replace('_', " ");
             return Err(TrainError::run(
                 &self.path,
@@ -205,15 +164,18 @@ impl Run {
 
     /// Refuses data that this run's model cannot be applied to.
     pub fn check_applies_to(&self, data: &Dataset) -> Result<()> {
-        match (self.manifest.data.features, data.features().map_or(0, |table| table.width())) {
-            (trained, given) if trained == given => Ok(()),
-            (trained, given) => Err(TrainError::run(
-                &self.path,
-                format!(
-                    "was trained on {trained} features per node, but this data has {given}; give data with the same features"
-                ),
-            )),
-        }
+        let obstacle = self.manifest.data.obstacle_to(data, &self.config)?;
+        obstacle.map_or(Ok(()), |problem| Err(TrainError::run(&self.path, problem)))
+    }
+
+    /// The name of each of the model's outputs; none if they are only numbered.
+    pub fn output_names(&self) -> &[String] {
+        &self.manifest.data.output_names
+    }
+
+    /// The name of the type of node that has the labels.
+    pub fn labelled_type(&self) -> &str {
+        &self.manifest.data.labelled_type
     }
 
     /// The directory.
@@ -271,13 +233,18 @@ impl Run {
     /// The last checkpoint, if there is one.
     pub(crate) fn checkpoint(&self) -> Result<Option<Checkpoint>> {
         let file = self.path.join(CHECKPOINT);
-        (!self.fresh && file.exists()).then(|| Checkpoint::read(&file)).transpose()
+        (!self.fresh && file.exists()).then(|| Checkpoint::open(&file)).transpose()
     }
 
     /// Replaces the checkpoint, and then the metrics, which are a copy of its history.
-    pub(crate) fn save(&self, checkpoint: &Checkpoint) -> Result<()> {
-        checkpoint.write(&self.path.join(CHECKPOINT))?;
-        self.write_metrics(&checkpoint.position.history)
+    pub(crate) fn save(
+        &self,
+        group: &Group,
+        position: &Position,
+        tensors: &[Stored],
+    ) -> Result<()> {
+        checkpoint::write(&self.path.join(CHECKPOINT), group, position, tensors)?;
+        if group.rank() == 0 { self.write_metrics(&position.history) } else { Ok(()) }
     }
 
     fn write_metrics(&self, history: &[EpochRecord]) -> Result<()> {

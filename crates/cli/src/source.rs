@@ -1,0 +1,112 @@
+//! Where a command's data comes from, and reading it.
+
+use std::path::Path;
+
+use anyhow::Result;
+use nhop_formats::{Import, Notes};
+use nhop_graph::{Communities, Dataset};
+use nhop_train::Run;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::Usage;
+use crate::data::DataFlags;
+use crate::output::tell;
+use crate::progress::Download;
+use crate::settings::entries;
+
+/// From this share of labelled nodes without an in-edge, the graph looks one-directional.
+const CUT_OFF_WARNING: f64 = 0.1;
+const BUILT_IN_NODES: usize = 20_000;
+
+/// Where data comes from. It is kept with a run, which can then find the data again, and read other
+/// tables in the same way.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Source {
+    /// `None` for the built-in graph.
+    import: Option<Import>,
+    /// How the run's data was made.
+    notes: Option<Notes>,
+}
+
+impl Source {
+    pub fn of(run: &Run) -> Result<Self> {
+        Ok(serde_json::from_value::<Option<Self>>(run.source().clone())?.unwrap_or_default())
+    }
+
+    /// `path` or the tables that `flags` name, one of which there must be.
+    pub fn required(path: Option<&Path>, flags: &DataFlags) -> Result<Self> {
+        let source = Self::default().overridden(path, flags)?;
+        match source.import {
+            Some(_) => Ok(source),
+            None => {
+                Err(Usage("give a data set, a folder or a name, or tables with --edges".into())
+                    .into())
+            }
+        }
+    }
+
+    /// This source, with whatever the user has given in its place. Other data takes none of its flags.
+    pub fn overridden(self, path: Option<&Path>, flags: &DataFlags) -> Result<Self> {
+        let mut given = flags.given()?;
+        if path.is_some() && given.contains_key("edges") {
+            return Err(Usage("give either DATA or --edges".into()).into());
+        }
+        given.extend(
+            path.map(serde_json::to_value).transpose()?.map(|path| ("source".into(), path)),
+        );
+        let parse = |flags: Map<String, Value>| {
+            serde_json::from_value::<Import>(flags.into()).map(Import::with_absolute_paths)
+        };
+        let (absolute, earlier) =
+            (entries(parse(given.clone())?)?, self.import.as_ref().map(entries).transpose()?);
+        let is_other = |own: &Map<_, _>| {
+            ["source", "edges"]
+                .iter()
+                .any(|&key| given.contains_key(key) && own.get(key) != absolute.get(key))
+        };
+        let mut merged = match earlier.filter(|own| !is_other(own)) {
+            Some(own) => own,
+            None if is_other(&Map::new()) => Map::new(),
+            None => {
+                let flag = given.keys().next();
+                return flag.map_or(Ok(self), |flag| {
+                    Err(Usage(format!("--{flag} needs DATA or --edges")).into())
+                });
+            }
+        };
+        merged.extend(given);
+        Ok(Self { import: Some(parse(merged)?), ..self })
+    }
+
+    /// Reads the data; if it is for a run, with that run's encoders.
+    pub fn load(&mut self) -> Result<Dataset> {
+        let Some(mut import) = self.import.clone() else {
+            return Ok(Communities::new(BUILT_IN_NODES).generate(0)?);
+        };
+        if let Some(notes) = &self.notes {
+            import = import.like(notes);
+        }
+        let mut download = Download::default();
+        let data = import.read_with(|progress| download.show(progress))?;
+        drop(download);
+        let notes = Notes::of(&data)?;
+        anyhow::ensure!(
+            self.notes.as_ref().is_none_or(|earlier| earlier.encodes_as(&notes)),
+            "this data set's columns were scaled and encoded differently from the run's; give its tables \
+             with --edges and --nodes instead, and the run's encoders are applied to them"
+        );
+        self.notes.get_or_insert(notes);
+        let cut_off = data.share_cut_off_by_direction()?;
+        if cut_off >= CUT_OFF_WARNING {
+            tell(format!(
+                "warning: the graph is one-directional, and {:.0} % of its labelled nodes have \
+                 out-edges but no in-edge, so no message reaches them; pass --undirected to add \
+                 the reverse edges",
+                100.0 * cut_off
+            ));
+        }
+        Ok(data)
+    }
+}

@@ -1,0 +1,124 @@
+//! Public data sets by name, fetched from their publishers into a cache.
+
+mod transfer;
+mod unpack;
+
+use std::env;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use nhop_graph::atomic;
+
+pub(crate) use self::unpack::{is_archive, unpack};
+use crate::{FormatError, Import, Result};
+
+/// How far a download has come.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Progress<'a> {
+    /// `downloading`, `unpacking` or `waiting for`.
+    pub action: &'static str,
+    /// The address or the file.
+    pub subject: &'a str,
+    /// The bytes done.
+    pub done: u64,
+    /// The bytes in all, if that is known.
+    pub total: Option<u64>,
+}
+
+type Watch<'a> = &'a mut dyn FnMut(Progress);
+
+/// A data set that has a name.
+pub(crate) struct Public {
+    name: &'static str,
+    address: &'static str,
+    /// Its publisher's loader adds the reverse edges.
+    undirected: bool,
+}
+
+const PUBLIC: &[Public] = &[
+    Public {
+        name: "cora",
+        address: "https://linqs-data.soe.ucsc.edu/public/lbc/cora.tgz",
+        undirected: true,
+    },
+    Public { name: "reddit", address: "https://data.dgl.ai/dataset/reddit.zip", undirected: false },
+    Public {
+        name: "ogbn-arxiv",
+        address: "http://snap.stanford.edu/ogb/data/nodeproppred/arxiv.zip",
+        undirected: false,
+    },
+    Public {
+        name: "ogbn-products",
+        address: "http://snap.stanford.edu/ogb/data/nodeproppred/products.zip",
+        undirected: true,
+    },
+    Public {
+        name: "ogbn-papers100M",
+        address: "http://snap.stanford.edu/ogb/data/nodeproppred/papers100M-bin.zip",
+        undirected: false,
+    },
+];
+
+pub(crate) fn names() -> String {
+    Vec::from_iter(PUBLIC.iter().map(|public| public.name)).join(", ")
+}
+
+/// The data set called `name`, in any case and with `_` for `-`.
+pub(crate) fn find(name: &Path) -> Result<&'static Public> {
+    let wanted = name.to_string_lossy().replace('_', "-");
+    let found = PUBLIC.iter().find(|public| public.name.eq_ignore_ascii_case(&wanted));
+    found.ok_or_else(|| FormatError::UnknownSource { path: name.into() })
+}
+
+fn cache() -> Result<PathBuf> {
+    let usual = || Some(dirs::cache_dir()?.join("nhop/data"));
+    (env::var_os("NHOP_DATA").map(PathBuf::from).or_else(usual)).ok_or_else(|| {
+        FormatError::Options("there is no cache folder; set NHOP_DATA to one".into())
+    })
+}
+
+impl Public {
+    /// `import`, with the settings that this data set is meant for.
+    pub fn adjust(&self, import: Import) -> Import {
+        Import { undirected: import.undirected || self.undirected, ..import }
+    }
+
+    /// The folder that holds the data set, which is downloaded and unpacked unless it is there.
+    pub fn fetch(&self, watch: Watch) -> Result<PathBuf> {
+        let cache = cache()?;
+        let folder = cache.join(self.name);
+        if folder.exists() {
+            return Ok(folder);
+        }
+        fs::create_dir_all(&cache).map_err(FormatError::io(&cache))?;
+        let lock = cache.join(format!(".{}.lock", self.name));
+        let lock = File::create(&lock).map_err(FormatError::io(&lock))?;
+        if let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
+            watch(Progress {
+                action: "waiting for",
+                subject: "another download of it",
+                done: 0,
+                total: None,
+            });
+            lock.lock().map_err(FormatError::io(&cache))?;
+        }
+        if folder.exists() {
+            return Ok(folder);
+        }
+        let file = self.address.rsplit('/').next().unwrap_or_default();
+        let mirrored = |mirror: String| format!("{}/{file}", mirror.trim_end_matches('/'));
+        let (address, archive) =
+            (env::var("NHOP_MIRROR").map_or(self.address.into(), mirrored), cache.join(file));
+        if !archive.exists() {
+            transfer::download(&address, &archive, watch)?;
+        }
+        let unpacked =
+            atomic::write_directory(&folder, false, |staging| unpack(&archive, staging, watch));
+        // A damaged archive goes too, so that the next attempt fetches it anew. A full disk is no damage.
+        if !matches!(unpacked, Err(FormatError::Io { .. } | FormatError::Graph(_))) {
+            fs::remove_file(&archive).map_err(FormatError::io(&archive))?;
+        }
+        unpacked.map(|()| folder)
+    }
+}

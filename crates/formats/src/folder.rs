@@ -1,0 +1,45 @@
+//! A folder of tables whose names say what they are, as LINQS, MUSAE and OpenNE publish them.
+
+use std::path::PathBuf;
+
+use crate::error::listed;
+use crate::{FormatError, Import, Result, files};
+
+/// For each role, the words that mark its file. An earlier word wins.
+const EDGES: &[&str] = &["adjlist", ".cites", "edge", "links", ".mtx"];
+const LABELS: &[&str] = &["label", "target", "category", "classes"];
+const FEATURES: &[&str] = &["feat", ".json"];
+const NODES: &[&str] = &[".content", "node", "vertices"];
+
+/// `import`, with the files of its source in the roles for which it names none.
+pub(crate) fn tables_in(import: &Import) -> Result<Import> {
+    let (folder, mut import) = (import.path().to_path_buf(), import.clone());
+    let mut left = files::data_entries(&folder)?;
+    let Import { edges, labels, features, nodes, .. } = &mut import;
+    let roles = [
+        (EDGES, "--edges", edges),
+        (LABELS, "--labels", labels),
+        (FEATURES, "--features", features),
+        (NODES, "--nodes", nodes),
+    ];
+    for (words, flag, chosen) in roles {
+        let has = |path: &PathBuf, word: &str| files::plain_name(path).contains(word);
+        let marked: Vec<_> =
+            left.extract_if(.., |path| words.iter().any(|word| has(path, word))).collect();
+        let word = words.iter().find(|word| marked.iter().any(|path| has(path, word)));
+        let Some(word) = word.filter(|_| chosen.is_empty()) else { continue };
+        chosen.extend(marked.into_iter().filter(|path| has(path, word)));
+        // Parts of one table differ only in their numbers.
+        let names = Vec::from_iter(chosen.iter().map(|path| files::plain_name(path)));
+        let stem = |name: &String| name.replace(|c: char| c.is_ascii_digit(), "");
+        if names.iter().any(|name| stem(name) != stem(&names[0])) {
+            let problem = format!("could have its {} in any of {}", &flag[2..], listed(&names));
+            return Err(FormatError::table(&folder, problem, format!("name the file with {flag}")));
+        }
+    }
+    if import.edges.is_empty() {
+        Err(FormatError::UnknownLayout { path: folder })
+    } else {
+        Ok(import)
+    }
+}

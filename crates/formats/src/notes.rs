@@ -1,0 +1,63 @@
+//! What an import leaves with its data set: how it read the columns, and what it noticed.
+
+use nhop_graph::Dataset;
+use serde::{Deserialize, Serialize};
+
+use crate::tables::Encoding;
+use crate::{FormatError, Import, Result};
+
+/// How a data set was made. [`Import::like`] repeats that on other tables.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Notes {
+    /// The settings, without the paths.
+    pub(crate) import: Import,
+    pub(crate) encoding: Option<Encoding>,
+    pub(crate) remarks: Vec<String>,
+}
+
+impl Notes {
+    /// The notes of `data`; empty ones if no import made it.
+    pub fn of(data: &Dataset) -> Result<Self> {
+        if data.notes().is_empty() {
+            return Ok(Self::default());
+        }
+        serde_json::from_slice(data.notes()).map_err(|cause| {
+            FormatError::malformed("notes.npy".as_ref(), "as nhop wrote it", cause)
+        })
+    }
+
+    pub(crate) fn new(import: &Import) -> Self {
+        let (edges, nodes, labels, features) = Default::default();
+        let import = Import {
+            source: None,
+            encoding: None,
+            edges,
+            nodes,
+            labels,
+            features,
+            ..import.clone()
+        };
+        Self { import, ..Self::default() }
+    }
+
+    pub(crate) fn attach_to(&self, data: Dataset) -> Result<Dataset> {
+        let notes = serde_json::to_vec(self).map_err(FormatError::io("notes.npy".as_ref()))?;
+        Ok(data.with_notes(notes))
+    }
+
+    /// What the import chose or noticed, a sentence each.
+    pub fn remarks(&self) -> &[String] {
+        &self.remarks
+    }
+
+    /// Each column that could have been a feature, and what became of it.
+    pub fn columns(&self) -> Vec<(String, String)> {
+        self.encoding.as_ref().map(Encoding::describe).unwrap_or_default()
+    }
+
+    /// Whether the same values became the same features here and in `other`, as far as is known.
+    pub fn encodes_as(&self, other: &Self) -> bool {
+        self.encoding.as_ref().zip(other.encoding.as_ref()).is_none_or(|(own, other)| own == other)
+    }
+}

@@ -1,0 +1,325 @@
+//! Delimited text, cut into blocks of whole rows that threads split into cells.
+
+use std::io::{Cursor, Read};
+use std::mem;
+use std::path::Path;
+use std::sync::Arc;
+
+use csv::{ReaderBuilder, StringRecord};
+use memchr::{memchr, memchr_iter, memmem, memrchr};
+
+use super::{Block, MAX_COLUMNS};
+use crate::{FormatError, Result, files};
+
+/// The bytes that are read at a time. The first block also decides the separator and the header.
+pub(super) const BLOCK: usize = 1 << 20;
+const MAX_ROW_BYTES: usize = 64 << 20;
+/// On a tie the earlier one wins. A space, the last resort, stands for any run of spaces and tabs.
+const SEPARATORS: [u8; 4] = *b"\t;,|";
+
+/// Whether `line` is a remark. `#rust` may be an id, so a space or another mark must follow.
+pub(super) fn is_comment(line: &[u8]) -> bool {
+    matches!(line, [b'#' | b'%'] | [b'#' | b'%', b' ' | b'\t' | b'\r' | b'\n' | b'#' | b'%', ..])
+}
+
+/// The length of the whole rows at the start of `bytes`, and where a quote opens that never closes.
+fn whole_rows(bytes: &[u8], separator: u8) -> (usize, Option<usize>) {
+    let last_end = |from, to| memrchr(b'\n', &bytes[from..to]).map(|at| from + at + 1);
+    let (mut whole, mut outside, mut closed) = (0, 0, 0);
+    while let Some(open) = memchr(b'"', &bytes[outside..]).map(|at| outside + at) {
+        whole = last_end(outside, open).unwrap_or(whole);
+        outside = open + 1;
+        // Straight after a closing quote, it is the second of a doubled pair.
+        let starts_cell = open == closed || [separator, b'\n'].contains(&bytes[open - 1]);
+        if starts_cell && !is_comment(&bytes[whole..open]) {
+            let Some(length) = memchr(b'"', &bytes[outside..]) else { return (whole, Some(open)) };
+            outside += length + 1;
+            closed = outside;
+        }
+    }
+    (last_end(outside, bytes.len()).unwrap_or(whole), None)
+}
+
+fn count_lines(bytes: &[u8]) -> u64 {
+    memchr_iter(b'\n', bytes).count() as u64
+}
+
+/// The separator that cuts most lines of `start`, and cuts the most of them alike.
+fn sniff(start: &[u8]) -> u8 {
+    let text = String::from_utf8_lossy(start);
+    let lines = text.lines().filter(|line| !line.trim().is_empty() && !is_comment(line.as_bytes()));
+    let lines: Vec<_> = lines.take(200).collect();
+    let merit = |separator: u8| {
+        let cuts = |line: &&str| -> usize {
+            let unquoted = line.split('"').step_by(2);
+            unquoted.map(|part| memchr_iter(separator, part.as_bytes()).count()).sum()
+        };
+        let mut counts: Vec<_> = lines.iter().map(cuts).filter(|&count| count > 0).collect();
+        counts.sort_unstable();
+        let alike = counts.chunk_by(usize::eq).map(<[_]>::len).max().unwrap_or(0);
+        (2 * counts.len() > lines.len(), alike)
+    };
+    let best = SEPARATORS.into_iter().rev().max_by_key(|&separator| merit(separator));
+    let (best, (is_common, alike)) = best.map_or((b',', (false, 0)), |best| (best, merit(best)));
+    let words = |line: &&&str| line.split_whitespace().count() > 1;
+    let is_numeric = |line: &&str| line.split_whitespace().all(|cell| cell.parse::<f64>().is_ok());
+    // Titles and names have spaces too, so they separate only where nothing else does.
+    let is_spaced = !is_common && 2 * lines.iter().filter(words).count() > lines.len();
+    let is_mixed =
+        lines.iter().all(is_numeric) && lines.iter().any(|line| line.trim().contains(' '));
+    match (is_spaced || is_mixed, alike) {
+        (true, _) => b' ',
+        (false, 0) => b',',
+        (false, _) => best,
+    }
+}
+
+/// A text file, as blocks.
+pub(super) struct TextReader {
+    path: Arc<Path>,
+    input: Box<dyn Read + Send>,
+    /// What has been read beyond the last block, and the line on which that starts.
+    pending: Vec<u8>,
+    line: u64,
+    ended: bool,
+    /// Lines end in a carriage return alone, as on the classic Mac.
+    returns: bool,
+    pub separator: u8,
+}
+
+impl TextReader {
+    pub fn open(path: &Arc<Path>, separator: Option<u8>) -> Result<Self> {
+        let (path, input) = (Arc::clone(path), files::open_text(path)?);
+        let mut reader = Self {
+            path,
+            input,
+            pending: Vec::new(),
+            line: 1,
+            ended: false,
+            returns: false,
+            separator: b',',
+        };
+        reader.read_more()?;
+        if reader.pending.contains(&0) {
+            let remedy = "save it as CSV in UTF-8, or as Parquet with a name that ends in .parquet";
+            return Err(FormatError::unsupported(&reader.path, "binary data", remedy));
+        }
+        reader.returns = !reader.pending.contains(&b'\n') && reader.pending.contains(&b'\r');
+        reader.mend_returns(0);
+        reader.separator = separator.unwrap_or_else(|| sniff(&reader.pending));
+        Ok(reader)
+    }
+
+    fn mend_returns(&mut self, from: usize) {
+        if self.returns {
+            self.pending[from..].iter_mut().filter(|b| **b == b'\r').for_each(|b| *b = b'\n');
+        }
+    }
+
+    fn read_more(&mut self) -> Result<()> {
+        let before = self.pending.len();
+        // Doubling keeps the search for the end of a very long row linear.
+        let wanted = BLOCK.max(before);
+        self.pending.reserve_exact(wanted);
+        let read = self.input.by_ref().take(wanted as u64).read_to_end(&mut self.pending);
+        self.ended = read.map_err(FormatError::io(&self.path))? < wanted;
+        self.mend_returns(before);
+        Ok(())
+    }
+
+    pub fn next_block(&mut self) -> Result<Option<Block>> {
+        loop {
+            if !self.ended {
+                self.read_more()?;
+            }
+            let (whole, open) = whole_rows(&self.pending, self.separator);
+            let is_too_long = whole == 0 && self.pending.len() > MAX_ROW_BYTES;
+            if let Some(open) = open.filter(|_| self.ended || is_too_long) {
+                let line = self.line + count_lines(&self.pending[..open]);
+                return Err(FormatError::line(
+                    &self.path,
+                    line,
+                    "a quote never closes",
+                    "close it",
+                ));
+            }
+            if is_too_long {
+                let problem =
+                    format!("the line is longer than the limit of {} MiB", MAX_ROW_BYTES >> 20);
+                return Err(FormatError::line(
+                    &self.path,
+                    self.line,
+                    problem,
+                    "check the file's kind",
+                ));
+            }
+            if whole > 0 || self.ended {
+                let rest =
+                    self.pending.split_off(if self.ended { self.pending.len() } else { whole });
+                let (bytes, line) = (mem::replace(&mut self.pending, rest), self.line);
+                self.line += count_lines(&bytes);
+                let block = TextBlock { bytes, line, separator: self.separator };
+                return Ok((!block.bytes.is_empty()).then_some(Block::Text(block)));
+            }
+        }
+    }
+}
+
+/// Whole rows of text.
+pub(super) struct TextBlock {
+    pub bytes: Vec<u8>,
+    line: u64,
+    separator: u8,
+}
+
+/// Calls `visit` with the position of every line feed, `separator` and `other` in `bytes`.
+#[inline(always)]
+fn for_marks(
+    bytes: &[u8],
+    [separator, other]: [u8; 2],
+    mut visit: impl FnMut(usize) -> Result<()>,
+) -> Result<()> {
+    let (chunks, rest) = bytes.as_chunks::<64>();
+    let mut last = [0; 64];
+    last[..rest.len()].copy_from_slice(rest);
+    for (index, chunk) in chunks.iter().chain([&last]).enumerate() {
+        let flags = chunk.map(|b| u8::from((b == b'\n') | (b == separator) | (b == other)));
+        // The product gathers a bit from each of eight bytes into the highest one.
+        let gather =
+            |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+        let mut marks =
+            flags.as_chunks().0.iter().rfold(0, |marks, eight| marks << 8 | gather(eight));
+        while marks != 0 {
+            visit(64 * index + marks.trailing_zeros() as usize)?;
+            marks &= marks - 1;
+        }
+    }
+    Ok(())
+}
+
+impl TextBlock {
+    /// Calls `visit(line, cells)` for each row that is not a comment or an empty line.
+    #[inline(always)]
+    pub fn rows(
+        &self,
+        path: &Path,
+        mut visit: impl FnMut(u64, &[&str]) -> Result<()>,
+    ) -> Result<()> {
+        let text = str::from_utf8(&self.bytes).map_err(|error| {
+            let line = self.line + count_lines(&self.bytes[..error.valid_up_to()]);
+            FormatError::line(path, line, "the text is not UTF-8", "save the file as UTF-8")
+        })?;
+        if memchr(b'"', &self.bytes).is_some() {
+            return self.quoted_rows(path, &mut visit);
+        }
+        let blanks = self.separator == b' ';
+        let (mut cells, mut line, mut row_start, mut start) = (Vec::new(), self.line, 0, 0);
+        let mut cut = |at: usize| {
+            let cell = text[start..at].trim_ascii();
+            if !(blanks && cell.is_empty()) {
+                if cells.len() == MAX_COLUMNS {
+                    return Err(super::too_wide(path, line));
+                }
+                cells.push(cell);
+            }
+            start = at + 1;
+            if self.bytes.get(at).is_none_or(|&mark| mark == b'\n') {
+                if !matches!(cells[..], [] | [""]) && !is_comment(&self.bytes[row_start..at]) {
+                    visit(line, &cells)?;
+                }
+                cells.clear();
+                (line, row_start) = (line + 1, start);
+            }
+            Ok(())
+        };
+        for_marks(&self.bytes, [self.separator, if blanks { b'\t' } else { b'\n' }], &mut cut)?;
+        cut(text.len())
+    }
+
+    fn quoted_rows(
+        &self,
+        path: &Path,
+        visit: &mut dyn FnMut(u64, &[&str]) -> Result<()>,
+    ) -> Result<()> {
+        let mut reader = (ReaderBuilder::new().has_headers(false).flexible(true))
+            .delimiter(self.separator)
+            .from_reader(Cursor::new(&self.bytes));
+        let (mut record, mut line, mut counted) = (StringRecord::new(), self.line, 0);
+        while reader.read_record(&mut record).map_err(FormatError::io(path))? {
+            let from = record.position().map_or(0, |position| position.byte() as usize);
+            let raw = &self.bytes[from..reader.position().byte() as usize];
+            let start = from + raw.iter().take_while(|byte| b"\r\n".contains(byte)).count();
+            line += count_lines(&self.bytes[mem::replace(&mut counted, start)..start]);
+            if is_comment(&self.bytes[start..]) {
+                // A quote in a comment opens nothing, so the next row starts on the next line.
+                let end = memchr(b'\n', &self.bytes[start..])
+                    .map_or(self.bytes.len(), |at| start + at + 1);
+                let mut next = csv::Position::new();
+                next.set_byte(end as u64);
+                reader.seek(next).map_err(FormatError::io(path))?;
+                continue;
+            }
+            if record.len() > MAX_COLUMNS {
+                return Err(super::too_wide(path, line));
+            }
+            let is_quoted =
+                |cell: &str| memmem::find(raw, format!("\"{cell}\"").as_bytes()).is_some();
+            let mut cells: Vec<_> = (record.iter())
+                .map(|cell| match cell.trim_ascii() {
+                    trimmed if trimmed.len() == cell.len() => cell,
+                    _ if raw.len() < BLOCK / 64 && is_quoted(cell) => cell,
+                    // After a padded separator, the library takes quotes for text.
+                    trimmed => trimmed
+                        .strip_prefix('"')
+                        .and_then(|rest| rest.strip_suffix('"'))
+                        .unwrap_or(trimmed),
+                })
+                .collect();
+            if self.separator == b' ' && memmem::find(raw, b"\"\"").is_none() {
+                cells.retain(|cell| !cell.is_empty());
+            }
+            if !cells.is_empty() {
+                visit(line, &cells)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn rows(bytes: &[u8], quoted: bool) -> Vec<(u64, Vec<String>)> {
+        let (block, mut rows) =
+            (TextBlock { bytes: bytes.into(), line: 1, separator: b',' }, vec![]);
+        let mut keep = |line, cells: &[&str]| {
+            let filled = cells.iter().any(|cell| !cell.is_empty());
+            rows.extend(filled.then(|| (line, cells.iter().map(|&cell| cell.into()).collect())));
+            Ok(())
+        };
+        let path = Path::new("x");
+        if quoted { block.quoted_rows(path, &mut keep) } else { block.rows(path, keep) }.unwrap();
+        rows
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), cases: 3000, ..Default::default() })]
+
+        #[test]
+        fn text_without_quotes_is_split_as_the_library_splits_it(text in "([aé1, #]|\n|\r\n){0,150}") {
+            prop_assert_eq!(rows(text.as_bytes(), false), rows(text.as_bytes(), true));
+        }
+
+        #[test]
+        fn a_cut_never_falls_inside_a_row(text in "[a,\"\n]{0,30}", length in 0..30usize) {
+            let bytes = text.as_bytes();
+            let (head, tail) = bytes.split_at(whole_rows(&bytes[..length.min(bytes.len())], b',').0);
+            let cells = |bytes| rows(bytes, true).into_iter().map(|row| row.1).collect::<Vec<_>>();
+            prop_assert_eq!([cells(head), cells(tail)].concat(), cells(bytes));
+        }
+    }
+}

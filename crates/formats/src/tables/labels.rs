@@ -1,0 +1,158 @@
+//! From the cells of label columns to classes, sets of classes or numbers.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use indexmap::{IndexMap, IndexSet};
+use nhop_graph::{GraphError, LabelKind, Labels};
+
+use super::encoder::category;
+use crate::error::excerpt;
+use crate::sheet::cell::{self, bracketed, is_blank};
+use crate::{FormatError, Result};
+
+/// Whole numbers with more values than this, most of them rare, are amounts rather than classes.
+const FEW_CLASSES: usize = 100;
+
+/// The labels of some nodes, as text.
+#[derive(Default)]
+pub(super) struct LabelCells {
+    /// The label columns: each one's number from 1, and its name.
+    pub columns: Vec<(usize, String)>,
+    /// Each distinct row of cells, and where it first occurs.
+    distinct: IndexMap<Vec<String>, (Arc<Path>, u64)>,
+    /// A node, and its entry in `distinct`.
+    rows: Vec<(u32, usize)>,
+}
+
+fn number(cell: &str) -> Option<f64> {
+    cell::number(cell, true).filter(|_| !cell.starts_with(char::is_alphabetic) || is_blank(cell))
+}
+
+impl LabelCells {
+    pub fn add(&mut self, node: u32, cells: Vec<String>, (path, line): (&Arc<Path>, u64)) {
+        if !cells.iter().all(|cell| is_blank(cell)) {
+            let entry = self.distinct.entry(cells);
+            self.rows.push((node, entry.index()));
+            entry.or_insert_with(|| (Arc::clone(path), line));
+        }
+    }
+
+    fn guess(&self) -> LabelKind {
+        let cells = || self.distinct.keys().flatten().filter(|cell| !is_blank(cell));
+        let share = |test: &dyn Fn(&str) -> bool| {
+            cells().filter(|cell| test(cell)).count() as f64 / cells().count() as f64
+        };
+        let is_flag = |cell: &str| matches!(cell::number(cell, true), Some(0.0 | 1.0));
+        let is_varied =
+            self.distinct.len() > FEW_CLASSES && 4 * self.distinct.len() > self.rows.len();
+        let is_fraction = |cell: &str| number(cell).is_some_and(|value| value.fract() != 0.0);
+        match self.columns.len() {
+            2.. if share(&is_flag) == 1.0 => LabelKind::MultiLabel,
+            2.. => LabelKind::Regression,
+            _ if share(&|cell| bracketed(cell).is_some()) == 1.0
+                || share(&|cell| cell.contains('|')) > 0.2 =>
+            {
+                LabelKind::MultiLabel
+            }
+            _ if share(&|cell| number(cell).is_some()) > 0.5
+                && (is_varied || share(&is_fraction) > 0.0) =>
+            {
+                LabelKind::Regression
+            }
+            _ => LabelKind::Class,
+        }
+    }
+
+    fn numbers(&self, kind: LabelKind) -> Result<Vec<Vec<f32>>> {
+        let row = |(cells, (path, line)): (&Vec<String>, &(Arc<Path>, u64))| {
+            let value = |(cell, (column, name)): (&String, &(usize, String))| {
+                let is_allowed = |value: &f32| {
+                    value.is_nan()
+                        || if kind == LabelKind::Regression {
+                            value.is_finite()
+                        } else {
+                            [0.0, 1.0].contains(value)
+                        }
+                };
+                cell::number(cell, true).map(|value| value as f32).filter(is_allowed).ok_or_else(
+                    || FormatError::Cell {
+                        path: path.to_path_buf(),
+                        line: *line,
+                        column: format!("{column} ({name})"),
+                        text: excerpt(cell),
+                        wanted: if kind == LabelKind::Regression {
+                            "a finite number or blank"
+                        } else {
+                            "0, 1 or blank"
+                        }
+                        .into(),
+                        remedy: "fix it, or pass --label-kind class with one column".into(),
+                    },
+                )
+            };
+            cells.iter().zip(&self.columns).map(value).collect()
+        };
+        self.distinct.iter().map(row).collect()
+    }
+
+    /// The names of the classes, numbers first and by value; and each distinct row's classes.
+    fn classes(&self, kind: LabelKind) -> (Vec<String>, Vec<Vec<usize>>) {
+        let named = |cells: &Vec<String>| -> Vec<String> {
+            let items = if kind == LabelKind::Class {
+                vec![(&cells[0]).into()]
+            } else {
+                cell::items(&cells[0])
+            };
+            items.iter().map(|item| category(item).into()).collect()
+        };
+        let rows = Vec::from_iter(self.distinct.keys().map(named));
+        let mut names: IndexSet<_> = rows.iter().flatten().collect();
+        let value = |name: &str| number(name).unwrap_or(f64::INFINITY);
+        names.sort_unstable_by(|a, b| value(a).total_cmp(&value(b)).then(a.cmp(b)));
+        let classes =
+            rows.iter().map(|row| row.iter().filter_map(|name| names.get_index_of(name)).collect());
+        (names.iter().map(|&name| name.clone()).collect(), classes.collect())
+    }
+
+    /// The labels of `nodes` nodes, among which these start at `first`; `None` if all are blank.
+    pub fn labels(
+        &self,
+        kind: Option<LabelKind>,
+        first: usize,
+        nodes: usize,
+    ) -> Result<Option<Labels>> {
+        let Some((_, (path, _))) = self.distinct.first() else { return Ok(None) };
+        let (kind, failed) =
+            (kind.unwrap_or_else(|| self.guess()), FormatError::content::<GraphError>(path));
+        let are_numbers = self.columns.len() > 1 || kind == LabelKind::Regression;
+        let numbers = are_numbers.then(|| self.numbers(kind)).transpose()?;
+        let (names, classes) = match are_numbers {
+            true => (self.columns.iter().map(|column| column.1.clone()).collect(), Vec::new()),
+            false => self.classes(kind),
+        };
+        if names.len() > Labels::MAX_CLASSES {
+            return Err(failed(GraphError::TooManyClasses { classes: names.len() }));
+        }
+        let width = if kind == LabelKind::Class && !are_numbers { 1 } else { names.len().max(1) };
+        let mut values = nhop_shm::zeroed(nodes * width).map_err(|error| failed(error.into()))?;
+        values.fill(f32::NAN);
+        for &(node, entry) in &self.rows {
+            let row = &mut values[(first + node as usize) * width..][..width];
+            match (&numbers, kind) {
+                (Some(numbers), _) => row.copy_from_slice(&numbers[entry]),
+                (None, LabelKind::Class) => row[0] = classes[entry][0] as f32,
+                (None, _) => {
+                    if row[0].is_nan() {
+                        row.fill(0.0);
+                    }
+                    classes[entry].iter().for_each(|&class| row[class] = 1.0);
+                }
+            }
+        }
+        Labels::new(kind, values, width)
+            .and_then(|labels| labels.with_names(names))
+            .map(Some)
+            .map_err(failed)
+    }
+}

@@ -1,0 +1,163 @@
+//! Users' own tables: edges and nodes under their own ids, and columns that become features.
+//!
+//! Edges are read once. A table of nodes is read for its ids and labels, which decide the split;
+//! then for the kinds of its columns, for their figures on the training rows, and to encode it. So
+//! memory holds the result but never the text.
+
+mod edges;
+mod encoder;
+mod features;
+mod fit;
+mod given;
+mod ids;
+mod keyed;
+mod labels;
+mod nodes;
+
+use nhop_graph::{EdgeList, Graph, Labels, NodeId, NodeType, Split, Splits};
+
+use self::edges::EdgeReader;
+pub(crate) use self::encoder::Encoding;
+use self::nodes::{Nodes, split_column};
+use crate::assemble::Parts;
+use crate::matrix::Matrix;
+use crate::sheet::Role;
+use crate::{FormatError, Import, Notes, Result, files};
+
+pub(crate) fn read(import: &Import) -> Result<Parts> {
+    let (mut nodes, mut remarks) = (Nodes::new(import, "node"), Vec::new());
+    let (edges, has_label_file) = (&import.edges[0], !import.labels.is_empty());
+    let mut reader =
+        EdgeReader { import, list: EdgeList::new(import.undirected), meets_known: false };
+    if !import.nodes.is_empty() {
+        let table = nodes.open(import, Role::Nodes, &import.nodes)?;
+        let header = if table.sheet.has_header() { "" } else { "no header; " };
+        remarks.push(format!("nodes: {header}ids from column {}", table.sheet.name(table.id)));
+        nodes.add_nodes(import, table, !has_label_file)?;
+    }
+    // A matrix lists all nodes, in the order that other arrays follow.
+    let is_matrix = Matrix::is_at(edges);
+    if (is_matrix || files::ending(edges) == "npy") && import.edges.len() > 1 {
+        return Err(FormatError::Options("--edges takes one matrix or array, not several".into()));
+    }
+    if is_matrix {
+        reader.read_matrix(edges, &mut nodes.ids)?;
+    }
+    nodes.add_features(import, &import.features, !has_label_file && import.nodes.is_empty())?;
+    nodes.add_labels(import, &import.labels)?;
+    check_columns(import, std::slice::from_ref(&nodes))?;
+
+    let known = nodes.ids.count();
+    match &*files::ending(edges) {
+        _ if is_matrix => {}
+        "npy" => reader.read_array(edges, &mut nodes.ids)?,
+        _ => remarks.push(reader.read_table(&mut nodes.ids)?),
+    }
+    let count = nodes.ids.count();
+    if count == 0 {
+        return Err(FormatError::table(edges, "has no edges", "check the file"));
+    }
+    if count > known && known > 0 {
+        let [listed, unlisted] =
+            [0, known].map(|node| crate::error::excerpt(nodes.ids.text(node as u32)));
+        if !reader.meets_known {
+            let problem = format!(
+                "no edge touches a listed node: its ids are like `{unlisted}`, but theirs like `{listed}`"
+            );
+            return Err(FormatError::table(edges, problem, "check --src, --dst and --id"));
+        }
+        remarks
+            .push(format!("{} nodes, such as `{unlisted}`, appear only in edges", count - known));
+    }
+    conclude(import, reader.list.build(count, Vec::new())?, vec![nodes], remarks)
+}
+
+/// Checks that each column that a flag names is in some table.
+fn check_columns(import: &Import, types: &[Nodes]) -> Result<()> {
+    let sheets = Vec::from_iter(
+        types.iter().flat_map(|own| own.tables.iter().flatten()).map(|table| &table.sheet),
+    );
+    let split = split_column(import).filter(|_| !types.iter().any(|own| own.has_split_column));
+    let label = import.label.first().filter(|_| import.labels.is_empty());
+    let flags = [
+        ("--columns", &import.columns[..]),
+        ("--ignore", &import.ignore),
+        ("--categorical", &import.categorical),
+        ("--list", &import.list),
+        ("--label", label.map_or(&[], std::slice::from_ref)),
+        ("the split", split.map_or(&[], std::slice::from_ref)),
+    ];
+    for (flag, name) in
+        flags.into_iter().flat_map(|(flag, names)| names.iter().map(move |name| (flag, name)))
+    {
+        match sheets.first() {
+            _ if sheets.iter().any(|sheet| sheet.find(name).is_some()) => {}
+            Some(sheet) => return Err(sheet.lacks(name, flag)),
+            None => {
+                return Err(FormatError::Options(format!(
+                    "the column `{name}` for {flag} needs a table; add --nodes FILE"
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The splits that a column of `own` gives, whose first node is `first`. They hold labelled nodes only.
+fn marked_splits(own: &Nodes, first: usize, labels: &Labels, remarks: &mut Vec<String>) -> Splits {
+    let (mut parts, mut unlabelled) = (<[Vec<NodeId>; 3]>::default(), 0);
+    for &(node, split) in &own.splits {
+        match NodeId::new(first as u32 + node) {
+            node if labels.is_labelled(node) => parts[split as usize].push(node),
+            _ => unlabelled += 1,
+        }
+    }
+    remarks.extend(
+        (unlabelled > 0).then(|| {
+            format!("{unlabelled} nodes of the split have no label, and are left out of it")
+        }),
+    );
+    let [train, valid, test] = parts;
+    Splits::new(train, valid, test)
+}
+
+/// Makes the labels and the split, and then the features, whose scaling depends on the split.
+fn conclude(
+    import: &Import,
+    graph: Graph,
+    types: Vec<Nodes>,
+    mut remarks: Vec<String>,
+) -> Result<Parts> {
+    let (mut labels, mut splits, mut first) = (None, Splits::default(), 0);
+    for own in &types {
+        own.check_arrays()?;
+        if let Some(found) = own.labels(import, first, graph.node_count())? {
+            splits = marked_splits(own, first, &found, &mut remarks);
+            if labels.replace(found).is_some() {
+                return Err(FormatError::Options(
+                    "more than one type of node has labels; give them for one".into(),
+                ));
+            }
+        }
+        first += own.ids.count();
+    }
+    let splits = import.final_splits(labels.as_ref(), splits)?;
+
+    let (mut node_types, mut encoding, mut first) = (Vec::new(), Encoding::default(), 0);
+    for own in types {
+        let count = own.ids.count();
+        let local = |node: &NodeId| node.index().checked_sub(first).filter(|&row| row < count);
+        let training =
+            splits.nodes(Split::Train).iter().filter_map(local).map(|row| NodeId::new(row as u32));
+        let (features, fitted) = own.features(import, &Vec::from_iter(training))?;
+        encoding.types.push(fitted);
+        node_types.push(
+            NodeType::new(own.name, count)
+                .with_features(features)?
+                .with_ids(own.ids.into_texts())?,
+        );
+        first += count;
+    }
+    let notes = Some(Notes { encoding: Some(encoding), remarks, ..Notes::new(import) });
+    Ok(Parts { graph, node_types, labels, splits: Some((splits, import.path().into())), notes })
+}

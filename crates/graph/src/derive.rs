@@ -1,0 +1,96 @@
+//! Graphs made from other graphs.
+
+use crate::{EdgeList, Edges, Graph, GraphError, NodeId};
+
+/// Edges that are copied at a time.
+const PART: usize = 1 << 20;
+
+/// Edges on their way from one graph to another.
+#[derive(Default)]
+struct Part {
+    sources: Vec<u32>,
+    destinations: Vec<u32>,
+    weights: Vec<f32>,
+    relations: Vec<u16>,
+}
+
+impl Graph {
+    /// Calls `visit` with successive parts of the edges `(source, destination)` that `keep` accepts.
+    fn for_parts(
+        &self,
+        keep: impl Fn(NodeId, NodeId) -> bool,
+        mut visit: impl FnMut(&mut Part) -> Result<(), GraphError>,
+    ) -> Result<(), GraphError> {
+        let mut part = Part::default();
+        for node in self.nodes() {
+            let (weights, relations) = (self.in_weights(node)?, self.in_relations(node)?);
+            let sources = self.in_neighbors(node)?.iter().enumerate();
+            for (index, source) in sources.filter(|&(_, &source)| keep(source, node)) {
+                part.sources.push(source.get());
+                part.destinations.push(node.get());
+                part.weights.extend(weights.get(index));
+                part.relations.push(relations.get(index).copied().unwrap_or(0));
+            }
+            if part.sources.len() >= PART {
+                visit(&mut std::mem::take(&mut part))?;
+            }
+        }
+        visit(&mut part)
+    }
+
+    fn copy(
+        &self,
+        mut list: EdgeList,
+        keep: impl Fn(NodeId, NodeId) -> bool,
+    ) -> Result<Self, GraphError> {
+        self.for_parts(keep, |part| {
+            list.add(&[Edges::new(&part.sources, &part.destinations)
+                .weights(self.weights.as_ref().map(|_| &part.weights[..]))
+                .relations(self.relations.as_ref().map(|_| &part.relations[..]))])
+        })?;
+        list.build(self.node_count(), self.relation_names.to_vec())
+    }
+
+    /// The graph with the same nodes, but only the edges between those in `kept`.
+    pub fn restricted_to(&self, kept: &[NodeId]) -> Result<Self, GraphError> {
+        self.check_sources(kept)?;
+        let mut is_kept = vec![false; self.node_count()];
+        kept.iter().for_each(|node| is_kept[node.index()] = true);
+        self.copy(EdgeList::new(false), |from, to| is_kept[from.index()] && is_kept[to.index()])
+    }
+
+    /// The graph with every edge's reverse, in the same relation, and repeated edges merged.
+    pub fn undirected(&self) -> Result<Self, GraphError> {
+        self.copy(EdgeList::new(true), |_, _| true)
+    }
+
+    /// The graph with a relation `rev_NAME` for each `NAME`, which holds its edges reversed. Edges
+    /// without relations count as one called `edge`.
+    pub fn with_reverse_relations(&self) -> Result<Self, GraphError> {
+        let mut names = self.relation_names.to_vec();
+        names.resize(self.relation_count(), "edge".into());
+        let count = names.len();
+        if 2 * count > Self::MAX_RELATIONS {
+            return Err(GraphError::TooManyRelations { relations: 2 * count });
+        }
+        names.extend(names.clone().iter().map(|name| format!("rev_{name}")));
+        let mut list = EdgeList::new(false);
+        let add = |part: &mut Part| {
+            let weights = self.weights.as_ref().map(|_| &part.weights[..]);
+            let reversed = Vec::from_iter(part.relations.iter().map(|own| own + count as u16));
+            let forth =
+                Edges::new(&part.sources, &part.destinations).relations(&part.relations[..]);
+            let back = Edges::new(&part.destinations, &part.sources).relations(&reversed[..]);
+            list.add(&[forth.weights(weights), back.weights(weights)])
+        };
+        self.for_parts(|_, _| true, add)?;
+        list.build(self.node_count(), names)
+    }
+
+    /// Whether the second half of the relations is named as the reverse of the first.
+    pub fn has_reverse_relations(&self) -> bool {
+        let (forth, back) = self.relation_names.split_at(self.relation_names.len() / 2);
+        let reverses = back.iter().map(|name| name.strip_prefix("rev_"));
+        !forth.is_empty() && reverses.eq(forth.iter().map(|name| Some(name.as_str())))
+    }
+}

@@ -1,0 +1,224 @@
+//! The model's input, where that is more than rows of one table that the loader can fetch.
+//!
+//! Each type of node has a source of its own: its features, projected if the types' widths differ;
+//! a [`bag`] for wide sparse ones; or a learned row for each node. With `--shard`, rows travel
+//! between the ranks, so all ranks must make the same calls, even for no nodes.
+
+mod bag;
+mod features;
+mod route;
+mod table;
+
+use nhop_graph::{Dataset, Features, Key, NodeId, NodeType, Purpose};
+use nhop_models::ops::{self, RowStep};
+use nhop_models::{Finish, Init, Pass};
+use nhop_torch::tch::Tensor;
+
+use self::bag::Bag;
+use self::features::FeatureRows;
+pub(crate) use self::route::Holding;
+pub(crate) use self::table::Lookup;
+use self::table::{Design, Table};
+use crate::run::{Checkpoint, Stored};
+use crate::{Config, Result, TrainError, Worker, network};
+
+#[derive(Debug)]
+enum Source {
+    /// With the projection, if there is one.
+    Features(FeatureRows, Option<Tensor>),
+    Bag(Bag),
+    Learned(Table),
+}
+
+/// Gives the input rows of nodes.
+#[derive(Debug)]
+pub(crate) struct Input<'a> {
+    worker: &'a Worker,
+    /// One for each type of node; none if the loader fetches the input.
+    sources: Vec<Source>,
+    pub width: usize,
+}
+
+/// The width that the features of all types have, if they are to be used as they are.
+pub(crate) fn plain_width(data: &Dataset, config: &Config) -> Option<usize> {
+    let mut widths = data.node_types().iter().map(|own| own.features().map(Features::width));
+    let first =
+        widths.next()?.filter(|_| config.node_feats && !config.sparse_input && !config.one_hot);
+    first.filter(|_| widths.all(|width| width == first))
+}
+
+/// The features of `own` that the model reads.
+pub(crate) fn used_features<'t>(own: &'t NodeType, config: &Config) -> Option<&'t Features> {
+    own.features().filter(|_| config.node_feats && !config.one_hot)
+}
+
+impl<'a> Input<'a> {
+    /// An input to train; or with `trained`, one that is about to be loaded from there.
+    pub fn new(
+        worker: &'a Worker,
+        config: &Config,
+        init: &Init,
+        trained: Option<&Checkpoint>,
+    ) -> Result<Self> {
+        let (data, store) = (worker.data(), worker.pipeline.store.as_ref());
+        let plain = store.map(|store| store.width()).or(plain_width(data, config));
+        if let Some(width) = plain.filter(|_| store.is_some() || !worker.shards.features) {
+            return Ok(Self { worker, sources: Vec::new(), width });
+        }
+        if let Some((part, _)) = worker.pipeline.parts().next() {
+            let why = "needs features of one width for every node, unsharded and not learned";
+            return Err(TrainError::Contradiction(format!("{part} {why}; leave it out")));
+        }
+        let width = plain.unwrap_or_else(|| network::learned_width(config, data.graph()));
+        let optimizer = Some(config.embedding_optimizer).filter(|_| trained.is_none());
+        let source = |(index, own): (usize, &NodeType)| {
+            let (name, key) = (
+                format!("input.{index}"),
+                Key::new(config.seed).of(Purpose::Table).at(index as u64),
+            );
+            let glorot = |rows: usize, columns: usize| (6.0 / (rows + columns) as f32).sqrt();
+            Ok(match used_features(own, config) {
+                None => {
+                    let rows = own.range().len();
+                    let bound = if config.one_hot {
+                        glorot(rows, config.hidden)
+                    } else {
+                        config.embedding_scale as f32
+                    };
+                    let design = Design {
+                        name: format!("{name}.rows"),
+                        rows,
+                        width,
+                        bound,
+                        key,
+                        numbers: None,
+                    };
+                    Source::Learned(Table::new(worker, design, optimizer)?)
+                }
+                Some(features) if config.sparse_input => {
+                    let columns = match trained {
+                        Some(checkpoint) => checkpoint.ids(&format!("{name}.columns"))?,
+                        None => bag::used_columns(features)?,
+                    };
+                    let (rows, numbers) = (columns.len(), Some(&columns[..]));
+                    let design = Design {
+                        name: format!("{name}.rows"),
+                        rows,
+                        width,
+                        bound: glorot(rows, width),
+                        key,
+                        numbers,
+                    };
+                    Source::Bag(Bag {
+                        features: features.clone(),
+                        table: Table::new(worker, design, optimizer)?,
+                        columns,
+                    })
+                }
+                Some(features) => {
+                    let weight = plain.is_none().then(|| {
+                        init.sub("input").sub(index).glorot("weight", features.width(), width)
+                    });
+                    Source::Features(FeatureRows::new(worker, own, features)?, weight.transpose()?)
+                }
+            })
+        };
+        let sources = data.node_types().iter().enumerate().map(source).collect::<Result<_>>()?;
+        Ok(Self { worker, sources, width })
+    }
+
+    /// Whether the loader fetches the input, so that there is nothing to do here.
+    pub fn is_loaded(&self) -> bool {
+        self.sources.is_empty()
+    }
+
+    /// A row for each of `nodes`, zeros for padding; and what was read of each learned table.
+    pub fn rows(&self, pass: &Pass, nodes: &[NodeId]) -> Result<(Tensor, Vec<Lookup>)> {
+        let (worker, data) = (self.worker, self.worker.data());
+        let is_real = |node: &&NodeId| node.index() < data.graph().node_count();
+        let mut by_type = vec![Vec::new(); self.sources.len()];
+        for &node in nodes.iter().filter(is_real) {
+            let index = data.type_of(node);
+            by_type[index].push((node.index() - data.node_types()[index].range().start) as u32);
+        }
+        // Each type gives a matrix, and where in all of them together each of its nodes is.
+        let (mut parts, mut places, mut lookups, mut first) =
+            (Vec::new(), Vec::new(), Vec::new(), 0);
+        for (source, rows) in self.sources.iter().zip(&by_type) {
+            let mut positions = Vec::from_iter(0..rows.len() as u32);
+            let part = match source {
+                Source::Features(table, None) => table.fetch(worker, rows)?,
+                Source::Features(table, Some(weight)) => {
+                    ops::dense(pass, &table.fetch(worker, rows)?, weight, None, &Finish::none())?
+                }
+                Source::Bag(bag) => {
+                    let (part, lookup) = bag.project(worker, pass, rows)?;
+                    lookups.push(lookup);
+                    part
+                }
+                Source::Learned(table) => {
+                    let wanted;
+                    (wanted, positions) = route::distinct(rows);
+                    lookups.push(table.look_up(worker, wanted)?);
+                    lookups[lookups.len() - 1].values.shallow_clone()
+                }
+            };
+            places.push(positions.into_iter().map(move |position| first + position));
+            first += part.size()[0] as u32;
+            parts.push(part);
+        }
+        let place =
+            |node| Some(node).filter(is_real).and_then(|&node| places[data.type_of(node)].next());
+        let order = Vec::from_iter(nodes.iter().map(place).map(|place| place.unwrap_or(first)));
+        if order.contains(&first) {
+            parts.push(Tensor::f_zeros([1, self.width as i64], (parts[0].kind(), pass.device()))?);
+        }
+        let all = if parts.len() == 1 { parts.swap_remove(0) } else { Tensor::f_cat(&parts, 0)? };
+        let is_in_order = order.iter().copied().eq(0..all.size()[0] as u32);
+        Ok((
+            if is_in_order { all } else { all.f_index_select(0, &worker.indices(&order)?)? },
+            lookups,
+        ))
+    }
+
+    fn tables(&self) -> impl Iterator<Item = &Table> {
+        self.sources.iter().filter_map(|source| match source {
+            Source::Bag(Bag { table, .. }) | Source::Learned(table) => Some(table),
+            Source::Features(..) => None,
+        })
+    }
+
+    /// Moves the rows of each table that were looked up, along their gradients.
+    pub fn update(
+        &mut self,
+        pass: &Pass,
+        gradients: Vec<(Lookup, Tensor)>,
+        step: RowStep,
+    ) -> Result<()> {
+        let tables = self.sources.iter_mut().filter_map(|source| match source {
+            Source::Bag(Bag { table, .. }) | Source::Learned(table) => Some(table),
+            Source::Features(..) => None,
+        });
+        tables
+            .zip(gradients)
+            .try_for_each(|(table, gradient)| table.update(self.worker, pass, gradient, step))
+    }
+
+    /// Each table's weights, and their copy from the best epoch.
+    pub fn weights_and_best(&self) -> Result<Vec<[Tensor; 2]>> {
+        self.tables().filter_map(|table| table.weights_and_best().transpose()).collect()
+    }
+
+    /// What a checkpoint holds of the input, apart from its projections.
+    pub fn stored(&self) -> Result<Vec<Stored>> {
+        let mut stored = Vec::new();
+        for (index, source) in self.sources.iter().enumerate() {
+            if let Source::Bag(bag) = source {
+                let columns = Tensor::f_from_slice::<i32>(bytemuck::cast_slice(&bag.columns))?;
+                stored.push(Stored::whole(format!("input.{index}.columns"), columns).fixed());
+            }
+        }
+        self.tables().try_for_each(|table| table.stored().map(|own| stored.extend(own)))?;
+        Ok(stored)
+    }
+}

@@ -1,0 +1,140 @@
+//! A learned table, of which a step reads and moves only some rows.
+
+use nhop_graph::Key;
+use nhop_models::Pass;
+use nhop_models::ops::{self, RowStep};
+use nhop_torch::tch::{Kind, Tensor};
+use rayon::prelude::*;
+
+use super::route::{Holding, Route, distinct};
+use crate::run::Stored;
+use crate::{Result, TableOptimizer, Worker};
+
+/// Rows that are initialised at a time.
+const PIECE: usize = 1 << 14;
+
+/// What a table is to be.
+pub(super) struct Design<'a> {
+    pub name: String,
+    pub rows: usize,
+    pub width: usize,
+    /// Initial values are uniform within this, and follow from `key` and the row's own number.
+    pub bound: f32,
+    pub key: Key,
+    pub numbers: Option<&'a [u32]>,
+}
+
+#[derive(Debug)]
+pub(super) struct Table {
+    name: String,
+    holding: Holding,
+    /// This rank's rows; and if they are being trained, the optimiser's state for them.
+    state: Tensor,
+    training: Option<(TableOptimizer, Tensor)>,
+}
+
+/// Rows that a step has read.
+#[derive(Debug)]
+pub(crate) struct Lookup {
+    rows: Vec<u32>,
+    route: Option<Route>,
+    /// What autograd finds the rows' gradient for.
+    pub values: Tensor,
+}
+
+impl Table {
+    pub fn new(worker: &Worker, design: Design, optimizer: Option<TableOptimizer>) -> Result<Self> {
+        let Design { name, rows, width, bound, key, numbers } = design;
+        let holding = Holding::new(worker, rows, worker.shards.embeddings);
+        let copies = optimizer.map_or(1, |optimizer| 1 + optimizer.state_names().len());
+        worker.check_room(
+            &name,
+            (copies + usize::from(optimizer.is_some())) * holding.own.len() * width * 4,
+        )?;
+        let shape = [copies, holding.own.len(), width].map(|len| len as i64);
+        let state = Tensor::f_zeros(shape, (Kind::Float, worker.device()))?;
+        // A table that is not trained is about to be loaded.
+        for first in holding.own.clone().step_by(PIECE).filter(|_| optimizer.is_some()) {
+            let count = PIECE.min(holding.own.end - first);
+            let piece = nhop_torch::fill_matrix(count, width, |values| {
+                values.par_chunks_mut(width).enumerate().for_each(|(index, row)| {
+                    let key =
+                        key.at(
+                            numbers.map_or((first + index) as u64, |all| all[first + index].into())
+                        );
+                    (0..).zip(row).for_each(|(at, value)| {
+                        *value = bound * (key.hash(at) as i32 as f32 / 2f32.powi(31))
+                    });
+                });
+            })?;
+            state
+                .f_get(0)?
+                .f_narrow(0, (first - holding.own.start) as i64, count as i64)?
+                .f_copy_(&piece)?;
+        }
+        let training = optimizer.map(|optimizer| (optimizer, state.get(0).copy()));
+        Ok(Self { name, holding, state, training })
+    }
+
+    /// Reads `rows`, which ascend. All ranks must call it.
+    pub fn look_up(&self, worker: &Worker, rows: Vec<u32>) -> Result<Lookup> {
+        let select = |rows: &[u32]| -> Result<_> {
+            Ok(self.state.f_get(0)?.f_index_select(0, &worker.indices(rows)?)?)
+        };
+        let route = self
+            .holding
+            .is_sharded
+            .then(|| Route::new(worker, &self.holding, &rows))
+            .transpose()?;
+        let values = match &route {
+            Some(route) => route.to_askers(worker, &select(&route.named)?)?,
+            None => select(&rows)?,
+        };
+        Ok(Lookup { rows, route, values: values.f_set_requires_grad(self.training.is_some())? })
+    }
+
+    /// Moves each row that any rank has read once, along the sum of all ranks' gradients for it.
+    pub fn update(
+        &mut self,
+        worker: &Worker,
+        pass: &Pass,
+        (lookup, gradient): (Lookup, Tensor),
+        step: RowStep,
+    ) -> Result<()> {
+        if worker.group().size() == 1 {
+            return Ok(ops::update_rows(pass, &mut self.state, &lookup.rows, &gradient, step)?);
+        }
+        let route =
+            lookup.route.map_or_else(|| Route::new(worker, &self.holding, &lookup.rows), Ok)?;
+        let (parts, (rows, positions)) =
+            (route.to_holders(worker, &gradient)?, distinct(&route.named));
+        let mut sums =
+            Tensor::f_zeros([rows.len() as i64, parts.size()[1]], (Kind::Float, parts.device()))?;
+        // Rank by rank no row repeats, so on a GPU too every copy of a table gets the same bits.
+        for part in route.parts() {
+            let own = parts.f_narrow(0, part.start as i64, part.len() as i64)?;
+            let _ = sums.f_index_add_(0, &worker.indices(&positions[part])?, &own)?;
+        }
+        Ok(ops::update_rows(pass, &mut self.state, &rows, &sums, step)?)
+    }
+
+    /// The weights, and their copy from the best epoch if they are being trained.
+    pub fn weights_and_best(&self) -> Result<Option<[Tensor; 2]>> {
+        let weights = self.state.f_get(0)?;
+        Ok(self.training.as_ref().map(|(_, best)| [weights, best.shallow_clone()]))
+    }
+
+    /// What a checkpoint holds of it.
+    pub fn stored(&self) -> Result<Vec<Stored>> {
+        let stored = |prefix: &str, values| {
+            Stored::rows(format!("{prefix}.{}", self.name), values, self.holding.clone())
+        };
+        let Some((optimizer, best)) = &self.training else {
+            return Ok(vec![stored("best", self.state.f_get(0)?)]);
+        };
+        let prefixes = ["weights"].iter().chain(optimizer.state_names());
+        let state =
+            prefixes.zip(self.state.f_unbind(0)?).map(|(prefix, values)| stored(prefix, values));
+        Ok(state.chain([stored("best", best.shallow_clone())]).collect())
+    }
+}

@@ -1,0 +1,117 @@
+//! What a run remembers of its data, to refuse other data where that would be wrong.
+
+use nhop_graph::{Dataset, Key, LabelKind, NodeType, Split};
+use serde::{Deserialize, Serialize};
+
+use crate::input::used_features;
+use crate::{Config, Result};
+
+/// What the model takes of one type of node.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct TypeShape {
+    name: String,
+    /// 0 if each node has a learned row instead.
+    features: usize,
+    /// Then, a digest of the nodes' ids in order.
+    nodes: Option<String>,
+}
+
+impl TypeShape {
+    fn of(own: &NodeType, config: &Config) -> Result<Self> {
+        let features = used_features(own, config).map_or(0, |table| table.width());
+        let mut digest = Key::new(own.range().len() as u64);
+        for row in (0..own.range().len()).take_while(|_| features == 0 && own.ids().is_some()) {
+            let id = own.ids().map(|ids| ids.get(row)).transpose()?.unwrap_or_default();
+            digest = id.bytes().fold(digest.at(256), |digest, byte| digest.at(byte.into()));
+        }
+        Ok(Self {
+            name: own.name().into(),
+            features,
+            nodes: (features == 0).then(|| format!("{:016x}", digest.bits())),
+        })
+    }
+}
+
+/// What a run knows of the data that it trains on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct DataShape {
+    nodes: usize,
+    edges: usize,
+    node_types: Vec<TypeShape>,
+    relations: Vec<String>,
+    pub labelled_type: String,
+    pub labels: Option<LabelKind>,
+    pub outputs: usize,
+    pub output_names: Vec<String>,
+    training_nodes: usize,
+    valid_nodes: usize,
+    test_nodes: usize,
+    /// Of each split's nodes in their order, with their degrees, labels and first in-edge's weight.
+    digest: String,
+}
+
+impl DataShape {
+    /// Why a model that was trained on this cannot be applied to `data`, if it cannot.
+    pub fn obstacle_to(&self, data: &Dataset, config: &Config) -> Result<Option<String>> {
+        let names = Vec::from_iter(self.node_types.iter().map(|own| &*own.name));
+        if !names.iter().copied().eq(data.node_types().iter().map(NodeType::name)) {
+            return Ok(Some(format!(
+                "was trained on the node types [{}]; give data with the same",
+                names.join(", ")
+            )));
+        }
+        for (trained, own) in self.node_types.iter().zip(data.node_types()) {
+            let (given, name) = (TypeShape::of(own, config)?, own.name());
+            if given.features != trained.features {
+                let (trained, given) = (trained.features, given.features);
+                return Ok(Some(format!(
+                    "was trained on {trained} features per {name}, but this data has {given}; give data with the same features"
+                )));
+            }
+            if given.nodes != trained.nodes {
+                return Ok(Some(format!(
+                    "has learned a row for each {name}, since they have no features, and this data lists \
+                     others or lists them in another order; give the same ones, or train again"
+                )));
+            }
+        }
+        let is_same = self.relations == data.graph().relation_names();
+        Ok((!is_same).then(|| format!("was trained on {} relations, which this data lacks or orders differently; give data with the same", self.relations.len())))
+    }
+
+    pub fn of(data: &Dataset, config: &Config) -> Result<Self> {
+        let (graph, splits) = (data.graph(), Split::ALL.map(|split| data.splits().nodes(split)));
+        let mut digest = Key::new(0);
+        for &node in splits.iter().flat_map(|nodes| nodes.iter()) {
+            let edges = graph.in_edges(node)?;
+            let weight = graph
+                .weights()
+                .and_then(|weights| weights[edges.clone()].first())
+                .map_or(0, |weight| weight.to_bits());
+            digest = digest.at(node.get().into()).at(edges.len() as u64).at(weight.into());
+            let labels = data.labels().map_or(&[][..], |labels| labels.row(node));
+            digest = labels
+                .iter()
+                .filter(|label| !label.is_nan())
+                .fold(digest, |digest, label| digest.at(label.to_bits().into()));
+        }
+        Ok(Self {
+            nodes: graph.node_count(),
+            edges: graph.edge_count(),
+            node_types: data
+                .node_types()
+                .iter()
+                .map(|own| TypeShape::of(own, config))
+                .collect::<Result<_>>()?,
+            relations: graph.relation_names().into(),
+            labelled_type: data.labelled_type().name().into(),
+            output_names: data.labels().map_or(Vec::new(), |labels| labels.names().into()),
+            labels: data.labels().map(|labels| labels.kind()),
+            outputs: data.labels().map_or(0, |labels| labels.outputs()),
+            training_nodes: splits[0].len(),
+            valid_nodes: splits[1].len(),
+            test_nodes: splits[2].len(),
+            digest: format!("{:016x}", digest.bits()),
+        })
+    }
+}
