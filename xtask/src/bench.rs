@@ -115,8 +115,7 @@ impl Programs {
             preloaded.contains("jemalloc"),
             "the peers need jemalloc to be at their best; install libjemalloc2"
         );
-        eprintln!("Setting up the peers in {} (4.5 GB the first time).", self.peers.display());
-        output(Command::new("bash").arg(self.scripts.join("setup.sh")).arg(&self.peers))?;
+
         if !self.data.join("metadata.yaml").exists() {
             output(
                 self.python("pyg", "make_graph.py")
@@ -171,7 +170,8 @@ fn row(work: &Work, figures: &[Figures]) -> Result<String> {
 
 pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
     let chosen: Vec<_> = WORK.iter().filter(|work| work.name.contains(&args.only)).collect();
-    ensure!(!chosen.is_empty(), "no row's name contains `{}`", args.only);
+    let imports = "import".contains(&args.only);
+    ensure!(imports || !chosen.is_empty(), "no row's name contains `{}`", args.only);
     let peers = cache("gnn-peers")?;
     let programs = Programs {
         nhop: workspace.build()?,
@@ -180,6 +180,16 @@ pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
         peers,
         cores: std::thread::available_parallelism()?.get(),
     };
+    eprintln!("Setting up the peers in {} (5 GB the first time).", programs.peers.display());
+    output(Command::new("bash").arg(programs.scripts.join("setup.sh")).arg(&programs.peers))?;
+    if imports {
+        let mut script = programs.python("tables", "bench_import.py");
+        script.arg(programs.peers.join("edges")).arg("--nhop").arg(&programs.nhop);
+        crate::workspace::run(script.arg("--rounds").arg(args.rounds.to_string()))?;
+    }
+    if chosen.is_empty() {
+        return Ok(());
+    }
     programs.prepare(&args.graph)?;
     let rows: Result<Vec<_>> =
         chosen.iter().map(|work| row(work, &programs.compare(work, args.rounds)?)).collect();

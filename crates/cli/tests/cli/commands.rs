@@ -43,7 +43,11 @@ fn import_warns_of_one_direction_and_keeps_what_exists() {
     sandbox.refuses("import data --undirected --out copy", 1, "copy: already exists");
     assert!(!sandbox.run("import data --undirected --out copy --force", 0).1.contains("warning"));
     let counts = json!({"nodes": 4, "edges": 4, "features": 1, "classes": 2, "labels": "class", "train": 3, "valid": 1, "test": 1});
-    assert_eq!(sandbox.json("info copy"), counts);
+    let report = sandbox.json("info copy");
+    assert!(
+        counts.as_object().unwrap().iter().all(|(key, count)| report[key] == *count),
+        "{report}"
+    );
 }
 
 fn odd_graphs_give_finite_results() {
@@ -75,7 +79,7 @@ fn wrong_settings_are_refused_before_the_data_is_read() {
     ] {
         sandbox.refuses(&format!("train absent {flags}"), 2, message);
     }
-    sandbox.refuses("train absent", 1, "absent: No such file");
+    sandbox.refuses("train absent", 1, "absent: no such file");
     sandbox.refuses("train .", 1, "not a layout that nhop reads");
 }
 

@@ -1,8 +1,10 @@
 //! The `nhop` binary, run as a user runs it, with an empty environment.
 
 mod commands;
+mod downloads;
 mod failures;
 mod learning;
+mod own_data;
 mod predictions;
 mod real_data;
 mod reproducibility;
@@ -14,7 +16,9 @@ use libtest_mimic::Arguments;
 fn main() {
     let groups = [
         commands::trials(),
+        downloads::trials(),
         failures::trials(),
+        own_data::trials(),
         learning::trials(),
         predictions::trials(),
         real_data::trials(),

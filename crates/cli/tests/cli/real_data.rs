@@ -1,4 +1,4 @@
-//! Accuracy on public data, which `NHOP_TEST_DATA` or `../shared/data` holds. Skipped without it.
+//! Public data, which `NHOP_TEST_DATA` or `../shared/data` holds. Skipped without it.
 
 use std::env;
 use std::os::unix::fs::symlink;
@@ -8,46 +8,72 @@ use libtest_mimic::Trial;
 
 use crate::support::Sandbox;
 
-/// The folder, the model, and the least mean test accuracy over five seeds.
-const CASES: &[(&str, &str, f64)] = &[
-    ("cora-planetoid", "--ranks 2", 0.80),
-    ("citeseer-planetoid", "--ranks 2", 0.69),
-    ("cora-planetoid", "--model gat", 0.81),
-    ("citeseer-planetoid", "--model gat", 0.70),
+/// The folder, the flags, the number of seeds, and the least mean test accuracy over them.
+const ACCURACIES: &[(&str, &str, u32, f64)] = &[
+    ("cora-planetoid", "--undirected --ranks 2", 5, 0.80),
+    ("citeseer-planetoid", "--undirected --ranks 2", 5, 0.69),
+    ("cora-planetoid", "--undirected --model gat", 5, 0.81),
+    ("citeseer-planetoid", "--undirected --model gat", 5, 0.70),
+    ("cora-linqs", "--undirected", 1, 0.85),
+    ("cora-ml-npz", "--undirected", 1, 0.85),
+    ("amazon-photo-npz", "--undirected", 1, 0.935),
+    ("facebook-musae", "--undirected", 1, 0.935),
 ];
 
-fn mean_accuracy(source: &Path, flags: &str) -> f64 {
-    let sandbox = Sandbox::new();
-    symlink(source, sandbox.path("data")).unwrap();
-    let test = |seed| {
-        sandbox.json(&format!("train data --undirected {flags} --seed {seed}"))["test"].as_f64()
+/// The folder, and its published nodes, edges, features and classes.
+const COUNTS: &[(&str, [u64; 4])] = &[
+    ("cora-linqs", [2708, 5429, 1433, 7]),
+    ("cora-ml-npz", [2995, 8416, 2879, 7]),
+    ("amazon-photo-npz", [7650, 143_663, 745, 8]),
+    ("facebook-musae", [22_470, 171_002, 4714, 4]),
+    ("blogcatalog", [10_312, 2 * 333_983, 0, 39]),
+    ("wiki", [2405, 17_981, 0, 17]),
+];
+
+fn mean_accuracy(sandbox: &Sandbox, flags: &str, seeds: u32) -> f64 {
+    let test = |seed| sandbox.json(&format!("train data {flags} --seed {seed}"))["test"].as_f64();
+    (0..seeds).filter_map(test).sum::<f64>() / f64::from(seeds)
+}
+
+/// A test that is given a sandbox in which `data` is the public `folder`.
+fn trial(name: String, folder: &str, check: impl FnOnce(&Sandbox) + Send + 'static) -> Trial {
+    let beside_checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data");
+    let source = env::var_os("NHOP_TEST_DATA").map_or(beside_checkout, PathBuf::from).join(folder);
+    let is_missing = !source.exists();
+    let test = move || {
+        let sandbox = Sandbox::new();
+        symlink(source, sandbox.path("data")).unwrap();
+        check(&sandbox);
+        Ok(())
     };
-    (0..5).filter_map(test).sum::<f64>() / 5.0
+    Trial::test(name, test).with_ignored_flag(is_missing)
 }
 
 pub fn trials() -> Vec<Trial> {
-    let beside_checkout = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data");
-    let root = env::var_os("NHOP_TEST_DATA").map_or(beside_checkout, PathBuf::from);
-    let trial = |name: &str, what: String, check: Box<dyn FnOnce(&Path) + Send>| {
-        let (source, missing) = (root.join(name), !root.join(name).exists());
-        let test = move || {
-            check(&source);
-            Ok(())
-        };
-        Trial::test(format!("accuracy on {name} {what}"), test).with_ignored_flag(missing)
-    };
-    let floors = CASES.iter().map(|&(name, flags, least)| {
-        let check = move |source: &Path| {
-            let mean = mean_accuracy(source, flags);
+    let accuracies = ACCURACIES.iter().map(|&(folder, flags, seeds, least)| {
+        trial(format!("accuracy on {folder} with {flags}"), folder, move |sandbox| {
+            let mean = mean_accuracy(sandbox, flags, seeds);
             assert!(mean >= least, "the mean accuracy is {mean}");
-        };
-        trial(name, format!("with {flags}"), Box::new(check))
+        })
     });
-    let labor = |source: &Path| {
-        let [neighbor, labor] = ["", "--sampler labor"].map(|flags| mean_accuracy(source, flags));
-        assert!((labor - neighbor).abs() <= 0.01, "{labor} against {neighbor}");
-    };
-    floors
-        .chain([trial("cora-planetoid", "is the same with LABOR".into(), Box::new(labor))])
-        .collect()
+    let counts = COUNTS.iter().map(|&(folder, expected)| {
+        trial(format!("{folder} has its published counts"), folder, move |sandbox| {
+            let report = sandbox.json("import data --out imported");
+            assert_eq!(
+                ["nodes", "edges", "features", "classes"].map(|key| report[key].as_u64()),
+                expected.map(Some)
+            );
+        })
+    });
+    let labor = trial(
+        "accuracy on cora-planetoid is the same with LABOR".into(),
+        "cora-planetoid",
+        |sandbox| {
+            let [neighbor, labor] = ["neighbor", "labor"].map(|sampler| {
+                mean_accuracy(sandbox, &format!("--undirected --sampler {sampler}"), 5)
+            });
+            assert!((labor - neighbor).abs() <= 0.01, "{labor} against {neighbor}");
+        },
+    );
+    accuracies.chain(counts).chain([labor]).collect()
 }

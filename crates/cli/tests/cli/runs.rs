@@ -132,10 +132,8 @@ fn a_run_is_never_overwritten_or_changed_unasked() {
     );
     sandbox.refuses("train --out run --resume --split 0.5,0.2,0.2", 1, "training nodes: 40 then");
     sandbox.refuses("train data --out run --force --weighted", 1, "the graph has none");
-    let featureless = Dataset::open(sandbox.path("data")).unwrap();
-    let (graph, labels) = (featureless.graph().clone(), featureless.labels().unwrap().clone());
-    Dataset::new(graph).with_labels(labels).unwrap().save(sandbox.path("bare")).unwrap();
-    sandbox.refuses("train bare --out run --force --ranks 2", 1, "no node features");
+    let huge = "--model rgcn --one-hot --hidden 65536 --bases 65536";
+    sandbox.refuses(&format!("train data --out run --force --ranks 2 {huge}"), 1, "use --shard");
     assert_eq!(state(&sandbox, "run"), before);
 
     sandbox.run("train data --split 0.6,0.2,0.2 --epochs 2 --out split", 0);

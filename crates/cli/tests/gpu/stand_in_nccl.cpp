@@ -7,6 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include <vector>
+
 enum Status { Success = 0, InvalidArgument = 4, InvalidUsage = 5, RemoteError = 6, InProgress = 7 };
 
 struct Id {
@@ -19,12 +21,22 @@ struct Config {
   int blocking;
 };
 
+struct Receipt {
+  int rank;
+  void* to;
+  size_t count;
+};
 struct Communicator {
   Id id;
   int rank, ranks, sums, polls_to_start;
   float* pending;
   size_t count;
+  // The transfers so far to and from each rank, and those that have yet to arrive.
+  int sent[8], received[8];
+  std::vector<Receipt> receipts;
 };
+
+static bool in_group;
 
 static char* file_name(Communicator* c, int rank) {
   static char name[200];
@@ -32,8 +44,33 @@ static char* file_name(Communicator* c, int rank) {
   return name;
 }
 
+static char* transfer_name(Communicator* c, int from, int to, int number) {
+  static char name[200];
+  snprintf(name, sizeof name, "%s-transfer-%d-%d-%d", c->id.bytes, from, to, number);
+  return name;
+}
+
+static void publish(const char* name, const void* values, size_t count) {
+  char partial[200];
+  snprintf(partial, sizeof partial, "partial-%d", getpid());
+  FILE* file = fopen(partial, "w");
+  fwrite(values, sizeof(float), count, file);
+  fclose(file);
+  rename(partial, name);
+}
+
 static Status advance(Communicator* c) {
+  if (in_group) return InvalidUsage;
   if (c->polls_to_start-- > 0) return InProgress;
+  for (; !c->receipts.empty(); c->receipts.pop_back()) {
+    auto [rank, to, count] = c->receipts.back();
+    FILE* file = fopen(transfer_name(c, rank, c->rank, c->received[rank]), "r");
+    if (!file) return InProgress;
+    bool is_whole = fread(to, sizeof(float), count, file) == count && fgetc(file) == EOF;
+    fclose(file);
+    if (!is_whole) return InvalidUsage;
+    c->received[rank]++;
+  }
   if (!c->pending) return Success;
   const char* breaks_at = getenv("STAND_IN_BREAKS_AT");
   if (breaks_at && c->sums == atoi(breaks_at)) return RemoteError;
@@ -71,16 +108,26 @@ Status ncclCommGetAsyncError(Communicator* c, Status* status) { return *status =
 
 Status ncclAllReduce(const void* from, void* to, size_t count, int type, int op, Communicator* c,
                      void*) {
-  if (c->polls_to_start >= 0 || c->pending) return InvalidUsage;
+  if (c->polls_to_start >= 0 || c->pending || !c->receipts.empty()) return InvalidUsage;
   if (type != 7 || op != 0) return InvalidArgument;
   c->sums++, c->pending = static_cast<float*>(to), c->count = count;
-  char partial[200];
-  snprintf(partial, sizeof partial, "partial-%d", getpid());
-  FILE* file = fopen(partial, "w");
-  fwrite(from, sizeof(float), count, file);
-  fclose(file);
-  rename(partial, file_name(c, c->rank));
+  publish(file_name(c, c->rank), from, count);
   return InProgress;
+}
+
+Status ncclGroupStart() { return in_group = true, Success; }
+Status ncclGroupEnd() { return in_group = false, InProgress; }
+
+Status ncclSend(const void* from, size_t count, int type, int rank, Communicator* c, void*) {
+  if (!in_group || c->pending || !c->receipts.empty() || type != 7) return InvalidUsage;
+  publish(transfer_name(c, c->rank, rank, c->sent[rank]++), from, count);
+  return Success;
+}
+
+Status ncclRecv(void* to, size_t count, int type, int rank, Communicator* c, void*) {
+  if (!in_group || type != 7) return InvalidUsage;
+  c->receipts.push_back({rank, to, count});
+  return Success;
 }
 
 Status ncclCommAbort(Communicator* c) {

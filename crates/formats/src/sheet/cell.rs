@@ -31,7 +31,7 @@ pub(crate) fn number(cell: &str, decimal_comma: bool) -> Option<f64> {
 }
 
 /// The value of `cell`, if it is the one usual way to write a whole number below 10^18.
-#[inline]
+#[inline(always)]
 pub(crate) fn whole_number(cell: &str) -> Option<u64> {
     let digits = cell.as_bytes();
     if digits.len().wrapping_sub(1) >= 18 || (digits[0] == b'0' && digits.len() > 1) {

@@ -116,7 +116,7 @@ impl Row<'_> {
     }
 
     /// The id in `column`, which must not be empty.
-    #[inline]
+    #[inline(always)]
     pub fn id(&self, column: usize) -> Result<&str> {
         match self.cells[column] {
             "" => Err(self.refuse(column, "an id", "fill it in, or remove the line")),
@@ -258,7 +258,13 @@ impl Sheet {
         let round = 2 * rayon::current_num_threads();
         let read = |block: Result<(Block, usize)>| {
             let ((block, part), mut state) = (block?, start());
-            self.layouts[part].rows(&block, |row| fold(&mut state, row)).map(|()| state)
+            self.layouts[part]
+                .rows(
+                    &block,
+                    #[inline(always)]
+                    |row| fold(&mut state, row),
+                )
+                .map(|()| state)
         };
         thread::scope(|scope| {
             let (sender, blocks) = mpsc::sync_channel(round);

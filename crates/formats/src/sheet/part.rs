@@ -170,6 +170,7 @@ impl Layout {
     pub fn rows(&self, block: &Block, mut visit: impl FnMut(&Row) -> Result<()>) -> Result<()> {
         let (width, names) =
             (self.width, self.names.as_deref().filter(|_| self.separator.is_some()));
+        let first_name = names.and_then(|names| names.first()?.as_bytes().first());
         block.rows(
             &self.path,
             #[inline(always)]
@@ -177,7 +178,8 @@ impl Layout {
                 let is_empty = |cells: &[&str]| cells.iter().all(|cell| cell.is_empty());
                 let is_blank_value = self.keeps_blanks && width <= 1 && cells.len() == 1;
                 // Files that were joined end to end repeat their header.
-                let is_header = names.is_some_and(|names| width > 1 && names.iter().eq(cells));
+                let is_header = first_name == cells[0].as_bytes().first()
+                    && names.is_some_and(|names| width > 1 && names.iter().eq(cells));
                 if line <= self.heading_line || is_header || (is_empty(cells) && !is_blank_value) {
                     return Ok(());
                 }

@@ -18,6 +18,7 @@ const MAX_ROW_BYTES: usize = 64 << 20;
 const SEPARATORS: [u8; 4] = *b"\t;,|";
 
 /// Whether `line` is a remark. `#rust` may be an id, so a space or another mark must follow.
+#[inline(always)]
 pub(super) fn is_comment(line: &[u8]) -> bool {
     matches!(line, [b'#' | b'%'] | [b'#' | b'%', b' ' | b'\t' | b'\r' | b'\n' | b'#' | b'%', ..])
 }
@@ -172,29 +173,49 @@ pub(super) struct TextBlock {
     separator: u8,
 }
 
-/// Calls `visit` with the position of every line feed, `separator` and `other` in `bytes`.
-#[inline(always)]
-fn for_marks(
-    bytes: &[u8],
-    [separator, other]: [u8; 2],
-    mut visit: impl FnMut(usize) -> Result<()>,
-) -> Result<()> {
-    let (chunks, rest) = bytes.as_chunks::<64>();
-    let mut last = [0; 64];
-    last[..rest.len()].copy_from_slice(rest);
-    for (index, chunk) in chunks.iter().chain([&last]).enumerate() {
-        let flags = chunk.map(|b| u8::from((b == b'\n') | (b == separator) | (b == other)));
-        // The product gathers a bit from each of eight bytes into the highest one.
-        let gather =
-            |eight: &[u8; 8]| u64::from_le_bytes(*eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-        let mut marks =
-            flags.as_chunks().0.iter().rfold(0, |marks, eight| marks << 8 | gather(eight));
-        while marks != 0 {
-            visit(64 * index + marks.trailing_zeros() as usize)?;
-            marks &= marks - 1;
-        }
+/// The position of every line feed and separator in some bytes, and then their end.
+struct Marks<'a> {
+    bytes: &'a [u8],
+    separators: [u8; 2],
+    /// A bit for each mark that is left in the 64 bytes before `next`.
+    bits: u64,
+    next: usize,
+}
+
+impl<'a> Marks<'a> {
+    fn new(bytes: &'a [u8], separators: [u8; 2]) -> Self {
+        Self { bytes, separators, bits: 0, next: 0 }
     }
-    Ok(())
+
+    fn bits_of(&self, chunk: &[u8; 64]) -> u64 {
+        let ([first, second], mut flags) = (self.separators, [0; 64]);
+        for (flag, &byte) in flags.iter_mut().zip(chunk) {
+            *flag = u8::from((byte == b'\n') | (byte == first) | (byte == second));
+        }
+        // The product gathers a bit from each of eight bytes into the highest one.
+        let gather = |eight| u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+        flags.as_chunks().0.iter().rfold(0, |bits, &eight| bits << 8 | gather(eight))
+    }
+}
+
+impl Iterator for Marks<'_> {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        while self.bits == 0 {
+            let rest = self.bytes.get(self.next..)?;
+            self.bits = rest.first_chunk().map(|chunk| self.bits_of(chunk)).unwrap_or_else(|| {
+                let mut last = [0; 64];
+                last[..rest.len()].copy_from_slice(rest);
+                self.bits_of(&last) | 1 << rest.len()
+            });
+            self.next += 64;
+        }
+        let at = self.next - 64 + self.bits.trailing_zeros() as usize;
+        self.bits &= self.bits - 1;
+        Some(at)
+    }
 }
 
 impl TextBlock {
@@ -214,8 +235,12 @@ impl TextBlock {
         }
         let blanks = self.separator == b' ';
         let (mut cells, mut line, mut row_start, mut start) = (Vec::new(), self.line, 0, 0);
-        let mut cut = |at: usize| {
-            let cell = text[start..at].trim_ascii();
+        let marks = Marks::new(&self.bytes, [self.separator, if blanks { b'\t' } else { b'\n' }]);
+        for at in marks {
+            let mut cell = &text[start..at];
+            if matches!(cell.as_bytes(), [..=b' ', ..] | [.., ..=b' ']) {
+                cell = cell.trim_ascii();
+            }
             if !(blanks && cell.is_empty()) {
                 if cells.len() == MAX_COLUMNS {
                     return Err(super::too_wide(path, line));
@@ -230,10 +255,8 @@ impl TextBlock {
                 cells.clear();
                 (line, row_start) = (line + 1, start);
             }
-            Ok(())
-        };
-        for_marks(&self.bytes, [self.separator, if blanks { b'\t' } else { b'\n' }], &mut cut)?;
-        cut(text.len())
+        }
+        Ok(())
     }
 
     fn quoted_rows(
@@ -262,8 +285,9 @@ impl TextBlock {
             if record.len() > MAX_COLUMNS {
                 return Err(super::too_wide(path, line));
             }
-            let is_quoted =
-                |cell: &str| memmem::find(raw, format!("\"{cell}\"").as_bytes()).is_some();
+            let is_quoted = |cell: &str| {
+                memmem::find(raw, format!("\"{}\"", cell.replace('"', "\"\"")).as_bytes()).is_some()
+            };
             let mut cells: Vec<_> = (record.iter())
                 .map(|cell| match cell.trim_ascii() {
                     trimmed if trimmed.len() == cell.len() => cell,

@@ -29,17 +29,24 @@ pub(crate) struct Keys {
     ends: Vec<usize>,
     /// After [`Ids::resolve`], the node of each id.
     pub nodes: Vec<u32>,
+    /// The positions of those that were not found.
+    new: Vec<usize>,
 }
 
 impl Keys {
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, id: &str) {
-        let key = whole_number(id).unwrap_or_else(|| {
-            self.text.push_str(id);
-            self.ends.push(self.text.len());
-            TEXT | (self.ends.len() - 1) as u64
-        });
+        let key = match whole_number(id) {
+            Some(number) => number,
+            None => self.keep_text(id),
+        };
         self.keys.push(key);
+    }
+
+    fn keep_text(&mut self, id: &str) -> u64 {
+        self.text.push_str(id);
+        self.ends.push(self.text.len());
+        TEXT | (self.ends.len() - 1) as u64
     }
 
     pub fn push_number(&mut self, id: u32) {
@@ -153,9 +160,19 @@ impl Ids {
 
     /// Sets `keys.nodes`, with `u32::MAX` for ids that are new.
     fn look_up_all(&self, keys: &mut Keys) {
-        let (last, depths) = (keys.count().saturating_sub(1), if self.hashed > 0 { 3 } else { 1 });
+        let last = keys.count().saturating_sub(1);
+        if self.hashed == 0 {
+            let (direct, all) = (&self.direct[..], &keys.keys[..]);
+            keys.nodes = vec![0; all.len()];
+            for (index, node) in keys.nodes.iter_mut().enumerate() {
+                prefetch(direct, all[last.min(index + AHEAD)] as usize, 1);
+                *node =
+                    direct.get(all[index] as usize).map_or(UNKNOWN, |slot| slot.wrapping_sub(1));
+            }
+            return;
+        }
         let node = |index: usize| {
-            (0..depths).for_each(|depth| {
+            (0..3).for_each(|depth| {
                 self.prefetch(keys.get(last.min(index + (AHEAD >> depth))), depth)
             });
             self.look_up(keys.get(index))
@@ -218,10 +235,16 @@ impl Ids {
         if needed > self.direct.len() {
             self.rebuild(needed.next_power_of_two(), self.slots.len())?;
         }
-        lists.par_iter_mut().for_each(|keys| self.look_up_all(keys));
+        lists.par_iter_mut().for_each(|keys| {
+            self.look_up_all(keys);
+            keys.new = (0..)
+                .zip(&keys.nodes)
+                .filter(|entry| *entry.1 == UNKNOWN)
+                .map(|entry| entry.0)
+                .collect();
+        });
         for keys in lists {
-            let new =
-                Vec::from_iter((0..keys.count()).filter(|&index| keys.nodes[index] == UNKNOWN));
+            let new = std::mem::take(&mut keys.new);
             for (done, &index) in new.iter().enumerate() {
                 self.prefetch(keys.get(new[(done + AHEAD).min(new.len() - 1)]), 0);
                 keys.nodes[index] = match self.look_up(keys.get(index)) {

@@ -1,14 +1,12 @@
 //! One small graph in every layout, clean, as users save it, and damaged.
 
 use std::fs;
-use std::io::{Cursor, Write};
-use std::path::Path;
 
-use flate2::write::GzEncoder;
 use nhop_formats::Import;
 use nhop_graph::{Dataset, Key, LabelKind, Split};
 use tempfile::TempDir;
-use zip::write::SimpleFileOptions;
+
+use crate::support::{npy, npz, put};
 
 const EXPECTED: &str = "in [[3], [0], [0, 1], []] x [0.5, 1.0, -2.0, 0.0, 3.0, 4.0, 0.0, 0.25] \
                         y [1.0, 0.0, NaN, 2.0] splits [[0], [1], [3]]";
@@ -30,40 +28,6 @@ fn describe(data: &Dataset) -> String {
 
 fn outcome(root: &TempDir) -> String {
     Import::new(root.path()).read().map_or_else(|error| error.to_string(), |data| describe(&data))
-}
-
-fn put(root: &Path, name: &str, bytes: impl AsRef<[u8]>) {
-    let path = root.join(name);
-    fs::create_dir_all(path.parent().unwrap()).unwrap();
-    if name.ends_with(".gz") {
-        let mut file = GzEncoder::new(fs::File::create(path).unwrap(), Default::default());
-        file.write_all(bytes.as_ref()).unwrap();
-    } else {
-        fs::write(path, bytes).unwrap();
-    }
-}
-
-fn npy(dtype: &str, fortran: bool, shape: &str, values: &[f64]) -> Vec<u8> {
-    let order = if fortran { "True" } else { "False" };
-    let text = format!("{{'descr': '{dtype}', 'fortran_order': {order}, 'shape': ({shape}), }}");
-    let mut bytes = [b"\x93NUMPY\x01\x00\x76\x00", format!("{text:117}\n").as_bytes()].concat();
-    bytes.extend(values.iter().flat_map(|&value| match dtype {
-        "<i4" => (value as i32).to_le_bytes().to_vec(),
-        "<i8" => (value as i64).to_le_bytes().to_vec(),
-        "<f2" => half::f16::from_f64(value).to_le_bytes().to_vec(),
-        "<f4" => (value as f32).to_le_bytes().to_vec(),
-        _ => value.to_be_bytes().to_vec(),
-    }));
-    bytes
-}
-
-fn npz(members: &[(&str, Vec<u8>)]) -> Vec<u8> {
-    let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
-    for (key, bytes) in members {
-        zip.start_file(format!("{key}.npy"), SimpleFileOptions::default()).unwrap();
-        zip.write_all(bytes).unwrap();
-    }
-    zip.finish().unwrap().into_inner()
 }
 
 fn with_ogb_split() -> TempDir {

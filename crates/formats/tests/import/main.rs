@@ -1,0 +1,8 @@
+//! Every kind of source: clean, as users save it, and damaged.
+
+mod archives;
+mod columns;
+mod layouts;
+mod matrices;
+mod support;
+mod tables;
