@@ -44,7 +44,7 @@ const SAMPLING: &[(&str, &str)] = &[
 ];
 const SAGE: &[(&str, &str)] = &[("nhop", ""), ("dgl", ""), ("pyg", "--adj sparse")];
 const LABOR: &[(&str, &str)] = SAMPLING.split_at(3).0;
-const GAT: &[(&str, &str)] = &[("nhop", ""), ("dgl", ""), ("pyg", "")];
+const PLAIN: &[(&str, &str)] = &[("nhop", ""), ("dgl", ""), ("pyg", "")];
 const INFERENCE: &[(&str, &str)] = &[
     ("nhop", "--batch-size 0"),
     ("dgl", "--batch-size 0"),
@@ -67,7 +67,8 @@ const WORK: &[Work] = &[
         flags: "--model sage --steps 10 --dropout 0",
         contenders: SAGE,
     },
-    Work { name: "GAT step", flags: "--model gat --steps 3 --warmup 2", contenders: GAT },
+    Work { name: "GAT step", flags: "--model gat --steps 3 --warmup 2", contenders: PLAIN },
+    Work { name: "R-GCN step", flags: "--model rgcn --steps 3 --warmup 2", contenders: PLAIN },
     Work { name: "SAGE inference", flags: "--what infer", contenders: INFERENCE },
 ];
 

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use nhop_graph::Split;
-use nhop_train::{Batch, Config, Inputs, Loader, Predictor, Schedule, Trainer, Worker};
+use nhop_train::{Batch, Config, Inputs, Loader, ModelKind, Predictor, Schedule, Trainer, Worker};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -199,7 +199,8 @@ pub fn run(args: &mut Args) -> Result<()> {
     }
     // The peers' GAT has one head at the end, and neither skips nor self loops.
     let mut defaults = Config::default();
-    (defaults.skip, defaults.self_loops) = (false, false);
+    let is_rgcn = args.settings.model(job.rank_count())? == ModelKind::Rgcn;
+    (defaults.skip, defaults.self_loops) = (false, is_rgcn);
     args.settings.output_heads.get_or_insert(1);
     if plan.what == What::Infer {
         // There, 0 asks for as many nodes at once as the library likes.
@@ -215,10 +216,9 @@ pub fn run(args: &mut Args) -> Result<()> {
         if !args.placement.on_gpu() {
             settings::fit_precision_to_cpu(&mut config);
         }
-        Ok((
-            Source::required(Some(&args.data), &DataFlags::default())?.load()?,
-            (plan.clone(), config.clone()),
-        ))
+        let mut flags = DataFlags::default();
+        flags.relation = (is_rgcn && args.data.join("etype.npy").exists()).then(|| "etype".into());
+        Ok((Source::required(Some(&args.data), &flags)?.load()?, (plan.clone(), config.clone())))
     };
     let figures = job.run(prepare, measure)?;
 

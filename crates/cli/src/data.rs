@@ -56,6 +56,27 @@ pub struct DataFlags {
     /// Columns of lists, whatever they look like
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     list: Vec<String>,
+    /// The edges' relations: a column or an edge feature
+    #[arg(long, visible_alias = "edge-type", value_name = "COLUMN", allow_negative_numbers = true)]
+    pub relation: Option<String>,
+    /// The column of the nodes' types. Or name each file's type: --nodes TYPE=FILE
+    #[arg(long, value_name = "COLUMN")]
+    node_type: Option<String>,
+    /// The column of the sources' types. Or name each file's: --edges TYPE:RELATION:TYPE=FILE
+    #[arg(long, value_name = "COLUMN")]
+    src_type: Option<String>,
+    /// The column of the destinations' types
+    #[arg(long, value_name = "COLUMN")]
+    dst_type: Option<String>,
+    /// Add each relation's reverse as a new one [default: to train on a graph with relations]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    reverse_relations: Option<bool>,
+    /// Give each type without features the mean of its neighbours' [default: for MAG240M]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    mean_features: Option<bool>,
+    /// The precision in which to keep dense features [default: f16 if they come so, else f32]
+    #[arg(long, value_name = "TYPE", value_parser = ["f32", "f16", "bf16"])]
+    feature_type: Option<String>,
     /// Each row of edges is a source and then all its destinations
     #[arg(long)]
     adjacency: bool,
@@ -77,6 +98,9 @@ pub struct DataFlags {
     /// The column that says `train`, `valid` or `test`
     #[arg(long, value_name = "COLUMN", allow_negative_numbers = true)]
     split_column: Option<String>,
+    /// Hold out no fifth of the training nodes where the source has no validation split
+    #[arg(long)]
+    no_validation: bool,
     /// The seed of a random split [default: 0]
     #[arg(long, value_name = "N")]
     split_seed: Option<u64>,
@@ -100,8 +124,10 @@ impl DataFlags {
     /// The flags that were given, by name.
     pub fn given(&self) -> Result<Map<String, Value>> {
         let mut given = entries(self)?;
-        given.retain(|_, value| {
-            *value != false && value.as_array().is_none_or(|list| !list.is_empty())
+        let is_switch = |key: &str| matches!(key, "adjacency" | "undirected" | "no-validation");
+        given.retain(|key, value| {
+            !(is_switch(key) && *value == false)
+                && value.as_array().is_none_or(|list| !list.is_empty())
         });
         Ok(given)
     }

@@ -25,7 +25,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
-    let mut source = Source::required(args.source.as_deref(), &args.flags)?;
+    let nearest =
+        args.out.ancestors().skip(1).find(|folder| folder.is_dir()).unwrap_or(".".as_ref());
+    let mut source = Source::required(args.source.as_deref(), &args.flags)?.working_in(nearest);
     Dataset::check_destination(&args.out, args.force)?;
     let data = source.load()?;
     if data.graph().sources().origin().is_some() {

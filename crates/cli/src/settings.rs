@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::ArgAction::Set;
+use nhop_graph::Dataset;
 use nhop_models::Precision;
 use nhop_sampler::Fanout;
 use nhop_train::{ClassWeights, Config, ModelKind};
@@ -25,7 +26,7 @@ pub struct SettingFlags {
     #[serde(skip)]
     config: Option<PathBuf>,
     /// The model
-    #[arg(long, value_parser = ["sage", "gcn", "gat"])]
+    #[arg(long, value_parser = ["sage", "gcn", "gat", "rgcn", "rgat"])]
     model: Option<String>,
     /// The whole width of a hidden layer
     #[arg(long, value_name = "N", conflicts_with = "num_hidden")]
@@ -45,12 +46,24 @@ pub struct SettingFlags {
     /// Add a linear map of each GAT layer's input to its output
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     skip: Option<bool>,
-    /// Let GAT's nodes attend to themselves
+    /// Let GAT's nodes attend to themselves, and give R-GCN's a weight for themselves
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     self_loops: Option<bool>,
     /// The rate of dropout on GAT's attention weights
     #[arg(long, value_name = "P", value_parser = finite)]
     attention_dropout: Option<f64>,
+    /// The matrices that R-GCN's relations are sums of; 0 gives each its own
+    #[arg(long, visible_alias = "num-bases", value_name = "N")]
+    bases: Option<usize>,
+    /// Make R-GCN's matrices block-diagonal, in the layers whose widths this divides
+    #[arg(long, value_name = "N")]
+    blocks: Option<usize>,
+    /// Normalise each node's sum in R-GCN's hidden layers
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    layer_norm: Option<bool>,
+    /// Give R-GCN one-hot inputs in place of features, so that its first layer is a learned table
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    one_hot: Option<bool>,
     /// The rate of dropout between layers
     #[arg(long, value_name = "P", value_parser = finite)]
     dropout: Option<f64>,
@@ -81,6 +94,9 @@ pub struct SettingFlags {
     /// Neighbours per node and layer, from the seeds outward; -1 is all of them
     #[arg(long, visible_alias = "sample-size", value_name = "10,10", value_delimiter = ',', allow_hyphen_values = true, action = Set, conflicts_with = "fan_out")]
     fanouts: Option<Vec<Fanout>>,
+    /// Apply the fanouts to each of a node's relations, rather than to all its edges together
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    per_relation: Option<bool>,
     /// Draw neighbours with replacement
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     replace: Option<bool>,
@@ -172,9 +188,10 @@ impl SettingFlags {
 
     /// The model that was asked for. Also finds what mistakes can be found without the data.
     pub fn model(&self, ranks: usize) -> Result<ModelKind> {
-        let mut anything = Config::default();
-        (anything.heads, anything.hidden) =
-            (1, self.given()?.get("heads").and_then(Value::as_u64).unwrap_or(1) as usize);
+        let (mut anything, given) = (Config::default(), self.given()?);
+        let count =
+            |key| given.get(key).and_then(Value::as_u64).unwrap_or(1).clamp(1, 256) as usize;
+        (anything.heads, anything.hidden) = (1, count("heads") * count("blocks"));
         Ok(self.over(&anything, ranks)?.model)
     }
 
@@ -194,6 +211,13 @@ impl SettingFlags {
         if given.contains_key("heads") && !given.contains_key("output-heads") {
             config.output_heads = config.heads;
         }
+        // What is given displaces a default that it contradicts.
+        if given.contains_key("blocks") && !given.contains_key("bases") {
+            config.bases = 0;
+        }
+        if given.contains_key("embedding-width") && !given.contains_key("one-hot") {
+            config.one_hot = false;
+        }
         self.scripts.apply(&mut config, given.contains_key("fanouts"), ranks)?;
         config.check()?;
         Ok(config)
@@ -203,9 +227,10 @@ impl SettingFlags {
 fn is_used(key: &str, model: ModelKind) -> bool {
     match key {
         "aggregator" => model == ModelKind::Sage,
-        "heads" | "output-heads" | "skip" | "self-loops" | "attention-dropout" => {
-            model == ModelKind::Gat
-        }
+        "output-heads" | "skip" => model == ModelKind::Gat,
+        "heads" | "attention-dropout" => model.has_heads(),
+        "self-loops" => matches!(model, ModelKind::Gat | ModelKind::Rgcn),
+        "bases" | "blocks" | "layer-norm" | "one-hot" => model == ModelKind::Rgcn,
         _ => true,
     }
 }
@@ -221,11 +246,16 @@ pub fn fit_precision_to_cpu(config: &mut Config) {
     config.precision = Precision::F32;
 }
 
-/// The flags that give `config`, without those that its model ignores.
-pub fn as_flags(config: &Config) -> Result<String> {
+/// The flags that give `config` on `data`, without those that have no effect there.
+pub fn as_flags(config: &Config, data: &Dataset) -> Result<String> {
+    let has_tables =
+        config.one_hot || config.sparse_input || !config.node_feats || data.features().is_none();
+    let usual = entries(Config::for_data(data, config.model))?;
     let flag = |(key, value): (String, Value)| match (key.as_str(), value) {
         (key, _) if !is_used(key, config.model) => None,
-        ("skip" | "self-loops", Value::Bool(false)) => Some(format!("--{key}=false")),
+        (key, _) if key.starts_with("embedding") && !has_tables => None,
+        ("node-feats", Value::Bool(true)) => None,
+        (_, Value::Bool(false)) if usual[&key] == true => Some(format!("--{key}=false")),
         (_, Value::Bool(set)) => set.then(|| format!("--{key}")),
         (_, value) => Some(format!("--{key} {}", value.to_string().replace(['"', '[', ']'], ""))),
     };

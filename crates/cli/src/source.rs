@@ -80,6 +80,17 @@ impl Source {
         Ok(Self { import: Some(parse(merged)?), ..self })
     }
 
+    /// Has large tables that are being made kept in `folder`.
+    pub fn working_in(self, folder: &Path) -> Self {
+        Self { import: self.import.map(|import| import.scratch(folder)), ..self }
+    }
+
+    /// As [`load`](Self::load). Unless told otherwise, messages are to flow both ways along relations.
+    pub fn load_to_train(&mut self) -> Result<Dataset> {
+        self.import = self.import.take().map(Import::prefer_reverse_relations);
+        self.load()
+    }
+
     /// Reads the data; if it is for a run, with that run's encoders.
     pub fn load(&mut self) -> Result<Dataset> {
         let Some(mut import) = self.import.clone() else {
@@ -99,7 +110,7 @@ impl Source {
         );
         self.notes.get_or_insert(notes);
         let cut_off = data.share_cut_off_by_direction()?;
-        if cut_off >= CUT_OFF_WARNING {
+        if cut_off >= CUT_OFF_WARNING && data.graph().relations().is_none() {
             tell(format!(
                 "warning: the graph is one-directional, and {:.0} % of its labelled nodes have \
                  out-edges but no in-edge, so no message reaches them; pass --undirected to add \

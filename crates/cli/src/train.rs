@@ -67,7 +67,7 @@ fn prepare(args: &Args, ranks: usize) -> Result<(Dataset, (Option<Run>, Config))
         .transpose()?
         .unwrap_or_default()
         .overridden(args.data.as_deref().or(args.dataset.as_deref()), &args.flags)?;
-    let data = source.load()?;
+    let data = source.load_to_train()?;
     let defaults =
         earlier.as_ref().map_or_else(|| Config::for_data(&data, model), |run| run.config().clone());
     let mut config = args.settings.over(&defaults, ranks)?;
@@ -84,7 +84,7 @@ fn prepare(args: &Args, ranks: usize) -> Result<(Dataset, (Option<Run>, Config))
         settings::fit_precision_to_cpu(&mut config);
     }
     tell(format!("data: {}", Summary::of(&data)));
-    tell(format!("settings: {}", settings::as_flags(&config)?));
+    tell(format!("settings: {}", settings::as_flags(&config, &data)?));
     Ok((data, (run, config)))
 }
 

@@ -2,15 +2,19 @@
 
 use std::path::{Path, PathBuf};
 
-use nhop_graph::{Dataset, Features, Graph, GraphBuilder, Labels, NodeType, Split, Splits};
+use nhop_graph::{
+    Dataset, Features, Graph, GraphBuilder, GraphError, Labels, NodeType, Split, Splits,
+};
 
 use crate::download::{self, Progress};
-use crate::table::{Edges, Table};
+use crate::table::{Edges, Ids, Rule, Table};
 use crate::{FormatError, Import, Notes, Result, SplitChoice};
 use crate::{bundle, files, folder, graphbolt, ogb, tables};
 
 /// The split of labelled nodes when the source has none.
 const DEFAULT_FRACTIONS: [f64; 3] = [0.6, 0.2, 0.2];
+/// The split of its training nodes when it has none for validation.
+const HELD_OUT: [f64; 3] = [0.8, 0.2, 0.0];
 
 /// What a layout's reader finds.
 pub(crate) struct Parts {
@@ -19,7 +23,7 @@ pub(crate) struct Parts {
     pub labels: Option<Labels>,
     /// The splits, and the place to name if they are inconsistent.
     pub splits: Option<(Splits, PathBuf)>,
-    /// Unless the reader has nothing to add to the settings.
+    /// If the reader has made the final splits, its notes.
     pub notes: Option<Notes>,
 }
 
@@ -69,6 +73,15 @@ impl Import {
             takes_no_tables(graphbolt::read)
         } else if ogb::is_at(source) {
             takes_no_tables(ogb::read)
+        } else if ogb::mag240m::is_at(source) {
+            self.refuse_table_settings()?;
+            // As in OGB's own baselines.
+            let (reverse_relations, mean_features) = (
+                self.reverse_relations.or(Some(!self.undirected)),
+                self.mean_features.or(Some(true)),
+            );
+            let import = Self { reverse_relations, mean_features, ..self.clone() };
+            import.assemble(ogb::mag240m::read(&import)?)
         } else if bundle::is_at(source) {
             takes_no_tables(bundle::read)
         } else if !source.is_dir() {
@@ -106,17 +119,66 @@ impl Import {
             data = data.with_labels(labels)?;
         }
         let (splits, path) = splits.unwrap_or_else(|| (Splits::default(), self.path().into()));
-        let splits = self.final_splits(data.labels(), splits)?;
-        let data = data.with_splits(splits).map_err(FormatError::content(&path))?;
-        notes.unwrap_or_else(|| Notes::new(self)).attach_to(data)
+        let mut data = data.with_splits(splits).map_err(FormatError::content(&path))?;
+        let notes = match notes {
+            Some(notes) => notes,
+            None => {
+                let mut notes = Notes::new(self);
+                let splits = self.final_splits(data.labels(), data.splits().clone(), &mut notes)?;
+                data = data.with_splits(splits)?;
+                notes
+            }
+        };
+        self.complete(data, notes)
+    }
+
+    /// Adds to `data` what the settings ask for and it lacks.
+    fn complete(&self, mut data: Dataset, mut notes: Notes) -> Result<Dataset> {
+        let (graph, done) = (data.graph(), &mut notes.import);
+        let is_usual = self.prefers_reverse && graph.relations().is_some() && !done.undirected;
+        if self.reverse_relations.or(done.reverse_relations).unwrap_or(is_usual)
+            && !graph.has_reverse_relations()
+        {
+            let graph = graph.with_reverse_relations()?;
+            (data, done.reverse_relations) = (data.with_graph(graph)?, Some(true));
+        }
+        let folder = self.scratch.clone().unwrap_or_else(std::env::temp_dir);
+        if let Some(storage) = self.feature_type {
+            data =
+                data.with_storage(storage, &folder).map_err(FormatError::content(self.path()))?;
+            done.feature_type = Some(storage);
+        }
+        if self.mean_features == Some(true) {
+            (data, done.mean_features) = (data.with_mean_features(&folder)?, Some(true));
+        }
+        notes.attach_to(data)
     }
 
     /// The source's `own` splits, unless it has none or others were asked for.
-    pub(crate) fn final_splits(&self, labels: Option<&Labels>, own: Splits) -> Result<Splits> {
-        let unsplit = Split::ALL.iter().all(|&split| own.nodes(split).is_empty());
+    pub(crate) fn final_splits(
+        &self,
+        labels: Option<&Labels>,
+        own: Splits,
+        notes: &mut Notes,
+    ) -> Result<Splits> {
+        let [train, valid, test] = Split::ALL.map(|split| own.nodes(split).to_vec());
+        let unsplit = train.is_empty() && valid.is_empty() && test.is_empty();
         let fractions = match (&self.split, labels) {
             (Some(SplitChoice::Fractions(fractions)), _) => *fractions,
             (None, Some(_)) if unsplit => DEFAULT_FRACTIONS,
+            (_, Some(labels)) if valid.is_empty() && !self.no_validation => {
+                let parts = Splits::random_among(train, labels, HELD_OUT, self.split_seed);
+                notes.is_held_out = true;
+                notes.remarks.push(
+                    "there is no validation split, so a fifth of the training nodes are held out"
+                        .into(),
+                );
+                return Ok(Splits::new(
+                    parts.nodes(Split::Train).to_vec(),
+                    parts.nodes(Split::Valid).to_vec(),
+                    test,
+                ));
+            }
             _ => return Ok(own),
         };
         let labels = labels.ok_or(FormatError::NothingToSplit { path: self.path().into() })?;
@@ -126,14 +188,23 @@ impl Import {
     fn reopen(&self) -> Result<Dataset> {
         self.choose_split(self.path(), Vec::new())?;
         let mut data = Dataset::open(self.path())?;
-        if self.undirected && !Notes::of(&data)?.import.undirected {
-            let (graph, mut notes) = (data.graph().undirected()?, Notes::of(&data)?);
-            notes.import.undirected = true;
-            data = notes.attach_to(data.with_graph(graph)?)?;
+        let mut notes = Notes::of(&data)?;
+        if self.undirected && !std::mem::replace(&mut notes.import.undirected, true) {
+            data = data.clone().with_graph(data.graph().undirected()?)?;
         }
-        let splits = self.final_splits(data.labels(), data.splits().clone())?;
-        let is_same = |split| **splits.nodes(split) == **data.splits().nodes(split);
-        Ok(if Split::ALL.into_iter().all(is_same) { data } else { data.with_splits(splits)? })
+        let is_unsplit = Split::ALL.iter().all(|&split| data.splits().nodes(split).is_empty());
+        if self.split.is_some() || (is_unsplit && data.labels().is_some()) {
+            notes.is_held_out = false;
+            let splits = self.final_splits(data.labels(), Splits::default(), &mut notes)?;
+            data = data.with_splits(splits)?;
+        } else if self.no_validation && std::mem::take(&mut notes.is_held_out) {
+            let [mut train, valid, test] =
+                Split::ALL.map(|split| data.splits().nodes(split).to_vec());
+            train.extend(valid);
+            train.sort_unstable();
+            data = data.with_splits(Splits::new(train, Vec::new(), test))?;
+        }
+        self.complete(data, notes)
     }
 
     /// `feature(name)` reads the edge feature of that name, if there is one.
@@ -148,7 +219,34 @@ impl Import {
             let table = feature(&name).ok_or(FormatError::NoEdgeFeature { path, name, flag })??;
             table.with_rows(edges[0].len())?.with_columns(1)
         };
-        let builder = GraphBuilder::new(nodes, &edges[0], &edges[1]).undirected(self.undirected);
+        let (mut builder, relations) = (
+            GraphBuilder::new(nodes, &edges[0], &edges[1]).undirected(self.undirected),
+            self.relation.as_ref(),
+        );
+        let numbers;
+        if let Some(table) = relations.map(|name| column(name, "--relation")).transpose()? {
+            let number = |(edge, &value): (usize, &f32)| {
+                let (what, allowed) =
+                    (|| format!("the relation of edge {edge}"), "a whole number below 65535");
+                let number =
+                    Ids(Graph::MAX_RELATIONS).admit(value.into()).map(|number| number as u16);
+                number.ok_or_else(|| GraphError::Value {
+                    what: what(),
+                    value: value.into(),
+                    allowed,
+                })
+            };
+            numbers = table
+                .values
+                .iter()
+                .enumerate()
+                .map(number)
+                .collect::<Result<Vec<_>, _>>()
+                .map_err(FormatError::content(&table.path))?;
+            let names =
+                (0..=numbers.iter().copied().max().unwrap_or(0)).map(|number| number.to_string());
+            builder = builder.relations(&numbers, names.collect());
+        }
         match self.weight.as_ref().map(|name| column(name, "--weight")).transpose()? {
             Some(table) => {
                 builder.weights(&table.values).build().map_err(FormatError::content(&table.path))

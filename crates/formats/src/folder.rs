@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use crate::error::listed;
-use crate::{FormatError, Import, Result, files};
+use crate::{FormatError, Import, Result, files, tables};
 
 /// For each role, the words that mark its file. An earlier word wins.
 const EDGES: &[&str] = &["adjlist", ".cites", "edge", "links", ".mtx"];
@@ -15,6 +15,16 @@ const NODES: &[&str] = &[".content", "node", "vertices"];
 pub(crate) fn tables_in(import: &Import) -> Result<Import> {
     let (folder, mut import) = (import.path().to_path_buf(), import.clone());
     let mut left = files::data_entries(&folder)?;
+    let triples = Vec::from_iter(left.iter().filter(|path| tables::is_triples(path)).cloned());
+    let training =
+        left.iter().find(|path| files::plain_name(path).starts_with("train.")).filter(|_| {
+            !left.iter().any(|path| EDGES.iter().any(|word| files::plain_name(path).contains(word)))
+        });
+    if !triples.is_empty() || training.is_some() {
+        let edges =
+            if triples.is_empty() { training.cloned().into_iter().collect() } else { triples };
+        return Ok(import.edges(edges));
+    }
     let Import { edges, labels, features, nodes, .. } = &mut import;
     let roles = [
         (EDGES, "--edges", edges),

@@ -4,11 +4,11 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use nhop_graph::LabelKind;
+use nhop_graph::{LabelKind, Storage};
 use serde::{Deserialize, Serialize};
 
 use crate::sheet::{Reading, Role};
-use crate::tables::Encoding;
+use crate::tables::{Encoding, split_name};
 use crate::{FormatError, Notes, Result};
 
 /// Which nodes train, validate and test. Parsed from `0.6,0.2,0.2` or a name.
@@ -89,6 +89,10 @@ macro_rules! settings {
             /// The encoders of an earlier import, to use in place of fitting new ones.
             #[serde(skip)]
             pub(crate) encoding: Option<Encoding>,
+            #[serde(skip)]
+            pub(crate) scratch: Option<PathBuf>,
+            /// What `reverse_relations` is, for a graph that has relations, unless it is set.
+            pub(crate) prefers_reverse: bool,
         }
 
         impl Import {
@@ -135,6 +139,22 @@ settings! {
     categorical: Vec<String> = |columns: impl IntoIterator<Item: Into<String>>| all(columns);
     /// Takes the values in these columns for lists.
     list: Vec<String> = |columns: impl IntoIterator<Item: Into<String>>| all(columns);
+    /// Names the column, or the edge feature, that holds the edges' relations.
+    relation: Option<String> = |column: &str| Some(column.into());
+    /// Names the column of the nodes' types. A part of a table can also be given as `TYPE=FILE`.
+    node_type: Option<String> = |column: &str| Some(column.into());
+    /// Names the column of the sources' types. Edges can also be given as `TYPE:RELATION:TYPE=FILE`.
+    src_type: Option<String> = |column: &str| Some(column.into());
+    /// Names the column of the destinations' types.
+    dst_type: Option<String> = |column: &str| Some(column.into());
+    /// Adds each relation's reverse as a new one.
+    reverse_relations: Option<bool> = |reverse: bool| Some(reverse);
+    /// Gives each type without features the mean of its neighbours'. MAG240M does by default.
+    mean_features: Option<bool> = |mean: bool| Some(mean);
+    /// Sets the precision in which dense features are kept.
+    feature_type: Option<Storage> = |storage: Storage| Some(storage);
+    /// Holds out no fifth of the training nodes where the source has no validation split.
+    no_validation: bool = |no_validation: bool| no_validation;
     /// Reads each row of edges as a source followed by all its destinations.
     adjacency: bool = |adjacency: bool| adjacency;
     /// Sets the separator of text tables, an ASCII character. A space is any run of blanks.
@@ -163,24 +183,45 @@ impl Import {
     }
 
     /// Reads as the import that left `notes` did: with its encoders, and unless others are named,
-    /// with its columns of ids.
+    /// with its columns of ids and types, and its additions to the graph.
     pub fn like(self, notes: &Notes) -> Self {
         let earlier = notes.import.clone();
         Self {
             src: self.src.or(earlier.src),
             dst: self.dst.or(earlier.dst),
             id: self.id.or(earlier.id),
+            relation: self.relation.or(earlier.relation),
+            node_type: self.node_type.or(earlier.node_type),
+            src_type: self.src_type.or(earlier.src_type),
+            dst_type: self.dst_type.or(earlier.dst_type),
+            reverse_relations: self.reverse_relations.or(earlier.reverse_relations),
+            mean_features: self.mean_features.or(earlier.mean_features),
+            feature_type: self.feature_type.or(earlier.feature_type),
             undirected: self.undirected || earlier.undirected,
             encoding: notes.encoding.clone(),
             ..self
         }
     }
 
+    /// Adds reverse relations if the graph has relations, is directed, and nothing else is said.
+    pub fn prefer_reverse_relations(self) -> Self {
+        Self { prefers_reverse: true, ..self }
+    }
+
+    /// Sets the folder for large tables while they are made. The default is the temporary one.
+    pub fn scratch(self, folder: &Path) -> Self {
+        Self { scratch: Some(folder.into()), ..self }
+    }
+
     /// The same import, whatever the working directory.
     pub fn with_absolute_paths(mut self) -> Self {
         let tables = [&mut self.edges, &mut self.nodes, &mut self.labels, &mut self.features];
         for path in tables.into_iter().flatten().chain(&mut self.source) {
-            *path = path.canonicalize().unwrap_or(path.clone());
+            let (name, file) = split_name(path);
+            let mut absolute =
+                std::ffi::OsString::from(name.map(|name| format!("{name}=")).unwrap_or_default());
+            absolute.push(file.canonicalize().unwrap_or(file.into()));
+            *path = absolute.into();
         }
         self
     }

@@ -14,6 +14,8 @@ pub struct Notes {
     pub(crate) import: Import,
     pub(crate) encoding: Option<Encoding>,
     pub(crate) remarks: Vec<String>,
+    /// The validation nodes were taken from the source's training nodes.
+    pub(crate) is_held_out: bool,
 }
 
 impl Notes {

@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 
 use bytemuck::Pod;
-use nhop_graph::NodeId;
+use nhop_graph::{Graph, NodeId};
 use nhop_sampler::Sample;
 use nhop_sampler::cuda::GpuBlock;
 
@@ -24,6 +24,39 @@ pub struct Block {
     /// The node of each source row; without it, row `i` is node `i`.
     pub(crate) source_nodes: Option<Tensor>,
     pub(crate) source_count: usize,
+    /// The relation of each edge: `u16` in a tensor of `i16`.
+    relations: Option<Tensor>,
+}
+
+/// A copy of a [`Block`] on the host, without the edges that only pad it.
+pub(crate) struct HostBlock {
+    pub offsets: Vec<u32>,
+    pub sources: Vec<u32>,
+    pub own_rows: Vec<u32>,
+    pub nodes: Vec<u32>,
+    relations: Vec<u16>,
+}
+
+impl HostBlock {
+    #[inline]
+    pub fn relation(&self, edge: usize) -> usize {
+        self.relations.get(edge).map_or(0, |&relation| relation.into())
+    }
+
+    pub fn check_relations(&self, count: usize) -> Result<()> {
+        match self.relations.iter().max().map_or(0, |&last| usize::from(last)) {
+            last if last < count => Ok(()),
+            last => Err(ModelError::mismatch("an edge's relation", last, format!("below {count}"))),
+        }
+    }
+}
+
+pub(crate) fn host_ids(ids: &Tensor) -> Result<Vec<u32>> {
+    Ok(bytemuck::cast_vec(Vec::<i32>::try_from(ids.f_to_device(Device::Cpu)?)?))
+}
+
+fn relation_tensor(relations: Option<&[u16]>) -> Result<Option<Tensor>> {
+    Ok(relations.map(|all| Tensor::f_from_slice::<i16>(bytemuck::cast_slice(all))).transpose()?)
 }
 
 /// Ids are `u32` in tensors of `i32`, the nearest kind that libtorch has.
@@ -74,7 +107,31 @@ impl Block {
             nodes: id_tensor(nodes)?,
             source_nodes: None,
             source_count,
+            relations: None,
         })
+    }
+
+    /// Gives each edge the number of its relation.
+    pub fn with_relations(self, relations: &[u16]) -> Result<Self> {
+        if relations.len() != self.sources.numel() {
+            return Err(ModelError::BadBlock("it needs one relation per edge"));
+        }
+        Ok(Self {
+            relations: relation_tensor(Some(relations))?
+                .map(|all| all.f_to_device(self.sources.device()))
+                .transpose()?,
+            ..self
+        })
+    }
+
+    /// All edges of `graph`, for a layer that maps a row per node to a row per node.
+    pub fn of_graph(graph: &Graph) -> Result<Self> {
+        let offsets = graph.offsets().iter().map(|&end| i32::try_from(end).map(|end| end as u32));
+        let offsets = offsets
+            .collect::<Result<Vec<_>, _>>()
+            .map_err(|_| ModelError::BadBlock("it has 2^31 edges or more"))?;
+        let block = Self::new(&offsets, bytemuck::cast_slice(graph.sources()), graph.node_count())?;
+        Ok(Self { relations: relation_tensor(graph.relations().map(|all| &**all))?, ..block })
     }
 
     /// The blocks of `sample`, input layer first. If its last hop was not relabelled, the first
@@ -91,6 +148,7 @@ impl Block {
                 nodes: nodes.shallow_clone(),
                 source_nodes: None,
                 source_count: hop.source_count(),
+                relations: relation_tensor(hop.relations())?,
             });
         }
         for hop in sample.blocks().iter().rev() {
@@ -101,6 +159,7 @@ impl Block {
                 nodes: first(hop.destination_count())?,
                 source_nodes: Some(first(hop.source_count())?),
                 source_count: hop.source_count(),
+                relations: relation_tensor(hop.relations())?,
             });
         }
         Ok(blocks)
@@ -120,6 +179,11 @@ impl Block {
             nodes,
             source_nodes: hop.source_nodes.as_ref().map(ids).transpose()?,
             source_count: hop.source_count,
+            relations: hop
+                .relations
+                .as_ref()
+                .map(|all| gpu.tensor(all, Kind::Int16))
+                .transpose()?,
         })
     }
 
@@ -144,7 +208,58 @@ impl Block {
             nodes: replace(&self.nodes)?,
             source_nodes: self.source_nodes.as_ref().map(&mut replace).transpose()?,
             source_count: self.source_count,
+            relations: self.relations.as_ref().map(&mut replace).transpose()?,
         })
+    }
+
+    pub(crate) fn to_host(&self) -> Result<HostBlock> {
+        let (offsets, nodes) = (host_ids(&self.offsets)?, host_ids(&self.nodes)?);
+        let real = |all: &Tensor| {
+            all.f_narrow(0, 0, offsets[nodes.len()].into())?.f_to_device(Device::Cpu)
+        };
+        let relations =
+            self.relations.as_ref().map(|all| Vec::<i16>::try_from(real(all)?)).transpose()?;
+        Ok(HostBlock {
+            sources: host_ids(&real(&self.sources)?)?,
+            own_rows: self
+                .own_rows
+                .as_ref()
+                .map_or_else(|| Ok((0..nodes.len() as u32).collect()), host_ids)?,
+            relations: bytemuck::cast_vec(relations.unwrap_or_default()),
+            offsets,
+            nodes,
+        })
+    }
+
+    /// `copies` of the block side by side, each over its own copy of the sources.
+    pub(crate) fn repeated(&self, copies: usize) -> Result<Self> {
+        let (host, device) = (self.to_host()?, self.sources.device());
+        if copies * host.sources.len().max(self.source_count) > i32::MAX as usize {
+            return Err(ModelError::BadBlock("with the batch, it has 2^31 edges or sources"));
+        }
+        let shifted = |ids: &[u32], step: usize| {
+            let copy =
+                |copy: usize| ids.iter().map(move |id| id.saturating_add((copy * step) as u32));
+            Vec::from_iter((0..copies).flat_map(copy))
+        };
+        let source_nodes = self
+            .source_nodes
+            .as_ref()
+            .map_or_else(|| Ok((0..self.source_count as u32).collect()), host_ids)?;
+        let block = Self {
+            offsets: id_tensor(
+                &[vec![0], shifted(&host.offsets[1..], host.sources.len())].concat(),
+            )?,
+            sources: id_tensor(&shifted(&host.sources, self.source_count))?,
+            own_rows: Some(id_tensor(&shifted(&host.own_rows, self.source_count))?),
+            nodes: id_tensor(&host.nodes.repeat(copies))?,
+            source_nodes: Some(id_tensor(&source_nodes.repeat(copies))?),
+            source_count: copies * self.source_count,
+            relations: relation_tensor(
+                self.relations.as_ref().map(|_| host.relations.repeat(copies)).as_deref(),
+            )?,
+        };
+        block.to_device(device)
     }
 
     /// The number of destinations.

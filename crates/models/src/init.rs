@@ -35,8 +35,15 @@ impl<'a> Init<'a> {
 
     /// A `[rows, columns]` matrix, uniform with Glorot and Bengio's variance.
     pub fn glorot(&self, name: &str, rows: usize, columns: usize) -> Result<Tensor> {
-        let (key, bound) = (self.key_for(name), (6.0 / (rows + columns) as f32).sqrt());
-        let variable = self.path.f_zeros(name, &[rows as i64, columns as i64])?;
+        self.glorot_stack(name, &[rows, columns])
+    }
+
+    /// An array of `shape` whose last two axes are such matrices.
+    pub fn glorot_stack(&self, name: &str, shape: &[usize]) -> Result<Tensor> {
+        let fans: usize = shape.iter().rev().take(2).sum();
+        let (key, bound) = (self.key_for(name), (6.0 / fans as f32).sqrt());
+        let variable =
+            self.path.f_zeros(name, &Vec::from_iter(shape.iter().map(|&len| len as i64)))?;
         let draw = |index| bound * (2.0 * key.at(index as u64).unit() - 1.0);
         let values: Vec<_> = (0..variable.numel()).map(draw).collect();
         variable.f_detach()?.f_copy_(&Tensor::f_from_slice(&values)?.f_view_as(&variable)?)?;

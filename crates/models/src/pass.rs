@@ -1,13 +1,14 @@
 //! How one forward pass is computed.
 
 use std::fmt;
+use std::sync::Arc;
 
 use nhop_graph::Key;
 use serde::{Deserialize, Serialize};
 
 use crate::cuda::Kernels;
 use crate::tch::{Device, Kind, Tensor};
-use crate::{Accelerator, ModelError, Result};
+use crate::{Accelerator, ModelError, Ranks, Result};
 
 /// The arithmetic of matrix products. The weights, and all sums, are always f32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -39,12 +40,13 @@ pub struct Pass {
     /// The bits of the step's key, when training.
     pub(crate) key: Option<Tensor>,
     pub(crate) degrees: Option<Tensor>,
+    pub(crate) ranks: Option<Arc<dyn Ranks>>,
 }
 
 impl Pass {
     /// A pass on the CPU without dropout.
     pub fn inference() -> Self {
-        Self { gpu: None, precision: Precision::F32, key: None, degrees: None }
+        Self { gpu: None, precision: Precision::F32, key: None, degrees: None, ranks: None }
     }
 
     /// A pass on the CPU whose dropout masks follow from `key`, the layer and the node.
@@ -68,6 +70,11 @@ impl Pass {
     /// Gives layers that need it the in-degree of every node of the graph, as an f32 vector.
     pub fn with_degrees(self, degrees: &Tensor) -> Result<Self> {
         Ok(Self { degrees: Some(degrees.f_to_device(self.device())?), ..self })
+    }
+
+    /// Says that `ranks` compute the batch together, for layers that look at all of it.
+    pub fn among(self, ranks: impl Ranks + 'static) -> Self {
+        Self { ranks: Some(Arc::new(ranks)), ..self }
     }
 
     /// Moves the pass to `gpu`, or to the CPU.
@@ -106,6 +113,12 @@ impl Clone for Pass {
     fn clone(&self) -> Self {
         let [key, degrees] =
             [&self.key, &self.degrees].map(|tensor| tensor.as_ref().map(Tensor::shallow_clone));
-        Self { gpu: self.gpu.clone(), precision: self.precision, key, degrees }
+        Self {
+            gpu: self.gpu.clone(),
+            precision: self.precision,
+            key,
+            degrees,
+            ranks: self.ranks.clone(),
+        }
     }
 }

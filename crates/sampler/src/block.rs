@@ -22,6 +22,7 @@ impl BatchRow {
 pub struct Block<Id> {
     pub(crate) offsets: Vec<u32>,
     pub(crate) sources: Vec<Id>,
+    pub(crate) relations: Option<Vec<u16>>,
     pub(crate) source_count: usize,
 }
 
@@ -47,6 +48,11 @@ impl<Id> Block<Id> {
     /// The source of each edge.
     pub fn sources(&self) -> &[Id] {
         &self.sources
+    }
+
+    /// The relation of each edge, if the graph has relations.
+    pub fn relations(&self) -> Option<&[u16]> {
+        self.relations.as_deref()
     }
 
     /// The sources drawn for a destination.

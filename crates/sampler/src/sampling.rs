@@ -63,6 +63,7 @@ pub struct Sampling {
     pub(crate) labor: bool,
     share_hops: bool,
     pub(crate) weighted: bool,
+    pub(crate) per_relation: bool,
 }
 
 impl Sampling {
@@ -75,6 +76,7 @@ impl Sampling {
             labor: false,
             share_hops: false,
             weighted: false,
+            per_relation: false,
         }
     }
 
@@ -97,6 +99,11 @@ impl Sampling {
     /// Draws edges in proportion to the graph's weights. One of weight zero is never drawn.
     pub fn weighted(self, weighted: bool) -> Self {
         Self { weighted, ..self }
+    }
+
+    /// Applies each fanout to each of a node's relations, rather than to all its edges together.
+    pub fn per_relation(self, per_relation: bool) -> Self {
+        Self { per_relation, ..self }
     }
 
     /// With `false`, the last and largest hop keeps its global ids, for an input layer that reads

@@ -202,3 +202,35 @@ fn weighted_draws_follow_the_weights_and_never_take_a_zero() {
     }
     assert!(Sampler::new(&star(2), Sampling::new([All]).weighted(true)).is_err());
 }
+
+#[test]
+fn a_fanout_is_for_each_relation_or_for_all_together() {
+    // Node 0 has 20 edges of relation 0, none of 1, and one of 2. Each source says its relation.
+    let (sources, relations): (Vec<u32>, Vec<u16>) =
+        (1..=21).map(|node| (node, if node == 21 { 2 } else { 0 })).unzip();
+    let graph = GraphBuilder::new(22, &sources, &[0; 21])
+        .relations(&relations, vec![String::new(); 3])
+        .build()
+        .unwrap();
+    for (labor, per_relation) in [(false, false), (false, true), (true, false), (true, true)] {
+        let mut sampler = Sampler::new(
+            &graph,
+            Sampling::new([AtMost(3)]).labor(labor).per_relation(per_relation),
+        )
+        .unwrap();
+        let mut seen = std::collections::HashSet::new();
+        for step in 0..200 {
+            let sample = sampler.sample(&[NodeId::new(0)], Key::new(step)).unwrap();
+            let block = &sample.blocks()[0];
+            let drawn = Vec::from_iter(block.sources().iter().map(|&row| sample.node(row).index()));
+            assert!(drawn.iter().map(|node| &relations[node - 1]).eq(block.relations().unwrap()));
+            assert!(if per_relation {
+                block.relations() == Some(&[0, 0, 0, 2])
+            } else {
+                drawn.len() == 3
+            });
+            seen.extend(drawn);
+        }
+        assert_eq!(seen.len(), 21);
+    }
+}

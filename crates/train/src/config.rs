@@ -23,6 +23,17 @@ pub enum ModelKind {
     Gcn,
     /// Graph attention.
     Gat,
+    /// Relational graph convolution.
+    Rgcn,
+    /// Relational graph attention, with batch norm and a perceptron at the end.
+    Rgat,
+}
+
+impl ModelKind {
+    /// Whether its layers have heads of attention.
+    pub fn has_heads(self) -> bool {
+        matches!(self, Self::Gat | Self::Rgat)
+    }
 }
 
 /// How neighbours are drawn.
@@ -105,10 +116,16 @@ pub struct Config {
     pub output_heads: usize,
     /// Whether GAT's layers add a linear map of their input.
     pub skip: bool,
-    /// Whether GAT's nodes attend to themselves.
+    /// Whether GAT's nodes attend to themselves, and R-GCN's have a weight for themselves.
     pub self_loops: bool,
     /// The rate of dropout on GAT's attention weights.
     pub attention_dropout: f64,
+    /// The number of matrices that R-GCN's relations are sums of; 0 gives each its own.
+    pub bases: usize,
+    /// The number of blocks in R-GCN's matrices, in layers whose widths it divides; 0 makes them full.
+    pub blocks: usize,
+    /// Whether R-GCN's hidden layers normalise each node's sum.
+    pub layer_norm: bool,
     /// The rate of dropout between layers.
     pub dropout: f64,
     /// The rate of dropout on the features.
@@ -131,6 +148,8 @@ pub struct Config {
     pub sampler: SamplerKind,
     /// Neighbours drawn per node, from the seeds outward. There is a layer for each.
     pub fanouts: Vec<Fanout>,
+    /// Whether a fanout is for each of a node's relations, rather than for all together.
+    pub per_relation: bool,
     /// Whether neighbours are drawn with replacement.
     pub replace: bool,
     /// Whether edges are drawn in proportion to their weights.
@@ -178,6 +197,7 @@ impl Config {
             ("--heads", self.heads, 256),
             ("--output-heads", self.output_heads, 256),
             ("--hidden", self.hidden, MAX_WIDTH),
+            ("--bases", self.bases.max(1), MAX_WIDTH),
             ("--embedding-width", self.embedding_width.max(1), MAX_WIDTH),
             ("the number of --fanouts", self.fanouts.len(), MAX_LAYERS),
             ("--batch-size", self.batch_size, MAX_COUNT),
@@ -215,11 +235,25 @@ impl Config {
         if i64::try_from(self.seed).is_err() {
             return Err(TrainError::setting("--seed", self.seed, "below 2^63"));
         }
-        if self.model == ModelKind::Gat && !self.hidden.is_multiple_of(self.heads) {
+        if self.model.has_heads() && !self.hidden.is_multiple_of(self.heads) {
             return Err(TrainError::setting(
                 "--hidden",
                 self.hidden,
                 format!("a multiple of the {} heads", self.heads),
+            ));
+        }
+        if self.blocks > 0 && (self.bases > 0 || !self.hidden.is_multiple_of(self.blocks)) {
+            return Err(TrainError::setting(
+                "--blocks",
+                self.blocks,
+                "a divisor of --hidden, and not given with --bases",
+            ));
+        }
+        if self.one_hot && self.model != ModelKind::Rgcn {
+            return Err(TrainError::setting(
+                "--one-hot",
+                "given",
+                "left out, unless --model is rgcn",
             ));
         }
         if self.sampler == SamplerKind::Labor && self.replace {
@@ -265,6 +299,7 @@ impl Config {
             .labor(self.sampler == SamplerKind::Labor)
             .share_across_hops(self.layer_dependency)
             .weighted(self.weighted)
+            .per_relation(self.per_relation)
     }
 
     /// What learning rates are multiplied by once the share `done` of the run has passed.

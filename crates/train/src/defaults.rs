@@ -15,6 +15,14 @@ const WIDE: usize = 500;
 /// From this many features, sparse ones are never made dense.
 const VERY_WIDE: usize = 4096;
 
+/// Up to this many relations, each gets the whole fanout.
+const FEW_RELATIONS: usize = 12;
+/// Above this many, R-GCN's relations share `BASES` matrices.
+const MANY_RELATIONS: usize = 64;
+const BASES: usize = 30;
+/// They also do if a one-hot table would have more nodes times relations than this.
+const MAX_ONE_HOT_PARTS: usize = 1 << 20;
+
 impl Default for Config {
     /// GraphSAGE for classes on a large graph.
     fn default() -> Self {
@@ -28,6 +36,10 @@ impl Default for Config {
             skip: true,
             self_loops: true,
             attention_dropout: 0.0,
+            bases: 0,
+            blocks: 0,
+            layer_norm: false,
+            per_relation: false,
             dropout: 0.5,
             input_dropout: 0.0,
             node_feats: true,
@@ -68,7 +80,7 @@ impl Config {
             Some(LabelKind::Regression) => Metric::Rmse,
             _ => Metric::Accuracy,
         };
-        let activation = if model == ModelKind::Gat { Activation::Elu } else { Activation::Relu };
+        let activation = if model.has_heads() { Activation::Elu } else { Activation::Relu };
         let is_very_wide =
             |table: &Features| table.storage() == Storage::Sparse && table.width() >= VERY_WIDE;
         let sparse_input =
@@ -82,7 +94,9 @@ impl Config {
             ModelKind::Sage => {
                 Self { aggregator: Aggregator::Gcn, weight_decay: 0.05, ..small.clone() }
             }
-            ModelKind::Gcn => Self { weight_decay: 0.05, ..small.clone() },
+            ModelKind::Gcn | ModelKind::Rgcn | ModelKind::Rgat => {
+                Self { weight_decay: 0.05, ..small.clone() }
+            }
             ModelKind::Gat => Self {
                 heads: 8,
                 skip: false,
@@ -93,11 +107,47 @@ impl Config {
                 ..small.clone()
             },
         };
-        match data.splits().nodes(Split::Train).len() {
-            ..FEW_LABELS if data.features().is_some_and(|table| table.width() >= WIDE) => starved,
+        let width = data.labelled_type().features().map_or(0, Features::width);
+        let config = match data.splits().nodes(Split::Train).len() {
+            ..FEW_LABELS if width >= WIDE => starved,
             ..FEW_LABELS => small,
             FEW_LABELS..MANY_LABELS => medium,
             _ => large,
+        };
+        config.for_relations(data)
+    }
+
+    /// These settings, adjusted to the relations of `data`.
+    fn for_relations(self, data: &Dataset) -> Self {
+        let (graph, is_relational) =
+            (data.graph(), matches!(self.model, ModelKind::Rgcn | ModelKind::Rgat));
+        let many = graph.relation_count() > MANY_RELATIONS;
+        let config =
+            Self { per_relation: is_relational && graph.relation_count() <= FEW_RELATIONS, ..self };
+        if config.model != ModelKind::Rgcn {
+            return config;
+        }
+        let is_bare = data.node_types().iter().all(|own| own.features().is_none());
+        if !is_bare
+            || graph.relation_count() == 1
+            || data.splits().nodes(Split::Train).len() >= FEW_LABELS
+        {
+            return Self { bases: if many { BASES } else { 0 }, ..config };
+        }
+        // A knowledge graph with a few labels, as in the paper.
+        let is_large = graph.node_count() * graph.relation_count() > MAX_ONE_HOT_PARTS;
+        Self {
+            one_hot: true,
+            hidden: 16,
+            bases: if is_large { BASES } else { 0 },
+            fanouts: vec![Fanout::All; 2],
+            batch_size: FEW_LABELS,
+            dropout: 0.0,
+            lr: 0.01,
+            embedding_lr: 0.01,
+            weight_decay: if is_large { 5e-4 } else { 0.0 },
+            epochs: 50,
+            ..config
         }
     }
 }

@@ -1,13 +1,42 @@
 //! The built-in models, from their settings.
 
-use nhop_models::{Gat, Gcn, Init, Layer, Network, Precision, Sage, Skip};
+use nhop_graph::Graph;
+use nhop_models::{
+    Decomposition, Gat, Gcn, Init, Layer, MlpHead, Network, Precision, RelGat, RelGraphConv,
+    RelGraphConvBuilder, Sage, Skip,
+};
 use nhop_torch::tch;
 
 use crate::{Config, ModelKind, Result, Worker};
 
-/// The width of an input that is learned or projected.
-pub(crate) fn learned_width(config: &Config, _graph: &nhop_graph::Graph) -> usize {
-    if config.embedding_width == 0 { config.hidden } else { config.embedding_width }
+/// R-GCN's layer `index`, from `inputs` columns to `outputs`.
+fn relational(
+    config: &Config,
+    graph: &Graph,
+    index: usize,
+    [inputs, outputs]: [usize; 2],
+) -> RelGraphConvBuilder {
+    let one_hot = config.one_hot && index == 0;
+    let decomposition = match (config.bases, config.blocks) {
+        (bases @ 1.., _) => Decomposition::Basis(bases),
+        (_, blocks @ 1..) if !one_hot && inputs % blocks + outputs % blocks == 0 => {
+            Decomposition::BlockDiagonal(blocks)
+        }
+        _ => Decomposition::Full,
+    };
+    let layer =
+        RelGraphConv::builder(inputs, outputs, graph.relation_count()).decomposition(decomposition);
+    layer
+        .self_loop(config.self_loops)
+        .layer_norm(config.layer_norm && index + 1 < config.fanouts.len())
+        .one_hot(one_hot)
+}
+
+/// The width of an input that is learned or projected, for a model of `outputs` outputs.
+pub(crate) fn learned_width(config: &Config, graph: &Graph, outputs: usize) -> usize {
+    let width = if config.embedding_width == 0 { config.hidden } else { config.embedding_width };
+    let first = if config.fanouts.len() == 1 { outputs } else { config.hidden };
+    relational(config, graph, 0, [width, first]).input_width()
 }
 
 pub(crate) fn build(
@@ -21,7 +50,7 @@ pub(crate) fn build(
     if config.precision != Precision::Bf16 || worker.gpu().is_some() {
         tch::set_num_threads(1);
     }
-    let last = config.fanouts.len() - 1;
+    let (graph, last) = (worker.data().graph(), config.fanouts.len() - 1);
     let layer = |index: usize| -> Result<Box<dyn Layer>> {
         let init = init.sub("layers").sub(index);
         let inputs = if index == 0 { features } else { config.hidden };
@@ -29,6 +58,24 @@ pub(crate) fn build(
         Ok(match config.model {
             ModelKind::Sage => Box::new(Sage::new(&init, inputs, outputs, config.aggregator)?),
             ModelKind::Gcn => Box::new(Gcn::new(&init, inputs, outputs)?),
+            ModelKind::Rgcn => {
+                Box::new(relational(config, graph, index, [inputs, outputs]).build(&init)?)
+            }
+            ModelKind::Rgat => {
+                let attention = Gat::builder(inputs, config.heads, config.hidden / config.heads);
+                let attention = attention.attention_dropout(config.attention_dropout, index as u32);
+                let layer = Box::new(RelGat::new(&init, graph.relation_count(), attention)?);
+                match index == last {
+                    true => Box::new(MlpHead::new(
+                        &init.sub("head"),
+                        layer,
+                        [config.hidden, classes],
+                        config.activation,
+                        config.dropout,
+                    )?),
+                    false => layer,
+                }
+            }
             ModelKind::Gat => {
                 let layer = match index == last {
                     true => Gat::builder(inputs, config.output_heads, outputs).average(true),

@@ -61,7 +61,7 @@ impl<'a> Predictor<'a> {
         config.check()?;
         let mut store = VarStore::new(Device::Cpu);
         let init = Init::new(store.root(), config.seed);
-        let input = Input::new(worker, &config, &init, trained)?;
+        let input = Input::new(worker, &config, (&init, outputs), trained)?;
         let network = network::build(worker, &config, &init, input.width, outputs)?;
         store.set_device(worker.device());
         if let Some(checkpoint) = trained {

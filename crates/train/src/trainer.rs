@@ -63,7 +63,7 @@ impl<'a> Trainer<'a> {
         tch::manual_seed(config.seed as i64);
         let store = VarStore::new(Device::Cpu);
         let init = Init::new(store.root(), config.seed);
-        let input = Input::new(worker, config, &init, None)?;
+        let input = Input::new(worker, config, (&init, labels.outputs()), None)?;
         let model = Box::new(build(&init, input.width, labels.outputs())?);
         if config.inductive && !(data.is_inductive() && model.as_network().is_some()) {
             let wanted =

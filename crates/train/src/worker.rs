@@ -1,10 +1,11 @@
 //! One rank of a running job.
 
 use std::env;
+use std::error::Error;
 
 use nhop_dist::Group;
 use nhop_graph::{Dataset, Graph};
-use nhop_models::{Accelerator, Model, Pass, Precision};
+use nhop_models::{Accelerator, Model, Pass, Precision, Ranks};
 use nhop_torch::tch::{Device, Tensor};
 
 use crate::loader::HostFeatures;
@@ -30,6 +31,19 @@ pub struct Worker {
 /// Emulated GPUs keep their tensors on the host, so Gloo serves unless a test supplies an NCCL.
 fn uses_nccl(gpu: &Accelerator) -> bool {
     !gpu.gpu().is_emulated() || env::var_os("NHOP_NCCL").is_some()
+}
+
+#[derive(Debug)]
+struct Peers(Group);
+
+impl Ranks for Peers {
+    fn sum(&self, values: &mut Tensor) -> Result<(), Box<dyn Error + Send + Sync>> {
+        Ok(self.0.sum(values)?)
+    }
+
+    fn gather(&self, ids: &[u32]) -> Result<Vec<u32>, Box<dyn Error + Send + Sync>> {
+        Ok(self.0.trade(&ids.repeat(self.0.size()), &vec![ids.len(); self.0.size()])?.0)
+    }
 }
 
 impl Worker {
@@ -110,6 +124,12 @@ impl Worker {
         self.gpu().map(peak).transpose()
     }
 
+    /// A pass on this rank's device, without dropout, whose batch norms span all ranks.
+    pub fn pass(&self) -> Result<Pass> {
+        let pass = Pass::inference().on(self.gpu())?;
+        Ok(if self.group.size() > 1 { pass.among(Peers(self.group.clone())) } else { pass })
+    }
+
     /// A pass of `model` over `graph` on this rank's device, without dropout.
     pub(crate) fn pass_over(
         &self,
@@ -120,7 +140,7 @@ impl Worker {
         if self.device().is_cuda() {
             nhop_torch::cuda::allow_tf32(config.precision == Precision::Tf32)?;
         }
-        let pass = Pass::inference().on(self.gpu())?.precision(config.precision);
+        let pass = self.pass()?.precision(config.precision);
         if !model.needs_degrees() {
             return Ok(pass);
         }

@@ -10,6 +10,7 @@ mod real_data;
 mod reproducibility;
 mod runs;
 mod support;
+mod typed;
 
 use libtest_mimic::Arguments;
 
@@ -23,6 +24,7 @@ fn main() {
         predictions::trials(),
         real_data::trials(),
         runs::trials(),
+        typed::trials(),
         reproducibility::trials(),
     ];
     libtest_mimic::run(&Arguments::from_args(), groups.into_iter().flatten().collect()).exit();

@@ -4,7 +4,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use libtest_mimic::Trial;
-use nhop_graph::{Communities, Dataset, Key};
+use nhop_graph::{Communities, Key};
 use nhop_torch::tch::Tensor;
 use rustix::process::Signal;
 use serde_json::Value;

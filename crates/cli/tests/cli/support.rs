@@ -7,7 +7,10 @@ use std::process::{Child, ChildStderr, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
-use nhop_graph::{Communities, Dataset, LabelKind, Labels, Split, Splits};
+use nhop_graph::{
+    Communities, Dataset, Features, GraphBuilder, LabelKind, Labels, NodeType, Split, Splits,
+    Storage,
+};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -210,4 +213,59 @@ pub fn about(process: u32, file: &str) -> String {
 
 pub fn signal(process: u32, signal: Signal) {
     kill_process(Pid::from_raw(process as i32).unwrap(), signal).unwrap();
+}
+
+/// Flags that between them use every model and kind of input on [`typed_graph`].
+pub const TYPED_MODELS: [&str; 7] = [
+    "--model rgcn --layer-norm --per-relation=false",
+    "--model rgcn --blocks 2 --sampler labor --embedding-optimizer adagrad",
+    "--model rgcn --one-hot",
+    "--model rgcn --one-hot --bases 2",
+    "--model rgat --heads 2 --attention-dropout 0.2",
+    "--model sage --sparse-input",
+    "--model gat --heads 2 --node-feats false",
+];
+
+/// Papers with 20 features, authors with none, venues with 3 in f16, a type without nodes, and one
+/// that no edge reaches. One relation is empty, and one has a single edge, into a training node.
+pub fn typed_graph() -> Dataset {
+    let papers = Communities::new(200).features(20).generate(1).unwrap();
+    let [train, valid, test] = Split::ALL.map(|split| papers.splits().nodes(split).to_vec());
+    let mut edges = vec![(250, train[0].get(), 3)];
+    for paper in papers.graph().nodes() {
+        edges.extend(
+            papers
+                .graph()
+                .in_neighbors(paper)
+                .unwrap()
+                .iter()
+                .map(|cited| (cited.get(), paper.get(), 0)),
+        );
+        edges.extend([
+            (200 + paper.get() % 40, paper.get(), 1),
+            (240 + paper.get() % 10, paper.get(), 2),
+        ]);
+    }
+    let (sources, destinations, relations): (Vec<_>, Vec<_>, Vec<_>) = edges.into_iter().collect();
+    let names = ["cites", "writes", "prints", "praises", "owns"].map(String::from).into();
+    let graph = GraphBuilder::new(260, &sources, &destinations)
+        .relations(&relations, names)
+        .build()
+        .unwrap();
+    let venue = |row: usize, out: &mut [f32]| {
+        out.copy_from_slice(&[row as f32 / 8.0, -0.5, 1e-6]);
+        Ok(())
+    };
+    let types = vec![
+        NodeType::new("paper", 200).with_features(papers.features().cloned()).unwrap(),
+        NodeType::new("author", 40),
+        NodeType::new("nobody", 0),
+        NodeType::new("venue", 11)
+            .with_features(Features::compute([11, 3], Storage::F16, Path::new(""), venue).unwrap())
+            .unwrap(),
+        NodeType::new("hermit", 9),
+    ];
+    let data = Dataset::new(graph).with_node_types(types).unwrap();
+    let data = data.with_labels(papers.labels().unwrap().clone().among(0, 260).unwrap()).unwrap();
+    data.with_splits(Splits::new(train[..13].to_vec(), valid, test)).unwrap()
 }

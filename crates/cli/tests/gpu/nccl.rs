@@ -6,13 +6,16 @@ use std::process::Command;
 use libtest_mimic::Trial;
 use rustix::process::Signal;
 
-use crate::support::{Running, Sandbox, signal, trials};
+use crate::support::{Running, Sandbox, signal, trials, typed_graph};
 use crate::training::{TRAIN, assert_like_the_cpu, sandbox};
 use crate::{Target, on_targets};
 
 pub fn trials() -> Vec<Trial> {
-    let mut trials =
-        on_targets![two_nccl_ranks_give_the_cpus_losses, a_dead_or_frozen_nccl_rank_is_named];
+    let mut trials = on_targets![
+        two_nccl_ranks_give_the_cpus_losses,
+        nccl_ranks_exchange_the_rows_of_tables,
+        a_dead_or_frozen_nccl_rank_is_named
+    ];
     trials.extend(trials![an_nccl_error_aborts_the_communicator]);
     trials
 }
@@ -41,6 +44,20 @@ fn two_nccl_ranks_give_the_cpus_losses(target: Target) {
         assert_like_the_cpu(&sandbox, "", &format!("--gpu 0,0 --mode {mode}"));
     }
     assert_eq!(sandbox.path("aborted-1").exists(), target == Target::Emulated);
+}
+
+fn nccl_ranks_exchange_the_rows_of_tables(target: Target) {
+    let sandbox = with_nccl(target);
+    typed_graph().save_over(sandbox.path("data")).unwrap();
+    for (flags, shards) in
+        [("--model rgat --heads 2", "--shard embeddings,features"), ("--model rgcn", "")]
+    {
+        assert_like_the_cpu(
+            &sandbox,
+            &format!("{flags} --epochs 2"),
+            &format!("--gpu 0,0 {shards}"),
+        );
+    }
 }
 
 fn a_dead_or_frozen_nccl_rank_is_named(target: Target) {

@@ -2,7 +2,7 @@
 
 use libtest_mimic::Trial;
 use nhop_graph::{Key, NodeId};
-use nhop_models::ops::{self, AdamStep, Attention, Norms, Reduce};
+use nhop_models::ops::{self, AdamStep, Attention, EdgeNorm, Norms, Reduce, RowStep};
 use nhop_models::tch::{Device, Kind, Tensor};
 use nhop_models::{Activation, Block, Finish, ModelError, Pass, Precision};
 
@@ -16,6 +16,8 @@ pub fn trials() -> Vec<Trial> {
         kernel_adam_matches_the_cpus,
         kernel_attention_matches_the_cpus,
         kernel_norms_and_groups_match_the_cpus,
+        kernel_relational_products_match_the_cpus,
+        kernel_row_updates_match_the_cpus,
         kernel_aggregation_reads_rows_past_32_bits
     ]
 }
@@ -160,10 +162,59 @@ fn kernel_norms_and_groups_match_the_cpus(target: Target) {
             pass,
             block,
             &x[0],
-            &Reduce::Scaled(Norms::new(Some(&sources), &neighbors, &own)?),
+            &Reduce::Scaled(
+                Norms::new(Some(&sources), &neighbors, &own)?
+                    .edges(&random(6, &[block.count_edges()? as i64]).to(pass.device()))?,
+            ),
         )?;
         ops::dense_by_group(pass, &summed, &x[1], 3, None, &Finish::none())
     });
+}
+
+fn kernel_relational_products_match_the_cpus(target: Target) {
+    for (shape, self_loop) in [([4, 1, 35, 260], true), ([4, 3, 2, 5], false)] {
+        compare(
+            target,
+            &[random(1, &[SOURCES, shape[1] * shape[2]]), random(2, &shape)],
+            |pass, block, x| {
+                let relations =
+                    Vec::from_iter((0..block.count_edges()?).map(|edge| (edge % 5 % 3) as u16));
+                let sum = ops::relational(
+                    pass,
+                    &block.clone().with_relations(&relations)?,
+                    &x[0],
+                    &x[1],
+                    &EdgeNorm::Mean,
+                    self_loop,
+                )?;
+                Ok(sum.to_kind(x[0].kind()))
+            },
+        );
+    }
+}
+
+fn kernel_row_updates_match_the_cpus(target: Target) {
+    for (copies, step) in
+        [(3, RowStep::adam(AdamStep::new(2, 0.1, 0.01))), (2, RowStep::adagrad(0.1, 0.01, 0.3))]
+    {
+        let run = |pass: Pass| {
+            let mut state = random(0, &[copies, 20, 37]).abs().to(pass.device());
+            ops::update_rows(
+                &pass,
+                &mut state,
+                &[0, 7, 19],
+                &random(1, &[3, 37]).to(pass.device()),
+                step,
+            )
+            .map(|()| state)
+            .unwrap()
+        };
+        assert_close(
+            &run(Pass::inference().on(Some(&target.open())).unwrap()),
+            &run(Pass::inference()),
+            1e-6,
+        );
+    }
 }
 
 fn kernel_adam_matches_the_cpus(target: Target) {

@@ -16,6 +16,7 @@ pub fn trials() -> Vec<Trial> {
     on_targets![
         kernel_sampler_equals_the_cpus,
         kernel_labor_and_weights_equal_the_cpus,
+        kernel_sampler_draws_relations_as_the_cpu_does,
         kernel_sampler_handles_hubs_and_edgeless_graphs,
         kernel_sampler_reads_a_pinned_graph,
         kernel_sampler_reads_offsets_past_32_bits
@@ -46,6 +47,20 @@ fn compare(
         let last = expected
             .last_hop()
             .map(|block| (block.offsets(), bytemuck::cast_slice::<_, u32>(block.sources()), 0));
+        let relations = expected
+            .blocks()
+            .iter()
+            .map(|block| block.relations())
+            .chain(expected.last_hop().map(|block| block.relations()));
+        for (hop, relations) in hops.iter().zip(relations) {
+            let found =
+                hop.relations.as_ref().map(|buffer| stream.download::<u16>(buffer).unwrap());
+            assert_eq!(
+                found.as_deref().zip(relations).map(|(found, real)| &found[..real.len()]),
+                relations,
+                "{sampling:?}"
+            );
+        }
         assert_eq!(hops.len(), sampling.fanouts().len());
         for (hop, (offsets, sources, source_count)) in hops.iter().zip(relabelled.chain(last)) {
             let ids = |buffer| stream.download::<u32>(buffer).unwrap();
@@ -119,6 +134,30 @@ fn kernel_labor_and_weights_equal_the_cpus(target: Target) {
         Sampling::new([AtMost(0), AtMost(40)]).labor(true),
     ];
     compare_uploaded(target, &graph, &samplings, &[&[9, 0, 1, 299, 9], &[], &[2]]);
+}
+
+fn kernel_sampler_draws_relations_as_the_cpu_does(target: Target) {
+    let draw = |part, bound| {
+        Vec::from_iter((0..6000).map(|edge| Key::new(part).at(edge).below(bound) as u32))
+    };
+    let (sources, destinations) = (
+        draw(0, 100),
+        Vec::from_iter(draw(1, 130).into_iter().map(|node| node.saturating_sub(31))),
+    );
+    let relations = Vec::from_iter(draw(2, 30).into_iter().map(|level| level.isqrt() as u16));
+    let weights = Vec::from_iter(draw(3, 3).into_iter().map(|level| level as f32));
+    let builder = GraphBuilder::new(100, &sources, &destinations).weights(&weights);
+    let graph = builder.relations(&relations, vec![String::new(); 7]).build().unwrap();
+    let each = Sampling::new([AtMost(40), AtMost(2)]).per_relation(true);
+    let samplings = [
+        each.clone().per_relation(false),
+        each.clone().per_relation(false).labor(true),
+        each.clone().relabel_last_hop(false),
+        each.clone().replace(true),
+        each.clone().labor(true),
+        each.weighted(true),
+    ];
+    compare_uploaded(target, &graph, &samplings, &[&[9, 0, 99], &[], &[2]]);
 }
 
 fn kernel_sampler_handles_hubs_and_edgeless_graphs(target: Target) {

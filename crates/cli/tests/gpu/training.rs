@@ -1,11 +1,12 @@
 //! Training on GPUs gives the CPU's losses, in every mode.
 
 use libtest_mimic::Trial;
-use nhop_graph::LabelKind;
+use nhop_graph::{Features, LabelKind, SparseRows};
 use serde_json::Value;
 
 use crate::support::{
-    Sandbox, assert_close, assert_same_losses, graph_with_seeds, losses, relabelled, trials,
+    Sandbox, TYPED_MODELS, assert_close, assert_same_losses, graph_with_seeds, losses, relabelled,
+    trials, typed_graph,
 };
 use crate::{Target, on_both, on_targets};
 
@@ -17,6 +18,8 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = on_targets![
         every_mode_gives_the_cpus_losses,
         every_model_gives_the_cpus_losses,
+        typed_graphs_give_the_cpus_losses,
+        every_storage_of_features_gives_the_cpus_losses,
         lower_precisions_stay_close,
         every_kind_of_target_gives_the_cpus_losses,
         a_run_moves_between_devices,
@@ -75,6 +78,43 @@ fn every_model_gives_the_cpus_losses(target: Target) {
     }
     let told = assert_like_the_cpu(&sandbox(target), "--fanouts -1,2", "--gpu 0");
     assert!(told.contains("eagerly: the fanouts are unbounded"), "{told}");
+}
+
+fn typed_graphs_give_the_cpus_losses(target: Target) {
+    let sandbox = target.hosting(Sandbox::with(&typed_graph()));
+    for (flags, placement) in
+        TYPED_MODELS.iter().zip(["", "--mode cpu-cuda", "--mode pinned-cuda"].iter().cycle())
+    {
+        assert_like_the_cpu(
+            &sandbox,
+            &format!("{flags} --epochs 2"),
+            &format!("--gpu 0 {placement}"),
+        );
+    }
+}
+
+fn every_storage_of_features_gives_the_cpus_losses(target: Target) {
+    for (flags, placement) in
+        [("--feature-type f16", "--mode cuda-cuda"), ("--feature-type bf16", "--cache-size 8000")]
+    {
+        assert!(
+            assert_like_the_cpu(&sandbox(target), flags, &format!("--gpu 0 {placement}"))
+                .contains("replayed")
+        );
+    }
+    let rows = SparseRows::new(
+        Vec::from_iter(0..=600),
+        Vec::from_iter((0..600).map(|node| node % 24)),
+        vec![1.0; 600],
+        300,
+    );
+    let sandbox = target.hosting(Sandbox::with(
+        &graph_with_seeds(37).with_features(Features::from_sparse(rows.unwrap()).unwrap()).unwrap(),
+    ));
+    assert!(
+        assert_like_the_cpu(&sandbox, "", "--gpu 0")
+            .contains("--mode cpu-cuda: as a data set with sparse features asks")
+    );
 }
 
 fn every_kind_of_target_gives_the_cpus_losses(target: Target) {

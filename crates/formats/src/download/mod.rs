@@ -58,6 +58,20 @@ const PUBLIC: &[Public] = &[
         address: "http://snap.stanford.edu/ogb/data/nodeproppred/papers100M-bin.zip",
         undirected: false,
     },
+    Public {
+        name: "ogbn-mag",
+        address: "http://snap.stanford.edu/ogb/data/nodeproppred/mag.zip",
+        undirected: false,
+    },
+    Public {
+        name: "mag240m",
+        address: "https://dgl-data.s3-accelerate.amazonaws.com/dataset/OGB-LSC/mag240m_kddcup2021.zip",
+        undirected: false,
+    },
+    Public { name: "aifb", address: "https://data.dgl.ai/dataset/aifb.tgz", undirected: false },
+    Public { name: "mutag", address: "https://data.dgl.ai/dataset/mutag.tgz", undirected: false },
+    Public { name: "bgs", address: "https://data.dgl.ai/dataset/bgs.tgz", undirected: false },
+    Public { name: "am", address: "https://data.dgl.ai/dataset/am.tgz", undirected: false },
 ];
 
 pub(crate) fn names() -> String {

@@ -1,8 +1,9 @@
 //! Edges from a table, an adjacency list, an array or a matrix.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use nhop_graph::{EdgeList, Edges};
+use nhop_graph::{EdgeList, Edges, Graph, GraphError};
 use rayon::prelude::*;
 
 use super::given::Positions;
@@ -20,8 +21,28 @@ const PART: usize = 1 << 20;
 pub(super) struct EdgeSheet {
     pub sheet: Sheet,
     pub ends: [usize; 2],
+    /// The columns of the source's type, the relation and the destination's type.
+    pub triple: [Option<usize>; 3],
     weight: Option<usize>,
-    is_adjacency: bool,
+    pub is_adjacency: bool,
+}
+
+/// Whether each row is a head, a relation and a tail: the middle of three columns is called so, or
+/// holds words that name no node while the outer two share some.
+fn holds_triples(sheet: &Sheet) -> bool {
+    let column = |at: usize| {
+        HashSet::<&String>::from_iter(sheet.sample.iter().filter_map(|row| row.get(at)))
+    };
+    let [_, middle, _] = &sheet.names[..] else { return false };
+    if sheet.has_header() {
+        return ["relation", "rel", "predicate", "edge_type"].contains(&&*middle.to_lowercase());
+    }
+    let [heads, relations, tails] = [0, 1, 2].map(column);
+    let are_words = relations.iter().all(|cell| cell.parse::<f64>().is_err());
+    are_words
+        && relations.is_disjoint(&heads)
+        && relations.is_disjoint(&tails)
+        && !heads.is_disjoint(&tails)
 }
 
 impl EdgeSheet {
@@ -32,7 +53,16 @@ impl EdgeSheet {
         is_known: Option<&dyn Fn(&str) -> bool>,
     ) -> Result<Self> {
         let is_adjacency = import.adjacency || files::plain_name(&paths[0]).contains("adjlist");
-        let named = [&import.src, &import.dst, &import.weight].into_iter().flatten();
+        let named = [
+            &import.src,
+            &import.dst,
+            &import.weight,
+            &import.src_type,
+            &import.relation,
+            &import.dst_type,
+        ]
+        .into_iter()
+        .flatten();
         let mut reading =
             Reading { is_known, is_ragged: is_adjacency, ..import.reading(Role::Edges, named)? };
         let is_linqs = files::ending(&paths[0]) == "cites";
@@ -44,6 +74,14 @@ impl EdgeSheet {
         };
         let (source, destination) = (chosen(&import.src, "--src")?, chosen(&import.dst, "--dst")?);
         let weight = chosen(&import.weight, "--weight")?;
+        let is_plain = !is_adjacency && [source, destination, weight] == [None; 3];
+        let relation = chosen(&import.relation, "--relation")?
+            .or((is_plain && holds_triples(&sheet)).then_some(1));
+        let triple = [
+            chosen(&import.src_type, "--src-type")?,
+            relation,
+            chosen(&import.dst_type, "--dst-type")?,
+        ];
         let names = &sheet.names;
         let mut usual = [is_source_name, is_destination_name]
             .map(|is_usual| names.iter().position(|name| is_usual(name)));
@@ -56,6 +94,7 @@ impl EdgeSheet {
         ];
         let is_free = |at: &usize| {
             ![source, destination, weight].contains(&Some(*at))
+                && !triple.contains(&Some(*at))
                 && !(names.len() > 2 && is_index_name(&names[*at]))
         };
         let mut free = (0..names.len()).filter(is_free);
@@ -74,12 +113,12 @@ impl EdgeSheet {
                 ));
             }
         };
-        if is_adjacency && weight.is_some() {
+        if is_adjacency && weight.or(relation).is_some() {
             return Err(FormatError::Options(
-                "an adjacency list has no column for --weight".into(),
+                "an adjacency list has no column for --weight or --relation".into(),
             ));
         }
-        Ok(Self { sheet, ends, weight, is_adjacency })
+        Ok(Self { sheet, ends, triple, weight, is_adjacency })
     }
 
     pub fn is_weighted(&self) -> bool {
@@ -106,7 +145,10 @@ impl EdgeSheet {
         }
         let name = |at: usize| self.sheet.names.get(at).map_or("", |name| name);
         let is_unused = |at: &usize| {
-            !self.ends.contains(at) && self.weight != Some(*at) && !is_index_name(name(*at))
+            !self.ends.contains(at)
+                && self.weight != Some(*at)
+                && !self.triple.contains(&Some(*at))
+                && !is_index_name(name(*at))
         };
         let unused = Vec::from_iter((0..self.sheet.names.len()).filter(is_unused).map(name));
         let header = if self.sheet.has_header() { "" } else { "no header; " };
@@ -115,8 +157,11 @@ impl EdgeSheet {
         } else {
             format!("; not used: {}", listed(&unused))
         };
+        let relation = self.triple[1]
+            .map(|at| format!(", relations in column {}", name(at)))
+            .unwrap_or_default();
         format!(
-            "edges: {header}from column {} to column {}{unused}",
+            "edges: {header}from column {} to column {}{relation}{unused}",
             name(self.ends[0]),
             name(self.ends[1])
         )
@@ -125,9 +170,10 @@ impl EdgeSheet {
 
 /// The edges of a block of rows.
 #[derive(Default)]
-struct Found {
+pub(super) struct Found {
     /// Pairs of ends; for an adjacency list, whole rows.
-    keys: Keys,
+    pub keys: Keys,
+    pub relations: Keys,
     row_lengths: Vec<usize>,
     weights: Vec<f32>,
 }
@@ -148,22 +194,62 @@ impl Found {
 
 /// Collects the edges among one type of node.
 pub(super) struct EdgeReader<'a> {
-    pub import: &'a Import,
-    pub list: EdgeList,
+    import: &'a Import,
+    list: EdgeList,
+    relations: Ids,
+    pub has_relations: bool,
     /// Whether an edge has touched a node that was known before the edges were read.
     pub meets_known: bool,
 }
 
-impl EdgeReader<'_> {
-    fn add(&mut self, ids: &mut Ids, known: usize, mut blocks: Vec<Found>) -> Result<()> {
+impl<'a> EdgeReader<'a> {
+    pub fn new(import: &'a Import) -> Result<Self> {
+        // Relations keep the numbers that an earlier import gave them.
+        let mut relations = Ids::default();
+        import
+            .encoding
+            .iter()
+            .flat_map(|earlier| &earlier.relations)
+            .try_for_each(|name| relations.intern(name).map(drop))?;
+        Ok(Self {
+            import,
+            list: EdgeList::new(import.undirected),
+            relations,
+            has_relations: false,
+            meets_known: false,
+        })
+    }
+
+    pub fn into_graph(self, nodes: usize) -> Result<Graph> {
+        let count = if self.has_relations { self.relations.count() } else { 0 };
+        Ok(self.list.build(
+            nodes,
+            (0..count as u32).map(|relation| self.relations.text(relation).into()).collect(),
+        )?)
+    }
+
+    pub fn add(&mut self, ids: &mut Ids, known: usize, mut blocks: Vec<Found>) -> Result<()> {
         ids.resolve(&mut Vec::from_iter(blocks.iter_mut().map(|found| &mut found.keys)))?;
         let is_known = |found: &Found| found.keys.nodes.iter().any(|&node| (node as usize) < known);
         self.meets_known = self.meets_known || (known > 0 && blocks.iter().any(is_known));
-        let ends: Vec<_> = blocks.par_iter().map(Found::ends).collect();
-        let parts = ends.iter().zip(&blocks).map(|((sources, destinations), found)| {
-            Edges::new(sources, destinations)
-                .weights(self.import.weight.as_ref().map(|_| &found.weights[..]))
-        });
+        self.relations
+            .resolve(&mut Vec::from_iter(blocks.iter_mut().map(|found| &mut found.relations)))?;
+        if self.relations.count() > Graph::MAX_RELATIONS {
+            return Err(FormatError::content(self.import.path())(GraphError::TooManyRelations {
+                relations: self.relations.count(),
+            }));
+        }
+        let relations = |found: &Found| {
+            Vec::from_iter(found.relations.nodes.iter().map(|&relation| relation as u16))
+        };
+        let ends: Vec<_> =
+            blocks.par_iter().map(|found| (found.ends(), relations(found))).collect();
+        let parts =
+            ends.iter().zip(&blocks).map(|(((sources, destinations), relations), found)| {
+                Edges::new(sources, destinations)
+                    .relations(self.has_relations.then_some(&relations[..]))
+                    .weights(self.import.weight.as_ref().map(|_| &found.weights[..]))
+            });
         Ok(self.list.add(&Vec::from_iter(parts))?)
     }
 
@@ -172,6 +258,7 @@ impl EdgeReader<'_> {
         let (known, is_known) = (ids.count(), |id: &str| ids.find(id).is_some());
         let table =
             EdgeSheet::open(self.import, &self.import.edges, (known > 0).then_some(&is_known))?;
+        self.has_relations = table.triple[1].is_some();
         table.sheet.scan(
             Found::default,
             #[inline(always)]
@@ -186,6 +273,9 @@ impl EdgeReader<'_> {
                 }
                 found.keys.push(row.id(table.ends[0])?);
                 found.keys.push(row.id(table.ends[1])?);
+                if let Some(column) = table.triple[1] {
+                    found.relations.push(row.id(column)?);
+                }
                 if table.is_weighted() {
                     found.weights.extend(table.weight(row)?);
                 }

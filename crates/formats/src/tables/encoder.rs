@@ -142,6 +142,8 @@ pub(super) struct TypeEncoding {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Encoding {
     pub(super) types: Vec<TypeEncoding>,
+    /// The relations, in the order of their numbers.
+    pub(super) relations: Vec<String>,
 }
 
 impl Encoding {

@@ -49,6 +49,13 @@ impl Keys {
         TEXT | (self.ends.len() - 1) as u64
     }
 
+    pub fn text(&self, index: usize) -> std::borrow::Cow<'_, str> {
+        match self.get(index) {
+            Id::Number(number) => number.to_string().into(),
+            Id::Text(text) => text.into(),
+        }
+    }
+
     pub fn push_number(&mut self, id: u32) {
         self.keys.push(id.into());
     }

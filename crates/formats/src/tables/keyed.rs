@@ -14,6 +14,7 @@ use crate::sheet::heading::{is_id_name, is_index_name};
 use crate::sheet::{Reading, Role, Row, Sheet};
 use crate::{FormatError, Import, Result};
 
+#[derive(Clone)]
 pub(super) struct Keyed {
     pub sheet: Arc<Sheet>,
     pub id: usize,
@@ -21,6 +22,8 @@ pub(super) struct Keyed {
     /// All cells after the id are labels.
     pub has_label_lists: bool,
     pub split: Option<usize>,
+    /// The split that all its rows are in.
+    pub marks: Option<Split>,
     /// Only rows with this value in this column count.
     pub filter: Option<(usize, String)>,
 }
@@ -85,7 +88,15 @@ impl Keyed {
                 .map_or_else(|| id_column(&sheet), Ok)?,
         };
         let (sheet, has_label_lists) = (Arc::new(sheet), reading.is_ragged);
-        Ok(Self { sheet, id, labels: Vec::new(), has_label_lists, split: None, filter: None })
+        Ok(Self {
+            sheet,
+            id,
+            labels: Vec::new(),
+            has_label_lists,
+            split: None,
+            marks: None,
+            filter: None,
+        })
     }
 
     /// The columns that have no job yet and do not just number the rows.
@@ -134,7 +145,12 @@ impl Keyed {
                     found.labels.push(self.labels.iter().map(|&at| row.cells[at].into()).collect())
                 }
             }
-            found.splits.extend(self.split.map(|column| split_of(row, column)).transpose()?);
+            found.splits.extend(
+                self.split
+                    .map(|column| split_of(row, column))
+                    .transpose()?
+                    .or(self.marks.map(Some)),
+            );
             Ok(())
         };
         let (mut first_lines, before, mut joined) = (Vec::new(), ids.count(), 0);

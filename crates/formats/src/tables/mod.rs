@@ -13,22 +13,36 @@ mod ids;
 mod keyed;
 mod labels;
 mod nodes;
+mod rdf;
+mod typed;
 
-use nhop_graph::{EdgeList, Graph, Labels, NodeId, NodeType, Split, Splits};
+use nhop_graph::{Graph, Labels, NodeId, NodeType, Split, Splits};
 
 use self::edges::EdgeReader;
 pub(crate) use self::encoder::Encoding;
 use self::nodes::{Nodes, split_column};
+pub(crate) use self::rdf::is_triples;
+pub(crate) use self::typed::split_name;
 use crate::assemble::Parts;
 use crate::matrix::Matrix;
 use crate::sheet::Role;
 use crate::{FormatError, Import, Notes, Result, files};
 
 pub(crate) fn read(import: &Import) -> Result<Parts> {
-    let (mut nodes, mut remarks) = (Nodes::new(import, "node"), Vec::new());
+    let mut remarks = Vec::new();
+    let (graph, types) = if typed::is_wanted(import) {
+        typed::read(import, &mut remarks)
+    } else {
+        read_one_type(import, &mut remarks)
+    }?;
+    check_columns(import, &types)?;
+    conclude(import, graph, types, remarks)
+}
+
+fn read_one_type(import: &Import, remarks: &mut Vec<String>) -> Result<(Graph, Vec<Nodes>)> {
+    let mut nodes = Nodes::new(import, "node");
     let (edges, has_label_file) = (&import.edges[0], !import.labels.is_empty());
-    let mut reader =
-        EdgeReader { import, list: EdgeList::new(import.undirected), meets_known: false };
+    let mut reader = EdgeReader::new(import)?;
     if !import.nodes.is_empty() {
         let table = nodes.open(import, Role::Nodes, &import.nodes)?;
         let header = if table.sheet.has_header() { "" } else { "no header; " };
@@ -45,11 +59,13 @@ pub(crate) fn read(import: &Import) -> Result<Parts> {
     }
     nodes.add_features(import, &import.features, !has_label_file && import.nodes.is_empty())?;
     nodes.add_labels(import, &import.labels)?;
-    check_columns(import, std::slice::from_ref(&nodes))?;
 
     let known = nodes.ids.count();
     match &*files::ending(edges) {
         _ if is_matrix => {}
+        "nt" => {
+            import.edges.iter().try_for_each(|path| reader.read_triples(path, &mut nodes.ids))?
+        }
         "npy" => reader.read_array(edges, &mut nodes.ids)?,
         _ => remarks.push(reader.read_table(&mut nodes.ids)?),
     }
@@ -69,7 +85,10 @@ pub(crate) fn read(import: &Import) -> Result<Parts> {
         remarks
             .push(format!("{} nodes, such as `{unlisted}`, appear only in edges", count - known));
     }
-    conclude(import, reader.list.build(count, Vec::new())?, vec![nodes], remarks)
+    if is_triples(edges) && !has_label_file && import.nodes.is_empty() {
+        rdf::add_label_tables(import, &mut nodes)?;
+    }
+    Ok((reader.into_graph(count)?, vec![nodes]))
 }
 
 /// Checks that each column that a flag names is in some table.
@@ -78,7 +97,8 @@ fn check_columns(import: &Import, types: &[Nodes]) -> Result<()> {
         types.iter().flat_map(|own| own.tables.iter().flatten()).map(|table| &table.sheet),
     );
     let split = split_column(import).filter(|_| !types.iter().any(|own| own.has_split_column));
-    let label = import.label.first().filter(|_| import.labels.is_empty());
+    let label =
+        import.label.first().filter(|_| import.labels.is_empty() && !is_triples(&import.edges[0]));
     let flags = [
         ("--columns", &import.columns[..]),
         ("--ignore", &import.ignore),
@@ -141,7 +161,8 @@ fn conclude(
         }
         first += own.ids.count();
     }
-    let splits = import.final_splits(labels.as_ref(), splits)?;
+    let mut notes = Notes { remarks, ..Notes::new(import) };
+    let splits = import.final_splits(labels.as_ref(), splits, &mut notes)?;
 
     let (mut node_types, mut encoding, mut first) = (Vec::new(), Encoding::default(), 0);
     for own in types {
@@ -158,6 +179,7 @@ fn conclude(
         );
         first += count;
     }
-    let notes = Some(Notes { encoding: Some(encoding), remarks, ..Notes::new(import) });
+    encoding.relations = graph.relation_names().into();
+    let notes = Some(Notes { encoding: Some(encoding), ..notes });
     Ok(Parts { graph, node_types, labels, splits: Some((splits, import.path().into())), notes })
 }

@@ -54,8 +54,13 @@ impl Nodes {
             self.earlier.iter().flat_map(|own| own.tables.iter().flatten()).map(|(name, _)| name);
         let flags =
             [&import.label, &import.columns, &import.ignore, &import.categorical, &import.list];
-        let named =
-            flags.into_iter().flatten().chain(&import.id).chain(split_column(import)).chain(fitted);
+        let named = flags
+            .into_iter()
+            .flatten()
+            .chain(&import.id)
+            .chain(&import.node_type)
+            .chain(split_column(import))
+            .chain(fitted);
         let is_known = |id: &str| self.ids.find(id).is_some();
         let mut reading = Reading {
             is_known: (self.ids.count() > 0).then_some(&is_known),
@@ -84,7 +89,13 @@ impl Nodes {
     }
 
     /// Reads the ids of `table`, and with `has_labels` its labels.
-    fn join(&mut self, import: &Import, table: &Keyed, role: Role, has_labels: bool) -> Result<()> {
+    pub fn join(
+        &mut self,
+        import: &Import,
+        table: &Keyed,
+        role: Role,
+        has_labels: bool,
+    ) -> Result<()> {
         let (sheet, mut unused) = (&table.sheet, LabelCells::default());
         if has_labels {
             import.label.iter().try_for_each(|name| sheet.column(name, "--label").map(drop))?;

@@ -6,3 +6,4 @@ mod layouts;
 mod matrices;
 mod support;
 mod tables;
+mod typed;

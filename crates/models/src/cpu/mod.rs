@@ -11,6 +11,7 @@ mod dense;
 mod edges;
 mod gemm;
 mod host;
+mod relational;
 mod simd;
 
 pub(crate) use self::activate::{activate, activate_backward};
@@ -18,4 +19,5 @@ pub(crate) use self::adam::{adam, update_rows};
 pub(crate) use self::aggregate::{aggregate, aggregate_backward};
 pub(crate) use self::attention::{attention, attention_backward};
 pub(crate) use self::dense::{dense, dense_backward};
+pub(crate) use self::relational::{relational, relational_backward};
 pub use self::simd::{instruction_set, supports_bf16};

@@ -1,6 +1,7 @@
 //! The operators' kernels for the GPU. Arguments have been checked by [`ops`](crate::ops).
 
 mod attention;
+mod relational;
 
 use nhop_cuda::{Arg, Grid, Program, Span, args};
 
@@ -17,6 +18,7 @@ pub static PROGRAM: Program = Program::new(
         include_str!("common.cuh"),
         include_str!("aggregate.cu"),
         include_str!("attention.cu"),
+        include_str!("relational.cu"),
         include_str!("activate.cu"),
         include_str!("adam.cu"),
     ],

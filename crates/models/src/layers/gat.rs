@@ -1,5 +1,6 @@
 //! Graph attention (Veličković and others, 2018).
 
+use super::over_batch;
 use crate::ops::{self, Attention};
 use crate::tch::{Kind, Tensor};
 use crate::{Block, Finish, Init, Layer, Pass, Result, Workload};
@@ -75,10 +76,20 @@ impl GatBuilder {
         Self { dropout: rate, stream, ..self }
     }
 
+    /// The same, with attention dropout of its own.
+    pub(super) fn for_relation(self, relation: usize) -> Self {
+        Self { stream: self.stream ^ ((relation as u32 + 1) << 16), ..self }
+    }
+
+    /// The columns of the input, and of the output.
+    pub(super) fn widths(&self) -> (usize, usize) {
+        (self.inputs, if self.average { self.width } else { self.heads * self.width })
+    }
+
     /// Creates the layer's variables.
     pub fn build(self, init: &Init) -> Result<Gat> {
         let Self { inputs, heads, width, .. } = self;
-        let outputs = if self.average { width } else { heads * width };
+        let (_, outputs) = self.widths();
         let optional = |wanted: bool, name, columns| {
             wanted.then(|| init.glorot(name, inputs, columns)).transpose()
         };
@@ -180,6 +191,9 @@ impl Gat {
 
 impl Layer for Gat {
     fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
+        if x.dim() == 3 {
+            return over_batch(self, pass, block, x, finish);
+        }
         let GatBuilder { inputs, heads, width, average, skip, order, .. } = self.settings;
         let work =
             Workload::new(block.source_count(), block.destination_count(), block.sources.numel());

@@ -1,5 +1,6 @@
 //! The graph convolution of Kipf and Welling (2017).
 
+use super::over_batch;
 use crate::ops::{self, Norms, Reduce};
 use crate::tch::{Kind, Tensor};
 use crate::{Block, Finish, Init, Layer, ModelError, Pass, Result, Workload};
@@ -53,6 +54,9 @@ impl Gcn {
 
 impl Layer for Gcn {
     fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
+        if x.dim() == 3 {
+            return over_batch(self, pass, block, x, finish);
+        }
         let sources = norm(&block.of_sources(degrees(pass)?)?)?;
         let gathered = ops::aggregate(pass, block, x, &reduce(pass, block, Some(sources))?)?;
         ops::dense(pass, &gathered, &self.weight, Some(&self.bias), finish)

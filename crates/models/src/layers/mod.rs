@@ -1,13 +1,19 @@
 //! Graph convolutions.
 
+mod batched;
 mod gat;
 mod gcn;
+mod rgat;
+mod rgcn;
 mod sage;
 
 use std::fmt::Debug;
 
+pub use self::batched::over_batch;
 pub use self::gat::{Gat, GatBuilder, Order, Skip};
 pub use self::gcn::Gcn;
+pub use self::rgat::{MlpHead, RelGat};
+pub use self::rgcn::{Decomposition, RelGraphConv, RelGraphConvBuilder};
 pub use self::sage::{Aggregator, Sage};
 use crate::tch::Tensor;
 use crate::{Block, Finish, Pass, Result};
@@ -45,6 +51,7 @@ impl Workload {
 /// split itself into [`project`](Self::project), done once per node, and [`combine`](Self::combine).
 pub trait Layer: Debug {
     /// Maps `x`, a row per source of `block`, to a row per destination, and applies `finish`.
+    /// The built-in layers also take a batch of such matrices, through [`over_batch`].
     fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor>;
 
     /// Whether `forward` touches only those rows of `x` that the block names.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::over_batch;
 use crate::ops::{self, Reduce};
 use crate::tch::Tensor;
 use crate::{Activation, Block, Finish, Init, Layer, Pass, Result, Workload};
@@ -53,6 +54,9 @@ impl Sage {
 
 impl Layer for Sage {
     fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
+        if x.dim() == 3 {
+            return over_batch(self, pass, block, x, finish);
+        }
         let gathered = match self.aggregator {
             Aggregator::Pool => {
                 return self.combine(pass, block, &self.project(pass, &block.nodes, x)?, finish);

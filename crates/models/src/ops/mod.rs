@@ -6,6 +6,7 @@ mod adam;
 mod aggregate;
 mod attention;
 mod dense;
+mod relational;
 mod rows;
 
 pub use self::activate::activate;
@@ -14,6 +15,7 @@ pub use self::aggregate::{Norms, Reduce, aggregate, aggregate_beside_self};
 pub(crate) use self::attention::SLOPE;
 pub use self::attention::{Attention, attention};
 pub use self::dense::{dense, dense_by_group};
+pub use self::relational::{EdgeNorm, relational};
 pub use self::rows::{RowStep, update_rows};
 use crate::finish::Dropout;
 use crate::tch::{Kind, Tensor};

@@ -6,7 +6,8 @@ use nhop_models::ops::{self, Norms, Reduce};
 use nhop_models::tch::nn::VarStore;
 use nhop_models::tch::{Device, Tensor};
 use nhop_models::{
-    Aggregator, Block, Finish, Gat, Init, Layer, ModelError, Order, Pass, Sage, Skip,
+    Aggregator, Block, Decomposition, Finish, Gat, Init, Layer, ModelError, Order, Pass,
+    RelGraphConv, Sage, Skip,
 };
 
 use crate::assert_close;
@@ -30,7 +31,13 @@ impl Golden {
                 .map(|id| id as u32)
                 .collect::<Vec<_>>()
         };
-        Block::new(&ids("indptr"), &ids("indices"), 40).unwrap()
+        let block = Block::new(&ids("indptr"), &ids("indices"), 40).unwrap();
+        match self.tensors.contains_key("etype") {
+            true => block
+                .with_relations(&Vec::from_iter(ids("etype").into_iter().map(|id| id as u16)))
+                .unwrap(),
+            false => block,
+        }
     }
 
     /// `convert` gives each of our variables from a look-up of theirs; it serves for gradients too.
@@ -131,6 +138,26 @@ fn gat() {
                 },
             );
         }
+    }
+}
+
+#[test]
+fn rgcn() {
+    for (file, decomposition) in [
+        ("dgl_rgcn", Decomposition::Full),
+        ("dgl_rgcn_basis", Decomposition::Basis(3)),
+        ("dgl_rgcn_bdd", Decomposition::BlockDiagonal(2)),
+    ] {
+        Golden::load(file).check(
+            |init| RelGraphConv::builder(8, 6, 5).decomposition(decomposition).build(init),
+            |name, get| match name {
+                "weight" if file.ends_with("bdd") => get("linear_r.W").view([5, 2, 4, 3]),
+                "weight" => get("linear_r.W"),
+                "coefficients" => get("linear_r.coeff"),
+                "bias" => get("h_bias"),
+                _ => get(name),
+            },
+        );
     }
 }
 

@@ -3,6 +3,7 @@
 mod dense_reference;
 mod golden;
 mod operators;
+mod relational;
 
 use nhop_graph::Key;
 use nhop_models::tch::{Kind, Tensor};

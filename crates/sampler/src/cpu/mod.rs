@@ -5,6 +5,7 @@ mod relabel;
 mod uniform;
 
 use std::mem;
+use std::ops::Range;
 
 use nhop_graph::{Graph, Key, NodeId};
 use nhop_shm::prefetch;
@@ -60,12 +61,13 @@ impl Sampler {
         seeds.iter().try_for_each(|&seed| self.graph.in_edges(seed).map(drop))?;
         self.relabeller.restart(&mut self.sample.nodes, seeds);
         for hop in 0..self.sample.blocks.len() {
-            let Block { offsets, sources, .. } = mem::take(&mut self.sample.blocks[hop]);
-            let reused = Block { offsets, sources: bytemuck::cast_vec(sources), source_count: 0 };
-            let Block { offsets, sources, .. } = self.draw(reused, hop, key)?;
+            let Block { offsets, sources, relations, .. } = mem::take(&mut self.sample.blocks[hop]);
+            let reused =
+                Block { offsets, sources: bytemuck::cast_vec(sources), relations, source_count: 0 };
+            let Block { offsets, sources, relations, .. } = self.draw(reused, hop, key)?;
             let sources = self.relabeller.relabel(&mut self.sample.nodes, sources);
             let source_count = self.sample.nodes.len();
-            self.sample.blocks[hop] = Block { offsets, sources, source_count };
+            self.sample.blocks[hop] = Block { offsets, sources, relations, source_count };
         }
         if let Some(reused) = self.sample.last_hop.as_mut().map(mem::take) {
             self.sample.last_hop = Some(self.draw(reused, self.sample.blocks.len(), key)?);
@@ -83,57 +85,98 @@ impl Sampler {
         let Self { graph, sampling, uniform, ranked, picked, sample, .. } = self;
         let (key, fanout) = (sampling.hop_key(key, hop), sampling.fanouts[hop]);
         let (offsets, sources) = (&**graph.offsets(), &**graph.sources());
+        let (relations, by_rank) =
+            (graph.relations().map(|all| &**all), sampling.labor || sampling.weighted);
+        let runs = relations.filter(|_| sampling.per_relation);
         block.offsets.clear();
         block.offsets.push(0);
         block.sources.clear();
+        block.relations = relations.map(|_| block.relations.take().unwrap_or_default());
+        block.relations.iter_mut().for_each(Vec::clear);
         picked.clear();
-
+        let read = |block: &mut Block<NodeId>, picked: &mut Vec<usize>| {
+            if let (Some(own), Some(all)) = (&mut block.relations, relations) {
+                own.extend(picked.iter().map(|&edge| all[edge]));
+            }
+            block.sources.extend(picked.drain(..).map(|edge| sources[edge]));
+        };
         for (row, &node) in sample.nodes.iter().enumerate() {
             if let Some(later) = sample.nodes.get(row + OFFSETS_AHEAD) {
                 prefetch(offsets, later.index(), 2);
             }
-            let (edges, before) = (graph.in_edges(node)?, picked.len());
-            let weights = sampling.weighted.then(|| graph.in_weights(node)).transpose()?;
-            let candidates = Candidates {
-                first_edge: edges.start,
-                sources: &sources[edges.clone()],
-                weights,
-                by_source: sampling.labor,
-            };
-            let drawable =
-                if sampling.weighted { candidates.drawable().count() } else { edges.len() };
-            let (count, replace) = match fanout {
-                Fanout::AtMost(count) if sampling.replace && drawable > 0 => (count as usize, true),
-                Fanout::AtMost(count) => (drawable.min(count as usize), false),
-                Fanout::All => (drawable, false),
-            };
-            if block.sources.len() + before + count > Block::<NodeId>::MAX_EDGES {
-                return Err(SampleError::TooManyEdges);
-            }
-            let key = if sampling.labor { key } else { key.at(node.get().into()) };
-            let by_rank = sampling.labor || sampling.weighted;
             if let Some(later) = sample.nodes.get(row + LISTS_AHEAD).filter(|_| by_rank) {
                 prefetch(sources, offsets[later.index()] as usize, 64);
             }
-            match (by_rank, replace) {
-                (false, false) => uniform.without_replacement(edges, count, key, picked),
-                (false, true) => Uniform::with_replacement(edges, count, key, picked),
-                (true, false) if count == drawable => {
-                    picked.extend(candidates.drawable().map(|index| edges.start + index))
+            let (all, before) = (graph.in_edges(node)?, picked.len());
+            let weights = sampling.weighted.then(|| graph.in_weights(node)).transpose()?;
+            let mut rest = all.clone();
+            while let Some((edges, relation)) = next_run(&mut rest, runs) {
+                let candidates = Candidates {
+                    first_edge: edges.start,
+                    sources: &sources[edges.clone()],
+                    weights: weights
+                        .map(|own| &own[edges.start - all.start..edges.end - all.start]),
+                    by_source: sampling.labor,
+                };
+                let drawable =
+                    if sampling.weighted { candidates.drawable().count() } else { edges.len() };
+                let (count, replace) = match fanout {
+                    Fanout::AtMost(count) if sampling.replace && drawable > 0 => {
+                        (count as usize, true)
+                    }
+                    Fanout::AtMost(count) => (drawable.min(count as usize), false),
+                    Fanout::All => (drawable, false),
+                };
+                if block.sources.len() + picked.len() + count > Block::<NodeId>::MAX_EDGES {
+                    return Err(SampleError::TooManyEdges);
                 }
-                (true, false) => ranked.lowest(candidates, count, key, picked),
-                (true, true) => (0..count as u64)
-                    .for_each(|draw| ranked.lowest(candidates, 1, key.at(draw), picked)),
+                let own = key.at(node.get().into());
+                let key = if sampling.labor {
+                    key
+                } else {
+                    relation.map_or(own, |relation| own.at(relation.into()))
+                };
+                match (by_rank, replace) {
+                    (false, false) => uniform.without_replacement(edges, count, key, picked),
+                    (false, true) => Uniform::with_replacement(edges, count, key, picked),
+                    (true, false) if count == drawable => {
+                        picked.extend(candidates.drawable().map(|index| edges.start + index))
+                    }
+                    (true, false) => ranked.lowest(candidates, count, key, picked),
+                    (true, true) => (0..count as u64)
+                        .for_each(|draw| ranked.lowest(candidates, 1, key.at(draw), picked)),
+                }
             }
             picked[before..].iter().for_each(|&edge| prefetch(sources, edge, 1));
+            if let Some(relations) = relations {
+                picked[before..].iter().for_each(|&edge| prefetch(relations, edge, 1));
+            }
             block.offsets.push((block.sources.len() + picked.len()) as u32);
             if picked.len() >= READ_AFTER {
-                block.sources.extend(picked.drain(..).map(|edge| sources[edge]));
+                read(&mut block, picked);
             }
         }
-        block.sources.extend(picked.drain(..).map(|edge| sources[edge]));
+        read(&mut block, picked);
         graph.check_sources(&block.sources)?;
+        graph.check_relations(block.relations().unwrap_or_default())?;
         block.source_count = graph.node_count();
         Ok(block)
     }
+}
+
+/// Takes off the start of `edges` those that are drawn from together: the ones of the first relation
+/// among `relations`, or without those all of them.
+#[inline(always)]
+fn next_run(
+    edges: &mut Range<usize>,
+    relations: Option<&[u16]>,
+) -> Option<(Range<usize>, Option<u16>)> {
+    if edges.start >= edges.end {
+        return None;
+    }
+    let own = relations.map(|all| &all[edges.clone()]);
+    let length =
+        own.map_or(edges.len(), |own| 1 + own[1..].partition_point(|&other| other == own[0]));
+    edges.start += length;
+    Some((edges.start - length..edges.start, own.map(|own| own[0])))
 }

@@ -1,17 +1,52 @@
 // Draws each destination's edges, as cpu/uniform.rs does. A fanout of NONE takes them all.
 
-DEVICE u64 hop_key(const u64* step_key, u32 purpose, u32 hop) {
-  return key_at(key_at(*step_key, purpose), hop);
+// `runs` is null, or the graph's relations if each is drawn from separately. `offsets` is first the
+// number of edges for each of the `rows` destinations, with a last 0, and after the scan their starts.
+#define RULE_PARAMETERS \
+  const u64 *graph_offsets, const u16 *runs, const u32 *nodes, u64 rows, u32 fanout, u32 replace, u32 *offsets
+// The last two are null for a graph without relations.
+#define DRAW_PARAMETERS                                                                        \
+  RULE_PARAMETERS, const u64 *step_key, u32 purpose, u32 hop, const u32 *graph_sources,        \
+      u32 *sources, const u16 *graph_relations, u16 *relations
+
+// The length of the run that starts at edge `first`, among a node's edges up to `end`.
+DEVICE u32 run_length(const u16* runs, u64 first, u64 end) {
+  for (u64 low = first + 1; runs && low < end;) {
+    u64 middle = low + (end - low) / 2;
+    if (runs[middle] == runs[first]) low = middle + 1;
+    else end = middle;
+  }
+  return (u32)(end - first);
 }
 
-// Writes how many edges each of `rows` destinations gets, and a last 0 for the scan.
-KERNEL count_edges(const u64* graph_offsets, const u32* nodes, u64 rows, u32 fanout, u32 replace,
-                   u32* counts) {
-  u64 row = thread_index();
+// A loop over the runs of `node`, each `degree` edges from `first`.
+#define FOR_RUNS(node)                                                                         \
+  for (u64 first = graph_offsets[node], end = graph_offsets[(u64)(node) + 1], degree;          \
+       first < end && (degree = run_length(runs, first, end)); first += degree)
+
+#define HOP_KEY key_at(key_at(*step_key, purpose), hop)
+#define RUN_KEY(node) (runs ? key_at(key_at(HOP_KEY, node), runs[first]) : key_at(HOP_KEY, node))
+
+// Makes the graph's `edge` the hop's edge `at`.
+#define TAKE(at, edge)                                        \
+  do {                                                        \
+    u64 taken_edge = (edge);                                  \
+    sources[at] = graph_sources[taken_edge];                  \
+    if (relations) relations[at] = graph_relations[taken_edge]; \
+  } while (0)
+
+DEVICE u32 to_draw(u32 drawable, u32 fanout, u32 replace) {
+  return replace && drawable > 0 ? fanout : min(drawable, fanout);
+}
+
+KERNEL count_edges(RULE_PARAMETERS) {
+  u64 row = thread_index(), count = 0;
   if (row > rows) return;
   u32 node = row < rows ? nodes[row] : NONE;
-  u64 degree = node == NONE ? 0 : graph_offsets[(u64)node + 1] - graph_offsets[node];
-  counts[row] = replace && degree > 0 ? fanout : (u32)min(degree, (u64)fanout);
+  if (node != NONE) {
+    FOR_RUNS(node) count += to_draw((u32)degree, fanout, replace);
+  }
+  offsets[row] = (u32)min(count, (u64)NONE);
 }
 
 // Floyd's algorithm with a draw in each lane's register.
@@ -38,25 +73,22 @@ DEVICE void many_distinct(u64 key, u32 spare, u32 count, u32* out) {
 }
 
 // A warp for each destination. It reads only the edges that it draws.
-KERNEL draw_uniform(const u64* graph_offsets, const u32* graph_sources, const u32* nodes, u64 rows,
-                    const u32* offsets, const u64* step_key, u32 purpose, u32 hop, u32 replace,
-                    u32* sources) {
+KERNEL draw_uniform(DRAW_PARAMETERS) {
   u64 row = warp_index();
-  if (row >= rows) return;
-  u32 count = offsets[row + 1] - offsets[row];
-  if (count == 0) return;
-  u32 node = nodes[row], *out = sources + offsets[row];
-  u64 first = graph_offsets[node], key = key_at(hop_key(step_key, purpose, hop), node);
-  u32 degree = (u32)(graph_offsets[(u64)node + 1] - first);
-
-  bool distinct = !replace && count < degree;
-  u32 own = 0;
-  if (distinct && count <= WARP) own = few_distinct(key, degree - count, count);
-  if (distinct && count > WARP) many_distinct(key, degree - count, count, out);
-  for (u32 index = lane_index(); index < count; index += WARP) {
-    u32 edge = replace    ? (u32)key_below(key_at(key, index), degree)
-               : distinct ? (count <= WARP ? own : out[index])
-                          : index;
-    out[index] = graph_sources[first + edge];
+  if (row >= rows || offsets[row + 1] == offsets[row]) return;
+  u32 node = nodes[row], at = offsets[row];
+  FOR_RUNS(node) {
+    u64 key = RUN_KEY(node);
+    u32 count = to_draw((u32)degree, fanout, replace), own = 0;
+    bool distinct = !replace && count < degree;
+    if (distinct && count <= WARP) own = few_distinct(key, (u32)degree - count, count);
+    if (distinct && count > WARP) many_distinct(key, (u32)degree - count, count, sources + at);
+    for (u32 index = lane_index(); index < count; index += WARP) {
+      u32 edge = replace    ? (u32)key_below(key_at(key, index), degree)
+                 : distinct ? (count <= WARP ? own : sources[at + index])
+                            : index;
+      TAKE(at + index, first + edge);
+    }
+    at += count;
   }
 }

@@ -11,6 +11,7 @@ pub struct GpuGraph {
     pub(super) offsets: Buffer,
     pub(super) sources: Buffer,
     pub(super) weights: Option<Buffer>,
+    pub(super) relations: Option<Buffer>,
     pub(super) node_count: usize,
     pub(super) max_degree: usize,
 }
@@ -21,9 +22,13 @@ impl GpuGraph {
         graph.validate()?;
         let (offsets, sources) = (stream.upload(graph.offsets())?, stream.upload(graph.sources())?);
         let weights = graph.weights().map(|weights| stream.upload(weights)).transpose()?;
+        let relations = graph.relations().map(|all| stream.upload(all)).transpose()?;
         // SAFETY: the buffers hold the arrays that have just been checked.
-        unsafe { Self::from_buffers(offsets, sources, graph.offsets()) }
-            .map(|graph| Self { weights, ..graph })
+        unsafe { Self::from_buffers(offsets, sources, graph.offsets()) }.map(|graph| Self {
+            weights,
+            relations,
+            ..graph
+        })
     }
 
     /// `graph` itself, read in place over the bus.
@@ -32,9 +37,13 @@ impl GpuGraph {
             (gpu.pin(graph.offsets().clone())?, gpu.pin(graph.sources().clone())?);
         graph.validate()?;
         let weights = graph.weights().map(|weights| gpu.pin(weights.clone())).transpose()?;
+        let relations = graph.relations().map(|all| gpu.pin(all.clone())).transpose()?;
         // SAFETY: the buffers are the arrays that have just been checked.
-        unsafe { Self::from_buffers(offsets, sources, graph.offsets()) }
-            .map(|graph| Self { weights, ..graph })
+        unsafe { Self::from_buffers(offsets, sources, graph.offsets()) }.map(|graph| Self {
+            weights,
+            relations,
+            ..graph
+        })
     }
 
     /// A graph in the caller's own buffers; `host_offsets` is a copy of `offsets`.
@@ -52,6 +61,7 @@ impl GpuGraph {
             offsets,
             sources,
             weights: None,
+            relations: None,
             node_count: host_offsets.len().saturating_sub(1),
             max_degree,
         })

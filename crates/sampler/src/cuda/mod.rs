@@ -40,6 +40,8 @@ pub struct GpuBlock {
     pub offsets: Buffer,
     /// The source of each edge; past the last offset, unspecified.
     pub sources: Buffer,
+    /// The relation of each edge as `u16`, if the graph has relations.
+    pub relations: Option<Buffer>,
     /// The node of each source row, or `None` if the sources are nodes of the graph.
     pub source_nodes: Option<Buffer>,
     /// A bound on the sources.

@@ -16,16 +16,14 @@ DEVICE u32 count_drawable(const float* weights, u32 degree) {
 }
 
 // As count_edges, but without the edges of zero weight.
-KERNEL count_weighted(const u64* graph_offsets, const u32* nodes, u64 rows, u32 fanout, u32 replace,
-                      u32* counts, const float* weights) {
-  u64 row = warp_index();
+KERNEL count_weighted(RULE_PARAMETERS, const float* weights) {
+  u64 row = warp_index(), count = 0;
   if (row > rows) return;
-  u32 node = row < rows ? nodes[row] : NONE, drawable = 0;
+  u32 node = row < rows ? nodes[row] : NONE;
   if (node != NONE) {
-    u64 first = graph_offsets[node];
-    drawable = count_drawable(weights + first, (u32)(graph_offsets[(u64)node + 1] - first));
+    FOR_RUNS(node) count += to_draw(count_drawable(weights + first, (u32)degree), fanout, replace);
   }
-  if (lane_index() == 0) counts[row] = replace && drawable > 0 ? fanout : min(drawable, fanout);
+  if (lane_index() == 0) offsets[row] = (u32)min(count, (u64)NONE);
 }
 
 // The least of priority above position that is at least `floor`.
@@ -44,35 +42,32 @@ DEVICE u64 lowest_from(u64 floor, const u32* sources, const float* weights, u32 
   return best;
 }
 
-KERNEL draw_ranked(const u64* graph_offsets, const u32* graph_sources, const u32* nodes, u64 rows,
-                   const u32* offsets, const u64* step_key, u32 purpose, u32 hop, u32 replace,
-                   u32* sources, const float* graph_weights, u32 by_source) {
+KERNEL draw_ranked(DRAW_PARAMETERS, const float* graph_weights, u32 by_source) {
   u64 row = warp_index();
-  if (row >= rows) return;
-  u32 count = offsets[row + 1] - offsets[row];
-  if (count == 0) return;
-  u32 node = nodes[row], *out = sources + offsets[row];
-  u64 first = graph_offsets[node], key = hop_key(step_key, purpose, hop);
-  if (!by_source) key = key_at(key, node);
-  u32 degree = (u32)(graph_offsets[(u64)node + 1] - first);
-  const u32* from = graph_sources + first;
-  const float* weights = graph_weights ? graph_weights + first : nullptr;
-
-  if (!replace && count == (weights ? count_drawable(weights, degree) : degree)) {
-    // All of them, in their own order.
-    for (u64 base = 0; base < degree; base += WARP) {
-      u64 edge = base + lane_index();
-      bool taken = edge < degree && (!weights || weights[edge] > 0.0f);
-      u32 lanes = __ballot_sync(ALL_LANES, taken);
-      if (taken) out[__popc(lanes & ((1u << lane_index()) - 1))] = from[edge];
-      out += __popc(lanes);
+  if (row >= rows || offsets[row + 1] == offsets[row]) return;
+  u32 node = nodes[row], at = offsets[row];
+  FOR_RUNS(node) {
+    u64 key = by_source ? HOP_KEY : RUN_KEY(node);
+    const float* weights = graph_weights ? graph_weights + first : nullptr;
+    u32 drawable = weights ? count_drawable(weights, (u32)degree) : (u32)degree;
+    u32 count = to_draw(drawable, fanout, replace);
+    if (!replace && count == drawable) {
+      // All of them, in their own order.
+      for (u64 base = 0; base < degree; base += WARP) {
+        u64 edge = base + lane_index();
+        bool taken = edge < degree && (!weights || weights[edge] > 0.0f);
+        u32 lanes = __ballot_sync(ALL_LANES, taken);
+        if (taken) TAKE(at + __popc(lanes & ((1u << lane_index()) - 1)), first + edge);
+        at += __popc(lanes);
+      }
+      continue;
     }
-    return;
-  }
-  u64 floor = 0;
-  for (u32 index = 0; index < count; index++) {
-    u64 winner = lowest_from(floor, from, weights, degree, replace ? key_at(key, index) : key, by_source);
-    if (!replace) floor = winner + 1;
-    if (lane_index() == 0) out[index] = from[(u32)winner];
+    u64 floor = 0;
+    for (u32 index = 0; index < count; index++, at++) {
+      u64 winner = lowest_from(floor, graph_sources + first, weights, (u32)degree,
+                               replace ? key_at(key, index) : key, by_source);
+      if (!replace) floor = winner + 1;
+      if (lane_index() == 0) TAKE(at, first + (u32)winner);
+    }
   }
 }

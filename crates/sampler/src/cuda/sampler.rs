@@ -33,6 +33,7 @@ impl Reused {
 struct HopBuffers {
     offsets: Reused,
     sources: Reused,
+    relations: Reused,
     nodes: Reused,
 }
 
@@ -74,9 +75,15 @@ impl GpuSampler {
         })
     }
 
+    /// The graph's relations, if each is drawn from separately.
+    fn runs(&self) -> Option<Span> {
+        self.graph.relations.as_ref().filter(|_| self.sampling.per_relation).map(Buffer::span)
+    }
+
     /// The most edges that `rows` destinations can draw, if that is a sensible size to pad to.
     fn edge_capacity(&self, fanout: Fanout, rows: usize) -> Option<usize> {
         let each = match fanout {
+            _ if self.runs().is_some() => return None,
             Fanout::AtMost(count) if self.sampling.replace => count as usize,
             Fanout::AtMost(count) => self.graph.max_degree.min(count as usize),
             Fanout::All => return None,
@@ -163,14 +170,15 @@ impl GpuSampler {
         let (graph_offsets, graph_sources) = (self.graph.offsets.span(), self.graph.sources.span());
         let weights =
             self.graph.weights.as_ref().filter(|_| self.sampling.weighted).map(Buffer::span);
-        let args = args![graph_offsets, nodes.span(), rows, most, replace, offsets.span()];
+        let rule =
+            *args![graph_offsets, self.runs(), nodes.span(), rows, most, replace, offsets.span()];
         match weights {
             Some(weights) => self.launch(
                 "count_weighted",
                 Grid::warps(rows + 1),
-                &[args, &args![weights][..]].concat(),
+                &[&rule[..], args![weights]].concat(),
             )?,
-            None => self.launch("count_edges", Grid::threads(rows + 1), args)?,
+            None => self.launch("count_edges", Grid::threads(rows + 1), &rule)?,
         }
         self.scan(&offsets)?;
 
@@ -180,19 +188,20 @@ impl GpuSampler {
             return Err(SampleError::TooManyEdges);
         }
         let sources = self.hops[hop].sources.get::<u32>(&self.stream, edges)?;
-        let purpose = Purpose::Sampling as u32;
-        let args = args![
-            graph_offsets,
-            graph_sources,
-            nodes.span(),
-            rows,
-            offsets.span(),
-            key,
-            purpose,
-            self.sampling.stream(hop),
-            replace,
-            sources.span()
-        ];
+        let relations = self
+            .graph
+            .relations
+            .as_ref()
+            .map(|_| self.hops[hop].relations.get::<u16>(&self.stream, edges))
+            .transpose()?;
+        let [from, to] =
+            [&self.graph.relations, &relations].map(|all| all.as_ref().map(Buffer::span));
+        let stream = self.sampling.stream(hop);
+        let args = &[
+            &rule[..],
+            args![key, Purpose::Sampling as u32, stream, graph_sources, sources.span(), from, to],
+        ]
+        .concat()[..];
         if weights.is_some() || self.sampling.labor {
             self.launch(
                 "draw_ranked",
@@ -206,6 +215,7 @@ impl GpuSampler {
             nodes: nodes.clone(),
             offsets,
             sources,
+            relations,
             source_nodes: None,
             source_count: self.graph.node_count,
         })

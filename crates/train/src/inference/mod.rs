@@ -276,7 +276,12 @@ impl Inference<'_> {
                 }
             }
         };
-        let block = Block::over_table(&offsets, &sources, x[0].size()[0] as usize, &own, nodes)?;
+        let mut block =
+            Block::over_table(&offsets, &sources, x[0].size()[0] as usize, &own, nodes)?;
+        if graph.relations().is_some() {
+            let relations = nodes.iter().map(|&node| graph.in_relations(node));
+            block = block.with_relations(&relations.collect::<Result<Vec<_>, _>>()?.concat())?;
+        }
         Ok((block.to_device(device)?, x))
     }
 

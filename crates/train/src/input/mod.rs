@@ -57,7 +57,7 @@ impl<'a> Input<'a> {
     pub fn new(
         worker: &'a Worker,
         config: &Config,
-        init: &Init,
+        (init, outputs): (&Init, usize),
         trained: Option<&Checkpoint>,
     ) -> Result<Self> {
         let (data, store) = (worker.data(), worker.pipeline.store.as_ref());
@@ -69,7 +69,7 @@ impl<'a> Input<'a> {
             let why = "needs features of one width for every node, unsharded and not learned";
             return Err(TrainError::Contradiction(format!("{part} {why}; leave it out")));
         }
-        let width = plain.unwrap_or_else(|| network::learned_width(config, data.graph()));
+        let width = plain.unwrap_or_else(|| network::learned_width(config, data.graph(), outputs));
         let optimizer = Some(config.embedding_optimizer).filter(|_| trained.is_none());
         let source = |(index, own): (usize, &NodeType)| {
             let (name, key) = (

@@ -46,7 +46,7 @@ impl DeviceSide {
             _ if self.resident.plan.eager => Some("--eager was given"),
             None => Some("CPU threads sample, so sizes vary"),
             Some(sampler) if !sampler.borrow().has_fixed_sizes(self.seeds) => {
-                Some("the fanouts are unbounded or too large to pad")
+                Some("the fanouts are unbounded, per relation or too large to pad")
             }
             Some(_) if !self.pipeline.is_empty() => Some("the job has a store or stage of its own"),
             Some(_) => None,

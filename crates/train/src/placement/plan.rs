@@ -41,12 +41,14 @@ impl Sizes {
         let per_edge = 4 + graph.weights().map_or(0, |_| 4) + graph.relations().map_or(0, |_| 2);
         let (mut working, mut staged) = (RESERVE, 0);
         if let Some(config) = config {
+            let runs = if config.per_relation { graph.relation_count() } else { 1 };
             let mut rows = config.batch_size.div_ceil(ranks).min(nodes);
             for &fanout in &config.fanouts {
                 let edges = match fanout {
-                    Fanout::AtMost(count) => {
-                        rows.saturating_mul(count as usize).min(graph.edge_count())
-                    }
+                    Fanout::AtMost(count) => rows
+                        .saturating_mul(count as usize)
+                        .saturating_mul(runs)
+                        .min(graph.edge_count()),
                     Fanout::All => graph.edge_count(),
                 };
                 working +=

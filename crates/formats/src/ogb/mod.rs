@@ -1,5 +1,8 @@
 //! The Open Graph Benchmark's CSV and binary layouts for node property prediction.
 
+pub(crate) mod mag240m;
+mod typed;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -29,8 +32,7 @@ pub(crate) fn is_at(root: &Path) -> bool {
 pub(crate) fn read(import: &Import) -> Result<Parts, FormatError> {
     let raw = import.path().join("raw");
     if csv(&raw, "num-node-dict").exists() {
-        let remedy = "give a graph with one type of node";
-        return Err(FormatError::unsupported(import.path(), "a typed graph", remedy));
+        return typed::read(import, &raw);
     }
     // Before the large files, so that a missing choice is reported at once.
     let split = split_folder(import)?;

@@ -1,0 +1,30 @@
+//! A layer over a batch of feature matrices that share one graph.
+
+use crate::tch::Tensor;
+use crate::{Block, Finish, Layer, Pass, Result, ops};
+
+/// What `layer` gives for each matrix in `x`, which is `[batch, sources, width]`. It runs once, over
+/// as many disjoint copies of `block`.
+pub fn over_batch(
+    layer: &dyn Layer,
+    pass: &Pass,
+    block: &Block,
+    x: &Tensor,
+    finish: &Finish,
+) -> Result<Tensor> {
+    let (batch, rows) = (x.size3()?.0, block.destination_count() as i64);
+    let output = layer.forward(
+        pass,
+        &block.repeated(batch as usize)?,
+        &x.f_flatten(0, 1)?,
+        &Finish::none(),
+    )?;
+    let width = output.size2()?.1;
+    let output = output.f_view([batch, rows, width])?;
+    if finish.is_none() || batch == 0 {
+        return Ok(output);
+    }
+    // Side by side, each matrix gets a dropout mask of its own.
+    let finished = ops::activate(pass, &output.f_transpose(0, 1)?.f_flatten(1, 2)?, None, finish)?;
+    Ok(finished.f_view([rows, batch, width])?.f_transpose(0, 1)?)
+}
