@@ -197,11 +197,8 @@ pub fn run(args: &mut Args) -> Result<()> {
         let threads = job.thread_count();
         job = job.sampling_threads(threads);
     }
-    // The peers' GAT has one head at the end, and neither skips nor self loops.
     let mut defaults = Config::default();
-    let is_rgcn = args.settings.model(job.rank_count())? == ModelKind::Rgcn;
-    (defaults.skip, defaults.self_loops) = (false, is_rgcn);
-    args.settings.output_heads.get_or_insert(1);
+
     if plan.what == What::Infer {
         // There, 0 asks for as many nodes at once as the library likes.
         defaults.eval_batch_size = args
@@ -211,6 +208,10 @@ pub fn run(args: &mut Args) -> Result<()> {
             .filter(|&size| size > 0)
             .unwrap_or(defaults.eval_batch_size);
     }
+    // The peers' GAT has one head at the end, and neither skips nor self loops.
+    let is_rgcn = args.settings.model(job.rank_count())? == ModelKind::Rgcn;
+    (defaults.skip, defaults.self_loops) = (false, is_rgcn);
+    args.settings.output_heads.get_or_insert(1);
     let mut config = args.settings.over(&defaults, job.rank_count())?;
     let prepare = || {
         if !args.placement.on_gpu() {

@@ -65,6 +65,9 @@ fn labelled_type<'a>(data: &'a Dataset, run: &Run) -> &'a NodeType {
 fn chosen(args: &Args, data: &Dataset, run: &Run) -> Result<Option<Vec<NodeId>>> {
     let own = labelled_type(data, run);
     let split = Split::ALL.into_iter().find(|split| Some(split.to_string()) == args.only);
+    if let Some(split) = split.filter(|&split| data.splits().nodes(split).is_empty()) {
+        return Err(Usage(format!("this data has no {split} nodes; leave out --only")).into());
+    }
     Ok(match (&args.ids, &args.ids_file) {
         (Some(ids), _) => {
             let known = |(node, id): (Option<_>, _)| {

@@ -88,6 +88,9 @@ pub struct SettingFlags {
     /// Its learning rate
     #[arg(long, visible_alias = "sparse-lr", value_name = "X", value_parser = finite)]
     embedding_lr: Option<f64>,
+    /// Its L2 penalty, on the rows that a step touches [default: --weight-decay]
+    #[arg(long, value_name = "X", value_parser = finite)]
+    embedding_weight_decay: Option<f64>,
     /// How neighbours are drawn
     #[arg(long, value_parser = ["neighbor", "labor"])]
     sampler: Option<String>,
@@ -195,6 +198,18 @@ impl SettingFlags {
         Ok(self.over(&anything, ranks)?.model)
     }
 
+    /// The defaults for `model` on `data`, or on `data` without its features if they are not to be used.
+    pub fn defaults(&self, data: &Dataset, model: ModelKind) -> Result<Config> {
+        let given = self.given()?;
+        if given.get("node-feats") != Some(&false.into())
+            && given.get("one-hot") != Some(&true.into())
+        {
+            return Ok(Config::for_data(data, model));
+        }
+        let bare = data.node_types().iter().map(|own| own.clone().with_features(None));
+        Ok(Config::for_data(&data.clone().with_node_types(bare.collect::<Result<_, _>>()?)?, model))
+    }
+
     pub fn warn_of_unused(&self, config: &Config) -> Result<()> {
         for key in entries(self)?.keys().filter(|key| !is_used(key, config.model)) {
             tell(format!("warning: --{key} has no effect on this --model"));
@@ -210,6 +225,12 @@ impl SettingFlags {
             serde_json::from_value(settings.into()).map_err(|error| Usage(error.to_string()))?;
         if given.contains_key("heads") && !given.contains_key("output-heads") {
             config.output_heads = config.heads;
+        }
+        if given.contains_key("weight-decay")
+            && !given.contains_key("embedding-weight-decay")
+            && defaults.weight_decay != config.weight_decay
+        {
+            config.embedding_weight_decay = config.weight_decay;
         }
         // What is given displaces a default that it contradicts.
         if given.contains_key("blocks") && !given.contains_key("bases") {

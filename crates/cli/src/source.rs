@@ -18,6 +18,8 @@ use crate::settings::entries;
 /// From this share of labelled nodes without an in-edge, the graph looks one-directional.
 const CUT_OFF_WARNING: f64 = 0.1;
 const BUILT_IN_NODES: usize = 20_000;
+const FOR_TRAINING: [&str; 8] =
+    ["label", "labels", "split", "split-column", "columns", "ignore", "categorical", "list"];
 
 /// Where data comes from. It is kept with a run, which can then find the data again, and read other
 /// tables in the same way.
@@ -67,7 +69,13 @@ impl Source {
                 .any(|&key| given.contains_key(key) && own.get(key) != absolute.get(key))
         };
         let mut merged = match earlier.filter(|own| !is_other(own)) {
-            Some(own) => own,
+            Some(mut own) => {
+                // Another table of nodes need not have the columns that only training used.
+                if given.contains_key("nodes") && own.get("nodes") != absolute.get("nodes") {
+                    own.retain(|key, _| !FOR_TRAINING.contains(&key.as_str()));
+                }
+                own
+            }
             None if is_other(&Map::new()) => Map::new(),
             None => {
                 let flag = given.keys().next();

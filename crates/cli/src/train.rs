@@ -68,8 +68,9 @@ fn prepare(args: &Args, ranks: usize) -> Result<(Dataset, (Option<Run>, Config))
         .unwrap_or_default()
         .overridden(args.data.as_deref().or(args.dataset.as_deref()), &args.flags)?;
     let data = source.load_to_train()?;
-    let defaults =
-        earlier.as_ref().map_or_else(|| Config::for_data(&data, model), |run| run.config().clone());
+    let defaults = earlier
+        .as_ref()
+        .map_or_else(|| args.settings.defaults(&data, model), |run| Ok(run.config().clone()))?;
     let mut config = args.settings.over(&defaults, ranks)?;
     config.check_data(&data)?;
     args.settings.warn_of_unused(&config)?;

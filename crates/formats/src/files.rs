@@ -45,6 +45,10 @@ pub(crate) fn parts(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
     for path in paths {
         parts.extend(if path.is_dir() { visible_entries(path)? } else { vec![path.clone()] });
     }
+    if let Some(folder) = parts.iter().find(|part| part.is_dir()) {
+        let remedy = "save the table without partition_cols, or list its files";
+        return Err(FormatError::table(folder, "is a folder inside a table's folder", remedy));
+    }
     match (parts.is_empty(), paths.first()) {
         (true, Some(folder)) => Err(FormatError::table(folder, "holds no files", "check the path")),
         _ => Ok(parts),

@@ -1,6 +1,6 @@
 //! A folder of tables whose names say what they are, as LINQS, MUSAE and OpenNE publish them.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::error::listed;
 use crate::{FormatError, Import, Result, files, tables};
@@ -11,15 +11,27 @@ const LABELS: &[&str] = &["label", "target", "category", "classes"];
 const FEATURES: &[&str] = &["feat", ".json"];
 const NODES: &[&str] = &[".content", "node", "vertices"];
 
+/// Whether `path` is named as a knowledge graph's training triples are.
+pub(crate) fn is_training_set(path: &Path) -> bool {
+    files::plain_name(path).starts_with("train.")
+}
+
+/// The files of validation and test triples in `folder`.
+pub(crate) fn held_out_sets(folder: &Path) -> Result<Vec<PathBuf>> {
+    let is_held_out = |path: &PathBuf| {
+        ["valid.", "dev.", "test."].iter().any(|start| files::plain_name(path).starts_with(start))
+    };
+    Ok(files::visible_entries(folder)?.into_iter().filter(is_held_out).collect())
+}
+
 /// `import`, with the files of its source in the roles for which it names none.
 pub(crate) fn tables_in(import: &Import) -> Result<Import> {
     let (folder, mut import) = (import.path().to_path_buf(), import.clone());
     let mut left = files::data_entries(&folder)?;
     let triples = Vec::from_iter(left.iter().filter(|path| tables::is_triples(path)).cloned());
-    let training =
-        left.iter().find(|path| files::plain_name(path).starts_with("train.")).filter(|_| {
-            !left.iter().any(|path| EDGES.iter().any(|word| files::plain_name(path).contains(word)))
-        });
+    let training = left.iter().find(|path| is_training_set(path)).filter(|_| {
+        !left.iter().any(|path| EDGES.iter().any(|word| files::plain_name(path).contains(word)))
+    });
     if !triples.is_empty() || training.is_some() {
         let edges =
             if triples.is_empty() { training.cloned().into_iter().collect() } else { triples };

@@ -185,7 +185,8 @@ impl Import {
     /// Reads as the import that left `notes` did: with its encoders, and unless others are named,
     /// with its columns of ids and types, and its additions to the graph.
     pub fn like(self, notes: &Notes) -> Self {
-        let earlier = notes.import.clone();
+        let (earlier, says_headers) =
+            (notes.import.clone(), !self.header.is_empty() || !self.no_header.is_empty());
         Self {
             src: self.src.or(earlier.src),
             dst: self.dst.or(earlier.dst),
@@ -198,6 +199,10 @@ impl Import {
             mean_features: self.mean_features.or(earlier.mean_features),
             feature_type: self.feature_type.or(earlier.feature_type),
             undirected: self.undirected || earlier.undirected,
+            adjacency: self.adjacency || earlier.adjacency,
+            separator: self.separator.or(earlier.separator),
+            header: if says_headers { self.header } else { earlier.header },
+            no_header: if says_headers { self.no_header } else { earlier.no_header },
             encoding: notes.encoding.clone(),
             ..self
         }

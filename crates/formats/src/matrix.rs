@@ -12,7 +12,7 @@ use crate::table::{Counts, Ids, Reals, Rule, Table};
 use crate::{FormatError, Result, files};
 
 /// Rows cost memory though they hold nothing, so beyond this many there must be entries to match.
-const FREE_ROWS: usize = 1 << 24;
+const FREE_ROWS: usize = 1 << 22;
 const ROWS_PER_ENTRY: usize = 64;
 
 /// The entries of a matrix that are not zero, in any order.

@@ -32,15 +32,23 @@ pub(crate) fn read<R: Rule>(path: &Path, rule: R) -> Result<Table<R::Value>> {
 
 /// The nodes of type `own` whose ids are in the first column of a table.
 pub fn read_nodes(path: &Path, own: &NodeType) -> Result<Vec<NodeId>> {
-    let is_known = |id: &str| own.find(&[id]).is_ok_and(|found| found[0].is_some());
-    // A list of ids with spaces has no separator, and a first row that is no id is a header.
-    let reading =
-        Reading { separator: Some(b','), header: (Some(false), None), ..Reading::new(Role::Nodes) };
-    let sheet = Sheet::open(&[path.into()], &reading)?;
-    let mut rows = sheet.collect(|row| Ok((row.line, row.cells[0].to_string())))?;
-    if rows.first().is_some_and(|(_, id)| is_id_name(id) && !is_known(id)) {
-        rows.remove(0);
-    }
+    let open = |separator| {
+        Sheet::open(
+            &[path.into()],
+            &Reading { separator, header: (Some(false), None), ..Reading::new(Role::Nodes) },
+        )
+    };
+    // Ids may have spaces in them.
+    let sheet = open(None)
+        .and_then(|sheet| if sheet.has_spaces() { open(Some(b',')) } else { Ok(sheet) })?;
+    let first = sheet.sample.first().map_or(&[][..], |row| row);
+    // `x` is what R calls a vector.
+    let named = first.iter().position(|name| is_id_name(name) || name == "x");
+    let has_header = named.is_some() && own.find(&first[..1])?[0].is_none();
+    let column = named.filter(|_| has_header).unwrap_or(0);
+    let rows = sheet
+        .collect(|row| Ok((row.line, row.cells[column].to_string())))?
+        .split_off(has_header.into());
     let found = own.find(&Vec::from_iter(rows.iter().map(|(_, id)| id)))?;
     let node = |(found, (line, id)): (Option<NodeId>, &(u64, String))| {
         found.ok_or_else(|| {

@@ -144,6 +144,8 @@ pub struct Config {
     pub embedding_optimizer: TableOptimizer,
     /// Its learning rate.
     pub embedding_lr: f64,
+    /// Its L2 penalty, on the rows that a step touches.
+    pub embedding_weight_decay: f64,
     /// How neighbours are drawn.
     pub sampler: SamplerKind,
     /// Neighbours drawn per node, from the seeds outward. There is a layer for each.
@@ -222,6 +224,7 @@ impl Config {
             ("--lr", self.lr),
             ("--weight-decay", self.weight_decay),
             ("--embedding-lr", self.embedding_lr),
+            ("--embedding-weight-decay", self.embedding_weight_decay),
             ("--embedding-scale", self.embedding_scale),
         ];
         if let ClassWeights::Given(weights) = &self.class_weights {

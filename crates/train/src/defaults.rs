@@ -46,9 +46,10 @@ impl Default for Config {
             sparse_input: false,
             one_hot: false,
             embedding_width: 0,
-            embedding_scale: 0.1,
+            embedding_scale: 0.001,
             embedding_optimizer: TableOptimizer::Adam,
             embedding_lr: 0.003,
+            embedding_weight_decay: 0.0,
             sampler: SamplerKind::Neighbor,
             fanouts: vec![Fanout::AtMost(10); 3],
             replace: false,
@@ -108,13 +109,17 @@ impl Config {
             },
         };
         let width = data.labelled_type().features().map_or(0, Features::width);
+        let has_rows = data.node_types().iter().any(|own| own.features().is_none());
         let config = match data.splits().nodes(Split::Train).len() {
+            // Few labels reach few learned rows, so they must be spread widely, or not lead at all.
+            ..FEW_LABELS if width == 0 => Self { aggregator: Aggregator::Gcn, ..small },
+            ..FEW_LABELS if has_rows => Self { lr: 0.01, embedding_lr: 3e-4, ..small },
             ..FEW_LABELS if width >= WIDE => starved,
             ..FEW_LABELS => small,
             FEW_LABELS..MANY_LABELS => medium,
             _ => large,
         };
-        config.for_relations(data)
+        Self { embedding_weight_decay: config.weight_decay, ..config }.for_relations(data)
     }
 
     /// These settings, adjusted to the relations of `data`.
@@ -145,7 +150,8 @@ impl Config {
             dropout: 0.0,
             lr: 0.01,
             embedding_lr: 0.01,
-            weight_decay: if is_large { 5e-4 } else { 0.0 },
+            weight_decay: 0.0,
+            embedding_weight_decay: if is_large { 5e-4 } else { 0.0 },
             epochs: 50,
             ..config
         }

@@ -152,17 +152,19 @@ impl<'a> Trainer<'a> {
 
     /// Moves all weights along `scale` times the gradient.
     fn update(&mut self, for_tables: Vec<(Lookup, Tensor)>, scale: f64) -> Result<()> {
-        let (Config { lr, embedding_lr, weight_decay, .. }, decay) =
-            (&self.config, self.decay(self.position.steps));
-        let adam = |rate| {
-            AdamStep::new(self.position.steps as u64 + 1, decay * rate, *weight_decay)
+        let Config { lr, weight_decay, embedding_lr, embedding_weight_decay, .. } = self.config;
+        let decay = self.decay(self.position.steps);
+        let adam = |rate, penalty| {
+            AdamStep::new(self.position.steps as u64 + 1, decay * rate, penalty)
                 .scale_gradient(scale)
         };
         let for_rows = match self.config.embedding_optimizer {
-            TableOptimizer::Adam => RowStep::adam(adam(embedding_lr)),
-            TableOptimizer::Adagrad => RowStep::adagrad(decay * embedding_lr, *weight_decay, scale),
+            TableOptimizer::Adam => RowStep::adam(adam(embedding_lr, embedding_weight_decay)),
+            TableOptimizer::Adagrad => {
+                RowStep::adagrad(decay * embedding_lr, embedding_weight_decay, scale)
+            }
         };
-        self.optimizer.update(&self.pass, adam(lr))?;
+        self.optimizer.update(&self.pass, adam(lr, weight_decay))?;
         self.input.update(&self.pass, for_tables, for_rows)
     }
 

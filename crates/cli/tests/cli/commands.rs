@@ -80,7 +80,7 @@ fn wrong_settings_are_refused_before_the_data_is_read() {
         sandbox.refuses(&format!("train absent {flags}"), 2, message);
     }
     sandbox.refuses("train absent", 1, "absent: no such file");
-    sandbox.refuses("train .", 1, "not a layout that nhop reads");
+    sandbox.refuses("train .", 1, "not a layout that nhop knows");
 }
 
 fn a_damaged_data_set_names_its_file() {

@@ -18,6 +18,11 @@ const ACCURACIES: &[(&str, &str, u32, f64)] = &[
     ("cora-ml-npz", "--undirected", 1, 0.85),
     ("amazon-photo-npz", "--undirected", 1, 0.935),
     ("facebook-musae", "--undirected", 1, 0.935),
+    ("aifb-rdf", "--model rgcn", 1, 0.88),
+    ("aifb-rdf", "--model rgcn --no-validation", 10, 0.94),
+    ("mutag-rdf", "--model rgcn --no-validation", 10, 0.70),
+    ("acm-hetero", "--model rgcn --split per_class_60", 1, 0.85),
+    ("pubmed-nofeat", "--undirected", 1, 0.6),
 ];
 
 /// The folder, and its published nodes, edges, features and classes.
@@ -28,6 +33,9 @@ const COUNTS: &[(&str, [u64; 4])] = &[
     ("facebook-musae", [22_470, 171_002, 4714, 4]),
     ("blogcatalog", [10_312, 2 * 333_983, 0, 39]),
     ("wiki", [2405, 17_981, 0, 17]),
+    ("aifb-rdf", [8285, 29_043, 0, 4]),
+    ("mutag-rdf", [23_644, 74_227, 0, 2]),
+    ("wn18rr", [40_943, 86_835, 0, 0]),
 ];
 
 fn mean_accuracy(sandbox: &Sandbox, flags: &str, seeds: u32) -> f64 {

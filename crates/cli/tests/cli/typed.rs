@@ -47,7 +47,7 @@ fn a_sharded_checkpoint_loads_on_any_number_of_ranks() {
         let (_, all) = sandbox.predict("run");
         assert_eq!(all.len(), 200);
         assert_close(
-            &sandbox.predict("run --ranks 4 --shard embeddings,features --eval-batch-size 9").1,
+            &sandbox.predict("run --ranks 4 --shard embeddings,features --memory-budget 1MiB").1,
             &all,
         );
         assert_close(&sandbox.predict("run --ids 17").1, &all[17..18]);

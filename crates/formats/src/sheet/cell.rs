@@ -120,7 +120,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), cases: 4000, ..Default::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), failure_persistence: None, cases: 4000, ..Default::default() })]
 
         #[test]
         fn a_whole_number_is_one_that_prints_as_its_text(cell in "[0-9]{0,10}[/:é .0-9]?[0-9]{0,9}") {

@@ -1,5 +1,6 @@
 //! Where a text table's data starts: below any title, and below its header if it has one.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use super::cell::{is_blank, number};
@@ -19,8 +20,7 @@ fn simplified(name: &str) -> String {
 }
 
 fn is_one_of(name: &str, stems: &[&str]) -> bool {
-    let name = simplified(name);
-    let suffixes = ["", "id", "node", "nodeid"];
+    let (name, suffixes) = (simplified(name), ["", "id", "node", "nodeid"]);
     stems.iter().any(|stem| name.strip_prefix(stem).is_some_and(|rest| suffixes.contains(&rest)))
 }
 
@@ -41,11 +41,16 @@ pub(crate) fn is_id_name(name: &str) -> bool {
 
 /// Whether `name` is what pandas, R or Excel call a column of row numbers.
 pub(crate) fn is_index_name(name: &str) -> bool {
-    ["", "Unnamed: 0", "__index_level_0__", "...1"].contains(&name)
+    ["", "__index_level_0__", "...1"].contains(&name) || name.starts_with("Unnamed: 0")
 }
 
-fn is_number(cell: &str) -> bool {
-    !is_blank(cell) && number(cell, true).is_some_and(|value| !value.is_nan())
+/// Whether `cell` starts as a comment does, and is not a spreadsheet's `#REF!`.
+pub(super) fn is_remark(cell: &str) -> bool {
+    cell.starts_with(['#', '%']) && !cell.ends_with(['!', '?']) && !is_blank(cell)
+}
+
+pub(super) fn is_number(cell: &str) -> bool {
+    number(cell, true).is_some_and(|value| !value.is_nan())
 }
 
 fn is_text(cell: &str) -> bool {
@@ -56,6 +61,20 @@ fn filled(row: &[String]) -> usize {
     row.iter().filter(|cell| !cell.is_empty()).count()
 }
 
+/// Whether `cells` are 0, 1, 2 and so on, as pandas names columns that have no names.
+fn counts_up(cells: &[String]) -> bool {
+    cells.len() > 1 && (0..).zip(cells).all(|(number, cell): (u64, _)| *cell == number.to_string())
+}
+
+/// The most common width among `rows`; the first on a tie.
+fn usual_width(rows: &[Sampled]) -> usize {
+    let widths = || rows.iter().take(50).map(|(_, row)| row.len());
+    widths()
+        .rev()
+        .max_by_key(|&width| widths().filter(|&other| other == width).count())
+        .unwrap_or(0)
+}
+
 /// What the top of a table holds.
 pub(super) struct Heading {
     /// The sampled rows before the data.
@@ -64,22 +83,51 @@ pub(super) struct Heading {
     pub width: usize,
 }
 
-struct Top<'a> {
-    rows: &'a [Sampled],
-    reading: &'a Reading<'a>,
+/// The first rows of a table.
+pub(super) struct Top<'a> {
+    pub rows: &'a [Sampled],
+    pub reading: &'a Reading<'a>,
+    /// The cells of the last comment above them.
+    pub remark: Option<Vec<String>>,
+    /// Whether the file starts with a quote.
+    pub is_quoted: bool,
 }
 
 impl Top<'_> {
-    fn has_named_column(&self, row: &[String]) -> bool {
-        let names = self.reading.named.iter().filter(|name| is_text(name));
-        names.into_iter().any(|name| row.iter().any(|cell| super::same_name(cell, name)))
+    fn row(&self, index: usize) -> &[String] {
+        &self.rows[index].1
     }
 
-    fn has_usual_names(&self, row: &[String]) -> bool {
-        let any = |test: fn(&str) -> bool| row.iter().any(|cell| test(cell));
+    /// The cells of column `at` below row `index`.
+    fn column(&self, index: usize, at: usize) -> impl Iterator<Item = &String> + Clone {
+        self.rows[index + 1..].iter().filter_map(move |(_, cells)| cells.get(at))
+    }
+
+    fn has_named_column(&self, row: &[String]) -> bool {
+        let names = self.reading.named.iter().filter(|name| is_text(name));
+        let names = HashSet::<_>::from_iter(names.map(|name| name.trim().to_lowercase()));
+        row.iter().any(|cell| names.contains(&cell.to_lowercase()))
+    }
+
+    /// Whether row `index` has names that programs give to ids, and that are not data further down.
+    fn has_usual_names(&self, index: usize) -> bool {
+        let (row, below) = (self.row(index), &self.rows[index + 1..]);
+        let is_data = |cell: &String| {
+            below
+                .iter()
+                .any(|(_, other)| other != row && other.iter().take(3).any(|own| own == cell))
+        };
+        let any = |cells: &[String], test: fn(&str) -> bool| {
+            cells.iter().any(|cell| test(cell) && !is_data(cell))
+        };
         match self.reading.role {
-            Role::Edges => any(is_source_name) && any(is_destination_name),
-            _ => row.iter().take(2).any(|cell| is_id_name(cell)) && !is_number(&row[0]),
+            Role::Edges => any(row, is_source_name) && any(row, is_destination_name),
+            _ => {
+                !is_number(&row[0])
+                    && any(&row[..row.len().min(2)], |name| {
+                        is_id_name(name) || simplified(name) == "name"
+                    })
+            }
         }
     }
 
@@ -90,136 +138,161 @@ impl Top<'_> {
 
     /// Whether row `index` is a header, going by its cells and those below; `None` if they do not say.
     fn looks_like_header(&self, index: usize) -> Option<bool> {
-        let (row, below) = (&self.rows[index].1, &self.rows[index + 1..]);
-        let column = |at: usize| below.iter().filter_map(move |(_, cells)| cells.get(at));
-        let is_numeric = |at: usize| {
-            let (numbers, texts) = column(at).take(200).fold((0, 0), |(numbers, texts), cell| {
-                (numbers + usize::from(is_number(cell)), texts + usize::from(is_text(cell)))
-            });
-            numbers > 10 * texts
-        };
-        let ids = self.ids(row);
-        if self.reading.role == Role::Numbers {
+        let (row, below, role) = (self.row(index), &self.rows[index + 1..], self.reading.role);
+        let (ids, column) = (self.ids(row), |at| self.column(index, at));
+        if role == Role::Numbers {
             return Some(
                 row.iter().any(|cell| is_text(cell)) && !row.iter().any(|cell| is_number(cell)),
             );
         }
-        if row[0].is_empty() && column(0).all(|cell| !cell.is_empty()) {
+        let is_above_words = !below.is_empty() && column(0).all(|cell| is_text(cell));
+        let is_above_fractions =
+            || (1..row.len().min(9)).all(|at| column(at).any(|cell| cell.contains('.')));
+        if (row[0].is_empty() && column(0).all(|cell| !cell.is_empty()))
+            || (is_above_words && counts_up(row))
+            || (is_text(&row[0]) && counts_up(&row[1..]) && is_above_fractions())
+        {
             return Some(true);
         }
-        if ids.iter().any(|cell| is_number(cell)) {
-            return Some(false);
-        }
+        let known = self.reading.is_known.filter(|_| role != Role::Nodes);
         let recurs = |id: &String| below.iter().any(|(_, cells)| self.ids(cells).contains(id));
-        let known = self.reading.is_known.filter(|_| self.reading.role != Role::Nodes);
-        if ids.iter().any(|id| recurs(id) || known.is_some_and(|known| known(id))) {
+        if ids.iter().any(|id| is_number(id) || recurs(id) || known.is_some_and(|known| known(id)))
+        {
             return Some(false);
         }
-        if (0..row.len()).any(|at| is_text(&row[at]) && is_numeric(at)) {
+        let is_above_numbers = |at: usize| {
+            let count =
+                |test: fn(&str) -> bool| column(at).take(200).filter(|cell| test(cell)).count();
+            row[at].contains(char::is_alphabetic)
+                && is_text(&row[at])
+                && count(is_number) > 10 * count(is_text)
+        };
+        // A node may be in the edges alone, but a row that is joined to none is no use.
+        let joins = |known: &dyn Fn(&str) -> bool| {
+            role != Role::Edges && !below.is_empty() && column(0).all(|id| known(id))
+        };
+        if (0..row.len()).any(is_above_numbers) || known.is_some_and(joins) {
             return Some(true);
         }
-        let repeats = |at: usize| is_number(&row[at]) || column(at).any(|cell| *cell == row[at]);
-        if (ids.len()..row.len()).any(repeats) || self.reading.is_ragged {
-            return Some(false);
-        }
-        let is_all_known = |known: &dyn Fn(&str) -> bool| {
-            below.iter().all(|(_, cells)| self.ids(cells).iter().all(|id| known(id)))
+        let is_value = |at: usize| {
+            is_number(&row[at]) || (!row[at].is_empty() && column(at).any(|cell| *cell == row[at]))
         };
-        known.filter(|known| !below.is_empty() && is_all_known(known)).map(|_| true)
+        ((ids.len()..row.len()).any(is_value) || self.reading.is_ragged).then_some(false)
     }
 
-    /// Whether the rows before `index` can only be a title for it.
-    fn is_below_title(&self, index: usize) -> bool {
-        let row = &self.rows[index].1;
+    /// Whether the rows before `index` can only be a title for it. With `is_header`, it is known to be one.
+    fn is_below_title(&self, index: usize, is_header: bool) -> bool {
+        let row = self.row(index);
         self.rows[..index].iter().all(|(_, title)| {
-            let words = title.iter().filter(|cell| is_text(cell)).count();
             let is_other_shape = title.len() != row.len() || filled(title) + 1 < row.len().max(3);
-            let is_remark = title[0].starts_with(['#', '%']) && !title[0].ends_with(['!', '?']);
-            (is_text(&title[0]) && is_other_shape)
-                || is_remark && !is_text(&row[0])
-                || (words == filled(title)
-                    && self.rows[index + 1..].iter().all(|(_, row)| is_number(&row[0])))
+            let is_prose = title.iter().all(|cell| !is_number(cell))
+                && (is_header || self.reading.role == Role::Numbers);
+            (is_text(&title[0]) && is_other_shape) || is_prose
         })
     }
-}
 
-/// The most common width among `rows`; the first on a tie.
-fn usual_width(rows: &[Sampled]) -> usize {
-    let count = |width| rows.iter().take(50).filter(|(_, row)| row.len() == width).count();
-    rows.iter()
-        .take(50)
-        .rev()
-        .map(|(_, row)| row.len())
-        .max_by_key(|&width| count(width))
-        .unwrap_or(0)
-}
+    /// Whether row `index` lacks only a name for a first column of distinct values, as R's
+    /// `write.table` leaves it.
+    fn is_short_header(&self, index: usize) -> bool {
+        let (row, below) = (self.row(index), &self.rows[index + 1..]);
+        let is_one_short = below.iter().all(|(_, cells)| cells.len() == row.len() + 1);
+        let are_row_names = HashSet::<_>::from_iter(self.column(index, 0)).len() == below.len();
+        let are_numbered = (1..)
+            .zip(self.column(index, 0))
+            .all(|(number, cell): (u64, _)| *cell == number.to_string());
+        let is_filled =
+            below.iter().any(|(_, cells)| cells.last().is_some_and(|cell| !cell.is_empty()));
+        below.len() > 1
+            && is_one_short
+            && is_filled
+            && row.iter().all(|cell| is_text(cell))
+            && are_row_names
+            && (self.is_quoted || are_numbered)
+    }
 
-/// Finds the title and header among the first `rows`. `remark` is the last comment above them.
-pub(super) fn find(
-    path: &Path,
-    rows: &[Sampled],
-    remark: Option<Vec<String>>,
-    reading: &Reading,
-) -> Result<Heading> {
-    let top = Top { rows, reading };
-    let candidates =
-        || (0..rows.len().min(MAX_TITLE_ROWS)).filter(|&index| top.is_below_title(index));
-    let with_header = |index: usize| {
-        let (mut names, below) = (rows[index].1.clone(), &rows[index + 1..]);
+    fn with_header(&self, index: usize) -> Heading {
+        let mut names = self.row(index).to_vec();
         names[0] = names[0].strip_prefix('#').unwrap_or(&names[0]).into();
-        // R's `write.table` numbers the rows from 1, and gives that column no name.
-        let is_numbered = |(number, (_, row)): (u64, &Sampled)| {
-            row.len() == names.len() + 1 && row[0] == number.to_string()
-        };
-        if below.len() > 1 && (1..).zip(below).all(is_numbered) {
+        if self.is_short_header(index) {
             names.insert(0, String::new());
         }
-        Ok(Heading { skipped: index + 1, width: names.len(), names: Some(names) })
-    };
-    let without = |skipped: usize| {
-        let width = usual_width(&rows[skipped..]);
-        let names = remark.filter(|names| names.len() == width && top.has_named_column(names));
-        Ok(Heading { skipped, names, width })
-    };
-    let (stated, general) = reading.header;
-    if stated != Some(false) {
+        Heading { skipped: index + 1, width: names.len(), names: Some(names) }
+    }
+
+    fn without_header(&self, skipped: usize) -> Heading {
+        let width = usual_width(&self.rows[skipped..]);
+        let names = self
+            .remark
+            .clone()
+            .filter(|names| names.len() == width && self.has_named_column(names));
+        Heading { skipped, names, width }
+    }
+
+    /// The header that a flag or its usual names give away, if there is one.
+    fn named_header(&self) -> Option<usize> {
+        let (rows, (stated, general)) = (self.rows, self.reading.header);
         let is_named = |&index: &usize| {
-            let row = &rows[index].1;
+            let row = self.row(index);
             let is_whole = rows.get(index + 1).is_none_or(|(_, next)| next.len() <= row.len() + 1);
-            is_whole
-                && (top.has_named_column(row)
-                    || (general != Some(false) && top.has_usual_names(row)))
+            let has_names = self.has_named_column(row)
+                || (general != Some(false) && self.has_usual_names(index));
+            stated != Some(false) && is_whole && has_names && self.is_below_title(index, true)
         };
         // A title may use a column's name as a word, so the header is the one as wide as the data.
-        let fits = |&index: &usize| rows[index].1.len() == usual_width(&rows[index + 1..]);
-        let named = || candidates().filter(is_named);
-        if let Some(index) = named().find(fits).or_else(|| named().next()) {
-            return with_header(index);
-        }
+        let fits = |&index: &usize| self.row(index).len() == usual_width(&rows[index + 1..]);
+        let named = || (0..rows.len().min(MAX_TITLE_ROWS)).filter(is_named);
+        named().find(fits).or_else(|| named().next())
     }
-    let (width, stated) = (usual_width(rows), stated.or(general));
-    let is_full = |&index: &usize| {
-        reading.is_ragged
-            || (rows[index].1.len() >= width && filled(&rows[index].1) >= width.min(2))
-    };
-    let Some(first) = candidates().find(is_full) else { return without(0) };
-    // Of several rows of text above numbers, the last is the header.
-    let first = (first..rows.len().min(MAX_TITLE_ROWS))
-        .take_while(|&index| {
-            index == first
-                || (top.is_below_title(index) && top.looks_like_header(index) == Some(true))
-        })
-        .last()
-        .unwrap_or(first);
-    match stated.or_else(|| top.looks_like_header(first)) {
-        Some(true) => with_header(first),
-        // A short first row above text may be damaged data, and is left to be refused as such.
-        Some(false) => without(if is_text(&rows[first].1[0]) { 0 } else { first }),
-        None => Err(FormatError::MaybeHeader {
-            path: path.into(),
-            line: rows[first].0,
-            text: excerpt(&rows[first].1.join(",")),
-            role: reading.role.name(),
-        }),
+
+    /// Finds the title and the header.
+    pub fn heading(&self, path: &Path) -> Result<Heading> {
+        if let Some(index) = self.named_header() {
+            return Ok(self.with_header(index));
+        }
+        // A comment without a space after its mark, among others or above numbers.
+        let is_comment = |pair: &&[Sampled]| {
+            is_remark(&pair[0].1[0]) && (pair[1].0 > pair[0].0 + 1 || is_number(&pair[1].1[0]))
+        };
+        if let comments @ 1.. = self.rows.windows(2).take_while(is_comment).count() {
+            let rest = Top { rows: &self.rows[comments..], remark: None, ..*self }.heading(path)?;
+            return Ok(Heading { skipped: comments + rest.skipped, ..rest });
+        }
+        let (width, stated) =
+            (usual_width(self.rows), self.reading.header.0.or(self.reading.header.1));
+        let is_full = |&index: &usize| {
+            let row = self.row(index);
+            self.reading.is_ragged
+                || self.is_short_header(index)
+                || (row.len() >= width && filled(row) >= width.min(2))
+        };
+        let mut candidates = (0..self.rows.len().min(MAX_TITLE_ROWS))
+            .filter(|&index| self.is_below_title(index, false));
+        let Some(mut first) = candidates.find(is_full) else { return Ok(self.without_header(0)) };
+        if self.reading.role == Role::Numbers {
+            first = candidates
+                .take_while(|&index| self.looks_like_header(index) == Some(true))
+                .last()
+                .unwrap_or(first);
+        }
+        let guess = || {
+            if self.is_short_header(first) {
+                self.is_quoted.then_some(true)
+            } else {
+                self.looks_like_header(first)
+            }
+        };
+        match stated.or_else(guess) {
+            Some(true) => Ok(self.with_header(first)),
+            // A short first row above text may be damaged data, and is left to be refused as such.
+            Some(false) => {
+                Ok(self.without_header(if is_text(&self.row(first)[0]) { 0 } else { first }))
+            }
+            None => Err(FormatError::MaybeHeader {
+                path: path.into(),
+                line: self.rows[first].0,
+                text: excerpt(&self.row(first).join(",")),
+                role: self.reading.role.name(),
+            }),
+        }
     }
 }

@@ -4,6 +4,7 @@ pub(crate) mod cell;
 pub(crate) mod heading;
 mod parquet;
 mod part;
+mod separator;
 mod text;
 
 use std::path::{Path, PathBuf};
@@ -86,8 +87,16 @@ fn too_wide(path: &Path, line: u64) -> FormatError {
     FormatError::line(path, line, problem, "give wide features as a sparse matrix")
 }
 
-pub(crate) fn same_name(a: &str, b: &str) -> bool {
+fn same_name(a: &str, b: &str) -> bool {
     a.trim().to_lowercase() == b.trim().to_lowercase()
+}
+
+/// A way to find many of `names`, in any case.
+fn finder(names: &[String]) -> impl Fn(&str) -> Option<usize> {
+    let columns = || names.iter().enumerate().rev();
+    let exact = HashMap::from_iter(columns().map(|(at, name)| (name.as_str(), at)));
+    let loose = HashMap::from_iter(columns().map(|(at, name)| (name.to_lowercase(), at)));
+    move |name| exact.get(name).or_else(|| loose.get(&name.to_lowercase())).copied()
 }
 
 /// One row of data.
@@ -107,6 +116,15 @@ impl Row<'_> {
     #[inline]
     pub fn has_decimal_commas(&self) -> bool {
         self.layout.separator.is_some_and(|separator| separator != b',')
+    }
+
+    /// Whether a comma in `column` could as well group thousands as mark decimals.
+    pub fn may_group(&self, column: usize) -> bool {
+        let parts =
+            self.cells[column].split_once(',').filter(|_| self.layout.separator != Some(b';'));
+        parts.is_some_and(|(whole, fraction)| {
+            fraction.len() == 3 && whole.trim_start_matches('-') != "0"
+        })
     }
 
     /// See [`cell::number`].
@@ -177,10 +195,6 @@ impl Sheet {
         self.layouts[0].names.is_some()
     }
 
-    pub fn has_semicolons(&self) -> bool {
-        self.layouts[0].separator == Some(b';')
-    }
-
     pub fn has_spaces(&self) -> bool {
         self.layouts[0].separator == Some(b' ')
     }
@@ -194,10 +208,7 @@ impl Sheet {
 
     /// A way to find many columns by name, in any case.
     pub fn finder(&self) -> impl Fn(&str) -> Option<usize> {
-        let columns = || self.names.iter().enumerate().rev();
-        let exact = HashMap::from_iter(columns().map(|(at, name)| (name.as_str(), at)));
-        let loose = HashMap::from_iter(columns().map(|(at, name)| (name.to_lowercase(), at)));
-        move |name| exact.get(name).or_else(|| loose.get(&name.to_lowercase())).copied()
+        finder(&self.names)
     }
 
     /// Checks that no two of `columns` have the same name.

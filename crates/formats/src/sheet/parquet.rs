@@ -12,6 +12,7 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::record::reader::RowIter;
+use serde_json::Value;
 
 use super::Block;
 use super::text::BLOCK;
@@ -45,6 +46,7 @@ fn render(field: &Field, text: &mut String) -> std::fmt::Result {
             Ok(string) => text.write_str(string),
             Err(_) => bytes.data().iter().try_for_each(|byte| write!(text, "{byte:02x}")),
         },
+        Field::Decimal(_) => text.write_str(field.to_string().trim_end_matches('.')),
         Field::Float(real) => write!(text, "{real}"),
         Field::Double(real) => write!(text, "{real}"),
         Field::ListInternal(list) => {
@@ -70,6 +72,10 @@ pub(super) struct ParquetReader {
     path: Arc<Path>,
     rows: RowIter<'static>,
     next_row: u64,
+    /// The file's columns in the order in which they are given: pandas stores its index last.
+    order: Vec<usize>,
+    /// The start and step of a first column that pandas has only described.
+    range: Option<(i64, i64)>,
     pub names: Vec<String>,
 }
 
@@ -86,10 +92,32 @@ impl ParquetReader {
         let file = File::open(path).map_err(FormatError::io(path))?;
         guarded(path, || {
             let reader = SerializedFileReader::new(file)?;
-            let fields = reader.metadata().file_metadata().schema().get_fields().iter();
-            let names = fields.map(|field| field.name().into()).collect();
+            let metadata = reader.metadata().file_metadata();
+            let pandas = metadata
+                .key_value_metadata()
+                .into_iter()
+                .flatten()
+                .find(|entry| entry.key == "pandas");
+            let pandas: Option<Value> =
+                pandas.and_then(|entry| serde_json::from_str(entry.value.as_ref()?).ok());
+            let index = pandas
+                .and_then(|pandas| pandas["index_columns"].as_array().cloned())
+                .unwrap_or_default();
+            let range = index.first().and_then(|own| {
+                Some((own["name"].as_str()?, (own["start"].as_i64()?, own["step"].as_i64()?)))
+            });
+            let fields = metadata.schema().get_fields();
+            let mut order = Vec::from_iter(0..fields.len());
+            order.sort_by_key(|&at| !index.iter().any(|name| name == fields[at].name()));
+            let names = range
+                .iter()
+                .map(|own| own.0)
+                .chain(order.iter().map(|&at| fields[at].name()))
+                .map(String::from)
+                .collect();
+            let range = range.map(|own| own.1);
             let rows = RowIter::from_file_into(Box::new(reader));
-            Ok(Self { path: Arc::clone(path), rows, next_row: 1, names })
+            Ok(Self { path: Arc::clone(path), rows, next_row: 1, order, range, names })
         })
     }
 
@@ -99,7 +127,11 @@ impl ParquetReader {
         guarded(&self.path, || {
             while width > 0 && cells.text.len() + cells.ends.len() < BLOCK {
                 let Some(row) = self.rows.next() else { break };
-                for (_, field) in row?.get_column_iter() {
+                let row = row?.into_columns();
+                let number = self.range.map(|(start, step)| {
+                    Field::Long(start.wrapping_add(step.wrapping_mul(self.next_row as i64 - 1)))
+                });
+                for field in number.iter().chain(self.order.iter().map(|&at| &row[at].1)) {
                     render(field, &mut cells.text)
                         .map_err(|error| ParquetError::External(error.into()))?;
                     cells.ends.push(cells.text.len());

@@ -3,10 +3,10 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::heading::{self, Sampled};
+use super::heading::{self, Sampled, Top, is_number, is_remark};
 use super::parquet::ParquetReader;
 use super::text::{TextReader, is_comment};
-use super::{Block, Reading, Role, Row, same_name};
+use super::{Block, Reading, Role, Row, finder};
 use crate::error::listed;
 use crate::{FormatError, Result, files};
 
@@ -25,10 +25,15 @@ pub(super) struct Part {
 }
 
 impl Part {
-    fn open(path: &Arc<Path>, separator: Option<u8>) -> Result<Self> {
-        let reader = match &*files::ending(path) {
-            "parquet" | "pq" => Reader::Parquet(ParquetReader::open(path)?.into()),
-            _ => Reader::Text(TextReader::open(path, separator)?),
+    fn open(path: &Arc<Path>, separator: Option<u8>, is_ragged: bool) -> Result<Self> {
+        let reader = match files::plain_name(path)
+            .split('.')
+            .skip(1)
+            .any(|ending| matches!(ending, "parquet" | "pq"))
+            && files::ending(path) != "csv"
+        {
+            true => Reader::Parquet(ParquetReader::open(path)?.into()),
+            false => Reader::Text(TextReader::open(path, separator, is_ragged)?),
         };
         Ok(Self { reader, first: None })
     }
@@ -38,7 +43,7 @@ impl Part {
             let remedy = "save it to a file, because it is read more than once";
             return Err(FormatError::unsupported(&layout.path, "a stream", remedy));
         }
-        Self::open(&layout.path, layout.separator)
+        Self::open(&layout.path, layout.separator, layout.is_ragged)
     }
 
     pub fn next_block(&mut self) -> Result<Option<Block>> {
@@ -63,6 +68,8 @@ pub(super) struct Layout {
     is_ragged: bool,
     /// A row of one empty cell is a missing value.
     keeps_blanks: bool,
+    /// Rows start with numbers, so one that starts with `#` is a comment even without a space.
+    is_numeric: bool,
 }
 
 /// The cells of the last of the comments that `block` starts with, which may name the columns.
@@ -82,7 +89,8 @@ impl Layout {
         first: Option<&Self>,
     ) -> Result<(Self, Part, Vec<Vec<String>>)> {
         let path = Arc::from(path);
-        let (mut part, mut rows) = (Part::open(&path, reading.separator)?, Vec::<Sampled>::new());
+        let (mut part, mut rows) =
+            (Part::open(&path, reading.separator, reading.is_ragged)?, Vec::<Sampled>::new());
         part.first = part.next_block()?;
         let mut room = SAMPLE_CELLS;
         let mut keep = |line, cells: &[&str]| {
@@ -110,7 +118,11 @@ impl Layout {
                     // Parts cut from one file have a header in the first alone.
                     reading.header.0 = None;
                 }
-                let heading = match (heading::find(&path, &rows, remark, &reading), first) {
+                let is_quoted = matches!(&part.first, Some(Block::Text(block)) if block.bytes.starts_with(b"\""));
+                let heading = match (
+                    Top { rows: &rows, reading: &reading, remark, is_quoted }.heading(&path),
+                    first,
+                ) {
                     (Err(FormatError::MaybeHeader { .. }), Some(first)) => {
                         heading::Heading { skipped: 0, names: None, width: first.width }
                     }
@@ -120,7 +132,8 @@ impl Layout {
             }
         };
         let heading_line = heading.skipped.checked_sub(1).map_or(0, |row| rows[row].0);
-        let rows: Vec<_> = rows.into_iter().skip(heading.skipped).map(|(_, cells)| cells).collect();
+        let mut rows: Vec<_> =
+            rows.into_iter().skip(heading.skipped).map(|(_, cells)| cells).collect();
         let (mut names, mut width) = (heading.names, heading.width);
         // Separators at the ends of lines make no column.
         let is_empty = |row: &Vec<String>, column| row.get(column).is_none_or(String::is_empty);
@@ -129,6 +142,10 @@ impl Layout {
         }
         names.iter_mut().for_each(|names| names.truncate(width));
         let (is_ragged, keeps_blanks) = (reading.is_ragged, reading.role == Role::Numbers);
+        let is_numeric = separator.is_some()
+            && rows.iter().any(|row| is_number(&row[0]))
+            && rows.iter().all(|row| is_number(&row[0]) || is_remark(&row[0]));
+        rows.retain(|row| !(is_numeric && is_remark(&row[0])));
         let mut layout = Self {
             path,
             separator,
@@ -138,6 +155,7 @@ impl Layout {
             heading_line,
             is_ragged,
             keeps_blanks,
+            is_numeric,
         };
         first.map_or(Ok(()), |first| layout.follow(first))?;
         Ok((layout, part, rows))
@@ -150,14 +168,13 @@ impl Layout {
             return Ok(());
         };
         if own != wanted {
+            let position = finder(own);
             let find = |name: &String| {
-                own.iter().position(|own| same_name(own, name)).ok_or_else(|| {
-                    FormatError::NoColumn {
-                        path: self.path.to_path_buf(),
-                        name: name.clone(),
-                        purpose: "a part of this table",
-                        found: listed(own),
-                    }
+                position(name).ok_or_else(|| FormatError::NoColumn {
+                    path: self.path.to_path_buf(),
+                    name: name.clone(),
+                    purpose: "a part of this table",
+                    found: listed(own),
                 })
             };
             self.order = Some(wanted.iter().map(find).collect::<Result<_>>()?);
@@ -180,7 +197,13 @@ impl Layout {
                 // Files that were joined end to end repeat their header.
                 let is_header = first_name == cells[0].as_bytes().first()
                     && names.is_some_and(|names| width > 1 && names.iter().eq(cells));
-                if line <= self.heading_line || is_header || (is_empty(cells) && !is_blank_value) {
+                let is_comment =
+                    self.is_numeric && cells[0].starts_with('#') && is_remark(cells[0]);
+                if line <= self.heading_line
+                    || is_header
+                    || is_comment
+                    || (is_empty(cells) && !is_blank_value)
+                {
                     return Ok(());
                 }
                 if self.is_ragged {

@@ -8,19 +8,17 @@ use std::sync::Arc;
 use csv::{ReaderBuilder, StringRecord};
 use memchr::{memchr, memchr_iter, memmem, memrchr};
 
-use super::{Block, MAX_COLUMNS};
+use super::{Block, MAX_COLUMNS, separator};
 use crate::{FormatError, Result, files};
 
 /// The bytes that are read at a time. The first block also decides the separator and the header.
 pub(super) const BLOCK: usize = 1 << 20;
 const MAX_ROW_BYTES: usize = 64 << 20;
-/// On a tie the earlier one wins. A space, the last resort, stands for any run of spaces and tabs.
-const SEPARATORS: [u8; 4] = *b"\t;,|";
 
 /// Whether `line` is a remark. `#rust` may be an id, so a space or another mark must follow.
 #[inline(always)]
 pub(super) fn is_comment(line: &[u8]) -> bool {
-    matches!(line, [b'#' | b'%'] | [b'#' | b'%', b' ' | b'\t' | b'\r' | b'\n' | b'#' | b'%', ..])
+    matches!(line, [b'#' | b'%'] | [b'#' | b'%', b' ' | b'\r' | b'\n' | b'#' | b'%', ..])
 }
 
 /// The length of the whole rows at the start of `bytes`, and where a quote opens that never closes.
@@ -45,36 +43,6 @@ fn count_lines(bytes: &[u8]) -> u64 {
     memchr_iter(b'\n', bytes).count() as u64
 }
 
-/// The separator that cuts most lines of `start`, and cuts the most of them alike.
-fn sniff(start: &[u8]) -> u8 {
-    let text = String::from_utf8_lossy(start);
-    let lines = text.lines().filter(|line| !line.trim().is_empty() && !is_comment(line.as_bytes()));
-    let lines: Vec<_> = lines.take(200).collect();
-    let merit = |separator: u8| {
-        let cuts = |line: &&str| -> usize {
-            let unquoted = line.split('"').step_by(2);
-            unquoted.map(|part| memchr_iter(separator, part.as_bytes()).count()).sum()
-        };
-        let mut counts: Vec<_> = lines.iter().map(cuts).filter(|&count| count > 0).collect();
-        counts.sort_unstable();
-        let alike = counts.chunk_by(usize::eq).map(<[_]>::len).max().unwrap_or(0);
-        (2 * counts.len() > lines.len(), alike)
-    };
-    let best = SEPARATORS.into_iter().rev().max_by_key(|&separator| merit(separator));
-    let (best, (is_common, alike)) = best.map_or((b',', (false, 0)), |best| (best, merit(best)));
-    let words = |line: &&&str| line.split_whitespace().count() > 1;
-    let is_numeric = |line: &&str| line.split_whitespace().all(|cell| cell.parse::<f64>().is_ok());
-    // Titles and names have spaces too, so they separate only where nothing else does.
-    let is_spaced = !is_common && 2 * lines.iter().filter(words).count() > lines.len();
-    let is_mixed =
-        lines.iter().all(is_numeric) && lines.iter().any(|line| line.trim().contains(' '));
-    match (is_spaced || is_mixed, alike) {
-        (true, _) => b' ',
-        (false, 0) => b',',
-        (false, _) => best,
-    }
-}
-
 /// A text file, as blocks.
 pub(super) struct TextReader {
     path: Arc<Path>,
@@ -85,11 +53,13 @@ pub(super) struct TextReader {
     ended: bool,
     /// Lines end in a carriage return alone, as on the classic Mac.
     returns: bool,
+    /// Lines end in a dictionary, which is not read.
+    has_attributes: bool,
     pub separator: u8,
 }
 
 impl TextReader {
-    pub fn open(path: &Arc<Path>, separator: Option<u8>) -> Result<Self> {
+    pub fn open(path: &Arc<Path>, stated: Option<u8>, is_ragged: bool) -> Result<Self> {
         let (path, input) = (Arc::clone(path), files::open_text(path)?);
         let mut reader = Self {
             path,
@@ -98,16 +68,22 @@ impl TextReader {
             line: 1,
             ended: false,
             returns: false,
+            has_attributes: false,
             separator: b',',
         };
         reader.read_more()?;
         if reader.pending.contains(&0) {
-            let remedy = "save it as CSV in UTF-8, or as Parquet with a name that ends in .parquet";
+            let remedy = "save it as CSV in UTF-8, or as Parquet with .parquet in its name";
             return Err(FormatError::unsupported(&reader.path, "binary data", remedy));
         }
         reader.returns = !reader.pending.contains(&b'\n') && reader.pending.contains(&b'\r');
         reader.mend_returns(0);
-        reader.separator = separator.unwrap_or_else(|| sniff(&reader.pending));
+        reader.has_attributes = stated.is_none_or(|stated| stated == b' ')
+            && separator::has_attributes(&reader.pending);
+        let guess = || {
+            if reader.has_attributes { b' ' } else { separator::guess(&reader.pending, is_ragged) }
+        };
+        reader.separator = stated.unwrap_or_else(guess);
         Ok(reader)
     }
 
@@ -157,7 +133,12 @@ impl TextReader {
             if whole > 0 || self.ended {
                 let rest =
                     self.pending.split_off(if self.ended { self.pending.len() } else { whole });
-                let (bytes, line) = (mem::replace(&mut self.pending, rest), self.line);
+                let (mut bytes, line) = (mem::replace(&mut self.pending, rest), self.line);
+                for row in
+                    bytes.split_mut(|&byte| byte == b'\n').take_while(|_| self.has_attributes)
+                {
+                    memmem::find(row, b" {").into_iter().for_each(|at| row[at..].fill(b' '));
+                }
                 self.line += count_lines(&bytes);
                 let block = TextBlock { bytes, line, separator: self.separator };
                 return Ok((!block.bytes.is_empty()).then_some(Block::Text(block)));
@@ -331,7 +312,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), cases: 3000, ..Default::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), failure_persistence: None, cases: 3000, ..Default::default() })]
 
         #[test]
         fn text_without_quotes_is_split_as_the_library_splits_it(text in "([aé1, #]|\n|\r\n){0,150}") {

@@ -95,7 +95,7 @@ impl EdgeSheet {
         let is_free = |at: &usize| {
             ![source, destination, weight].contains(&Some(*at))
                 && !triple.contains(&Some(*at))
-                && !(names.len() > 2 && is_index_name(&names[*at]))
+                && !(names.len() > 2 && (is_index_name(&names[*at]) || names[*at] == "index"))
         };
         let mut free = (0..names.len()).filter(is_free);
         let ends = match [source, destination].map(|end| end.or_else(|| free.next())) {
@@ -131,9 +131,13 @@ impl EdgeSheet {
             let weight = row
                 .number(column)
                 .map(|weight| weight as f32)
-                .filter(|weight| (0.0..f32::INFINITY).contains(weight));
+                .filter(|weight| (0.0..f32::INFINITY).contains(weight) && !row.may_group(column));
             weight.ok_or_else(|| {
-                row.refuse(column, "a finite number, 0 or more", "fix it, or leave out --weight")
+                row.refuse(
+                    column,
+                    "a finite number, 0 or more, without grouping",
+                    "fix it, or leave out --weight",
+                )
             })
         };
         self.weight.map(weight).transpose()
@@ -254,10 +258,9 @@ impl<'a> EdgeReader<'a> {
     }
 
     /// Returns what it made of the columns.
-    pub fn read_table(&mut self, ids: &mut Ids) -> Result<String> {
+    pub fn read_table(&mut self, paths: &[PathBuf], ids: &mut Ids) -> Result<String> {
         let (known, is_known) = (ids.count(), |id: &str| ids.find(id).is_some());
-        let table =
-            EdgeSheet::open(self.import, &self.import.edges, (known > 0).then_some(&is_known))?;
+        let table = EdgeSheet::open(self.import, paths, (known > 0).then_some(&is_known))?;
         self.has_relations = table.triple[1].is_some();
         table.sheet.scan(
             Found::default,

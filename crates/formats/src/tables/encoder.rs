@@ -39,7 +39,13 @@ pub(super) enum Encoder {
 
 /// The numbers in `cell`, which holds a list; `None` if an item is no number.
 pub(super) fn numbers_in(cell: &str) -> Option<Vec<f64>> {
-    cell::items(cell).iter().map(|item| cell::number(item, true)).collect()
+    // NumPy 2 prints a number in a Python list as `np.float64(0.5)`.
+    let number = |item: &str| {
+        let inside =
+            item.strip_prefix("np.").and_then(|rest| rest.split_once('(')?.1.strip_suffix(')'));
+        cell::number(inside.unwrap_or(item), true)
+    };
+    cell::items(cell).iter().map(|item| number(item)).collect()
 }
 
 impl Encoder {

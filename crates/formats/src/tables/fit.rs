@@ -51,11 +51,8 @@ impl Tally {
             self.numbers += usize::from(!number.is_nan());
             self.padded += usize::from(matches!(cell.as_bytes(), [b'0', b'0'..=b'9', ..]));
             self.points += usize::from(cell.contains('.'));
-            if let Some((whole, fraction)) = cell.split_once(',') {
-                self.commas += 1;
-                self.groups +=
-                    usize::from(fraction.len() == 3 && !whole.ends_with("-0") && whole != "0");
-            }
+            self.commas += usize::from(cell.contains(','));
+            self.groups += usize::from(row.may_group(column));
             return;
         }
         let is_grouped = || {
@@ -289,7 +286,7 @@ pub(super) fn fit(
     let mut empty = Vec::new();
     for (tally, &(column, hint)) in tallies.iter().zip(columns) {
         let figures = tally.figures(hint);
-        let may_group = tally.groups == tally.commas && !table.sheet.has_semicolons();
+        let may_group = tally.groups == tally.commas;
         if matches!(figures, Figures::Numbers { .. })
             && tally.commas > 0
             && (tally.points > 0 || may_group)

@@ -1,5 +1,6 @@
 //! Features that are numbers already: an array, a sparse matrix, or MUSAE's JSON.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
@@ -76,6 +77,8 @@ struct Lists<'a> {
     ids: &'a mut Ids,
     nodes: Vec<u32>,
     lists: Vec<Vec<f64>>,
+    /// Whether any number is written with a point.
+    has_reals: bool,
 }
 
 impl<'de> Visitor<'de> for &mut Lists<'_> {
@@ -87,14 +90,15 @@ impl<'de> Visitor<'de> for &mut Lists<'_> {
 
     fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<(), A::Error> {
         let mut seen = Vec::new();
-        while let Some((id, list)) = entries.next_entry::<String, Vec<f64>>()? {
+        while let Some((id, list)) = entries.next_entry::<String, Vec<serde_json::Number>>()? {
             let node = self.ids.intern(&id).map_err(A::Error::custom)?;
             seen.resize(self.ids.count(), false);
             if std::mem::replace(&mut seen[node as usize], true) {
                 return Err(A::Error::custom(format!("duplicate id `{id}`")));
             }
             self.nodes.push(node);
-            self.lists.push(list);
+            self.has_reals |= list.iter().any(serde_json::Number::is_f64);
+            self.lists.push(list.iter().filter_map(serde_json::Number::as_f64).collect());
         }
         Ok(())
     }
@@ -103,18 +107,21 @@ impl<'de> Visitor<'de> for &mut Lists<'_> {
 /// Lists of whole numbers name the features that are 1. Any others are the features themselves.
 fn read_json(path: &Path, ids: &mut Ids, width: Option<usize>) -> Result<Given> {
     let mut json = serde_json::Deserializer::from_reader(BufReader::new(files::open_text(path)?));
-    let mut found = Lists { ids, nodes: Vec::new(), lists: Vec::new() };
+    let mut found = Lists { ids, nodes: Vec::new(), lists: Vec::new(), has_reals: false };
     let read = json.deserialize_map(&mut found).and_then(|()| json.end());
     read.map_err(|cause| FormatError::malformed(path, "a JSON file of features", cause))?;
-    let Lists { nodes, mut lists, .. } = found;
+    let Lists { nodes, mut lists, has_reals, .. } = found;
 
     let length = lists.first().map_or(0, Vec::len);
     let is_even = lists.iter().all(|list| list.len() == length);
     let is_index = |&number: &f64| table::Ids(u32::MAX as usize).admit(number).is_some();
-    let are_flags = is_even
-        && length > 2
-        && lists.iter().flatten().all(|&number| number == 0.0 || number == 1.0);
-    let features = if lists.iter().flatten().all(is_index) && !are_flags {
+    // Indices do not repeat within a list, as values do.
+    let repeats = |list: &&Vec<f64>| {
+        HashSet::<_>::from_iter(list.iter().map(|number| number.to_bits())).len() < length
+    };
+    let look_like_values = || has_reals || 10 * lists.iter().filter(repeats).count() > lists.len();
+    let are_values = is_even && width.map_or_else(look_like_values, |width| width == length);
+    let features = if lists.iter().flatten().all(is_index) && !are_values {
         let width = width.unwrap_or_else(|| {
             lists.iter().flatten().fold(0.0, |a: f64, &b| a.max(b)) as usize + 1
         });

@@ -31,13 +31,26 @@ pub(super) struct Keyed {
 /// The column of ids: the first, unless that only numbers the rows.
 fn id_column(sheet: &Sheet) -> Result<usize> {
     let names = &sheet.names;
+    let column = |at: usize| sheet.sample.iter().filter_map(move |row| row.get(at));
     if !sheet.has_header() || !is_index_name(&names[0]) || names.len() == 1 {
-        return Ok(0);
+        let other = names
+            .iter()
+            .find(|name| name.eq_ignore_ascii_case("id"))
+            .filter(|_| !is_id_name(&names[0]));
+        return match other.filter(|_| column(0).all(|cell| cell.parse::<f64>().is_ok())) {
+            Some(other) => {
+                let problem = format!(
+                    "the ids could be in the first column, `{}`, or in `{other}`",
+                    sheet.name(0)
+                );
+                Err(FormatError::table(sheet.path(), problem, "name the column with --id"))
+            }
+            None => Ok(0),
+        };
     }
     if let Some(named) = names.iter().position(|name| is_id_name(name)) {
         return Ok(named);
     }
-    let column = |at: usize| sheet.sample.iter().filter_map(move |row| row.get(at));
     let is_whole = |at| column(at).all(|cell| whole_number(cell).is_some());
     let is_real = column(1)
         .any(|cell| cell.contains(['.', ',']) && cell.replace(',', ".").parse::<f64>().is_ok());
@@ -62,6 +75,13 @@ fn split_of(row: &Row, column: usize) -> Result<Option<Split>> {
         other if is_blank(other) || other == "none" => None,
         _ => return Err(row.refuse(column, "train, valid, test or blank", "fix it")),
     })
+}
+
+/// The label in `column`, with a point for a decimal comma.
+fn label_text(row: &Row, column: usize) -> String {
+    let cell = row.cells[column];
+    let is_decimal = cell.contains(',') && row.number(column).is_some() && !row.may_group(column);
+    if is_decimal { cell.replace(',', ".") } else { cell.into() }
 }
 
 /// What a block of rows says apart from features.
@@ -142,7 +162,7 @@ impl Keyed {
                 true => found.labels.push(vec![format!("{:?}", &row.cells[1..])]),
                 false if self.labels.is_empty() => {}
                 false => {
-                    found.labels.push(self.labels.iter().map(|&at| row.cells[at].into()).collect())
+                    found.labels.push(self.labels.iter().map(|&at| label_text(row, at)).collect())
                 }
             }
             found.splits.extend(

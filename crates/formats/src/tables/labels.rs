@@ -6,13 +6,15 @@ use std::sync::Arc;
 use indexmap::{IndexMap, IndexSet};
 use nhop_graph::{GraphError, LabelKind, Labels};
 
-use super::encoder::category;
+use super::encoder::{category, numbers_in};
 use crate::error::excerpt;
 use crate::sheet::cell::{self, bracketed, is_blank};
 use crate::{FormatError, Result};
 
 /// Whole numbers with more values than this, most of them rare, are amounts rather than classes.
 const FEW_CLASSES: usize = 100;
+/// Labels are a dense table, of at most this many values.
+const MAX_VALUES: usize = 1 << 32;
 
 /// The labels of some nodes, as text.
 #[derive(Default)]
@@ -26,7 +28,7 @@ pub(super) struct LabelCells {
 }
 
 fn number(cell: &str) -> Option<f64> {
-    cell::number(cell, true).filter(|_| !cell.starts_with(char::is_alphabetic) || is_blank(cell))
+    cell::number(cell, false).filter(|_| !cell.starts_with(char::is_alphabetic) || is_blank(cell))
 }
 
 impl LabelCells {
@@ -38,12 +40,39 @@ impl LabelCells {
         }
     }
 
+    /// These labels with a column for each item, if all are equally long lists of flags or fractions.
+    fn unpacked(&self) -> Option<Self> {
+        let ((column, name), mut distinct) =
+            (self.columns.first().filter(|_| self.columns.len() == 1)?, IndexMap::new());
+        let lists = self
+            .distinct
+            .keys()
+            .map(|cells| bracketed(&cells[0]).and_then(|_| numbers_in(&cells[0])));
+        let lists: Vec<_> = lists.collect::<Option<_>>()?;
+        let (length, mut values) = (lists.first()?.len(), lists.iter().flatten());
+        let are_values = values.clone().all(|&value| value == 0.0 || value == 1.0)
+            || values.any(|value| value.fract().abs() > 0.0);
+        if length < 2 || !are_values || lists.iter().any(|list| list.len() != length) {
+            return None;
+        }
+        let mut enter = |(list, place): (&Vec<f64>, &(Arc<Path>, u64))| {
+            distinct.insert_full(list.iter().map(f64::to_string).collect(), place.clone()).0
+        };
+        let entries = Vec::from_iter(lists.iter().zip(self.distinct.values()).map(&mut enter));
+        let rows = self.rows.iter().map(|&(node, entry)| (node, entries[entry])).collect();
+        Some(Self {
+            columns: (0..length).map(|at| (*column, format!("{name}_{at}"))).collect(),
+            distinct,
+            rows,
+        })
+    }
+
     fn guess(&self) -> LabelKind {
         let cells = || self.distinct.keys().flatten().filter(|cell| !is_blank(cell));
         let share = |test: &dyn Fn(&str) -> bool| {
             cells().filter(|cell| test(cell)).count() as f64 / cells().count() as f64
         };
-        let is_flag = |cell: &str| matches!(cell::number(cell, true), Some(0.0 | 1.0));
+        let is_flag = |cell: &str| matches!(cell::number(cell, false), Some(0.0 | 1.0));
         let is_varied =
             self.distinct.len() > FEW_CLASSES && 4 * self.distinct.len() > self.rows.len();
         let is_fraction = |cell: &str| number(cell).is_some_and(|value| value.fract() != 0.0);
@@ -75,7 +104,7 @@ impl LabelCells {
                             [0.0, 1.0].contains(value)
                         }
                 };
-                cell::number(cell, true).map(|value| value as f32).filter(is_allowed).ok_or_else(
+                cell::number(cell, false).map(|value| value as f32).filter(is_allowed).ok_or_else(
                     || FormatError::Cell {
                         path: path.to_path_buf(),
                         line: *line,
@@ -104,7 +133,12 @@ impl LabelCells {
             } else {
                 cell::items(&cells[0])
             };
-            items.iter().map(|item| category(item).into()).collect()
+            items
+                .iter()
+                .map(|item| category(item))
+                .filter(|name| !name.is_empty())
+                .map(String::from)
+                .collect()
         };
         let rows = Vec::from_iter(self.distinct.keys().map(named));
         let mut names: IndexSet<_> = rows.iter().flatten().collect();
@@ -122,6 +156,9 @@ impl LabelCells {
         first: usize,
         nodes: usize,
     ) -> Result<Option<Labels>> {
+        if let Some(unpacked) = self.unpacked().filter(|_| kind != Some(LabelKind::Class)) {
+            return unpacked.labels(kind, first, nodes);
+        }
         let Some((_, (path, _))) = self.distinct.first() else { return Ok(None) };
         let (kind, failed) =
             (kind.unwrap_or_else(|| self.guess()), FormatError::content::<GraphError>(path));
@@ -135,6 +172,12 @@ impl LabelCells {
             return Err(failed(GraphError::TooManyClasses { classes: names.len() }));
         }
         let width = if kind == LabelKind::Class && !are_numbers { 1 } else { names.len().max(1) };
+        if nodes * width > MAX_VALUES {
+            let problem = format!(
+                "{width} labels for each of {nodes} nodes are more than the limit of {MAX_VALUES} in all"
+            );
+            return Err(FormatError::table(path, problem, "keep the commoner classes"));
+        }
         let mut values = nhop_shm::zeroed(nodes * width).map_err(|error| failed(error.into()))?;
         values.fill(f32::NAN);
         for &(node, entry) in &self.rows {

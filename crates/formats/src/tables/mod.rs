@@ -24,9 +24,10 @@ use self::nodes::{Nodes, split_column};
 pub(crate) use self::rdf::is_triples;
 pub(crate) use self::typed::split_name;
 use crate::assemble::Parts;
+use crate::error::excerpt;
 use crate::matrix::Matrix;
 use crate::sheet::Role;
-use crate::{FormatError, Import, Notes, Result, files};
+use crate::{FormatError, Import, Notes, Result, files, folder};
 
 pub(crate) fn read(import: &Import) -> Result<Parts> {
     let mut remarks = Vec::new();
@@ -57,25 +58,59 @@ fn read_one_type(import: &Import, remarks: &mut Vec<String>) -> Result<(Graph, V
     if is_matrix {
         reader.read_matrix(edges, &mut nodes.ids)?;
     }
+    let listed = nodes.ids.count();
     nodes.add_features(import, &import.features, !has_label_file && import.nodes.is_empty())?;
     nodes.add_labels(import, &import.labels)?;
 
     let known = nodes.ids.count();
+    if listed > 0 && known > listed {
+        let id = excerpt(nodes.ids.text(listed as u32));
+        if is_matrix {
+            let (first, last) = (nodes.ids.text(0), nodes.ids.text(listed as u32 - 1));
+            let problem =
+                format!("has the nodes {first} to {last}, but the labels or features name `{id}`");
+            return Err(FormatError::table(
+                edges,
+                problem,
+                "use those ids, or list yours in row order with --nodes",
+            ));
+        }
+        remarks.push(format!(
+            "{} nodes, such as `{id}`, have labels or features but no row in --nodes",
+            known - listed
+        ));
+    }
     match &*files::ending(edges) {
         _ if is_matrix => {}
         "nt" => {
             import.edges.iter().try_for_each(|path| reader.read_triples(path, &mut nodes.ids))?
         }
         "npy" => reader.read_array(edges, &mut nodes.ids)?,
-        _ => remarks.push(reader.read_table(&mut nodes.ids)?),
+        _ => remarks.push(reader.read_table(&import.edges, &mut nodes.ids)?),
+    }
+    if let Some(folder) =
+        import.source.as_ref().filter(|source| source.is_dir() && folder::is_training_set(edges))
+    {
+        if !reader.has_relations {
+            return Err(FormatError::UnknownLayout { path: folder.clone() });
+        }
+        for path in folder::held_out_sets(folder)? {
+            remarks.push(format!("{} adds its nodes, but not its edges", files::plain_name(&path)));
+            EdgeReader::new(&import.clone().relation("2"))?.read_table(&[path], &mut nodes.ids)?;
+        }
     }
     let count = nodes.ids.count();
     if count == 0 {
         return Err(FormatError::table(edges, "has no edges", "check the file"));
     }
+    let has_twin =
+        |id: &&str| id.strip_suffix(".0").is_some_and(|whole| nodes.ids.find(whole).is_some());
+    if let Some(id) = (0..count as u32).map(|node| nodes.ids.text(node)).find(has_twin) {
+        let whole = id.trim_end_matches('0').trim_end_matches('.');
+        remarks.push(format!("warning: `{id}` and `{whole}` are different nodes; if they are one, save the ids as integers"));
+    }
     if count > known && known > 0 {
-        let [listed, unlisted] =
-            [0, known].map(|node| crate::error::excerpt(nodes.ids.text(node as u32)));
+        let [listed, unlisted] = [0, known].map(|node| excerpt(nodes.ids.text(node as u32)));
         if !reader.meets_known {
             let problem = format!(
                 "no edge touches a listed node: its ids are like `{unlisted}`, but theirs like `{listed}`"

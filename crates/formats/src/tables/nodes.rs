@@ -81,7 +81,11 @@ impl Nodes {
             return Keyed::open(import, paths, &Reading { is_ragged: true, ..reading });
         }
         table.split = split_column(import).and_then(|name| sheet.find(name));
-        table.labels = import.label.iter().filter_map(|name| sheet.find(name)).collect();
+        // A label's name keeps it out of every table's features, but its number means only one table.
+        let is_home = role == Role::Labels
+            || (import.labels.is_empty() && (role == Role::Nodes || import.nodes.is_empty()));
+        let names = import.label.iter().filter(|name| is_home || name.parse::<i64>().is_err());
+        table.labels = names.filter_map(|name| sheet.find(name)).collect();
         if is_linqs && import.label.is_empty() {
             table.labels.push(sheet.names.len() - 1);
         }
@@ -134,7 +138,15 @@ impl Nodes {
             [path] if Given::is_at(path) => {
                 let width =
                     self.earlier.as_ref().map(|own| own.given_width).filter(|&width| width > 0);
-                self.given = Some(Given::read(path, &mut self.ids, width)?);
+                let (known, given) = (self.ids.count(), Given::read(path, &mut self.ids, width)?);
+                if known > 0 && given.positions.nodes.iter().all(|&node| node as usize >= known) {
+                    return Err(FormatError::table(
+                        path,
+                        "none of its ids is that of a node",
+                        "check that the files belong together",
+                    ));
+                }
+                self.given = Some(given);
             }
             _ => {
                 let table = self.open(import, Role::Features, paths)?;
@@ -161,7 +173,17 @@ impl Nodes {
                 free.retain(|&column| is_label(&table.sheet.names[column].to_lowercase()));
             }
             if free.len() != 1 {
+                if table.sheet.names.len() == 1 {
+                    return Err(FormatError::table(
+                        path,
+                        "has only one column",
+                        "give an id beside each label, or save the labels as .npy",
+                    ));
+                }
                 return Err(table.sheet.lacks("label", "the labels, which --label can name"));
+            }
+            for other in self.tables.iter_mut().flatten().filter(|_| table.sheet.has_header()) {
+                other.labels.extend(other.sheet.finder()(&table.sheet.names[free[0]]));
             }
             table.labels = free;
         }
@@ -185,7 +207,7 @@ impl Nodes {
         Err(FormatError::table(
             &short.path,
             problem,
-            "number the nodes from 0, or list their ids in row order with --nodes",
+            "number the nodes as its rows are (from 0, or in .mtx from 1), or list their ids in row order with --nodes",
         ))
     }
 

@@ -88,6 +88,7 @@ fn labels_are_classes_sets_or_numbers() {
         (["10", "-1", "9.0"], "", LabelKind::Class, "-1 9 10", &[2.0][..]),
         (["b|a", "c", "a"], "", LabelKind::MultiLabel, "a b c", &[1.0, 1.0, 0.0]),
         (["1.5", "NA", "2"], "", LabelKind::Regression, "y", &[1.5]),
+        (["[0 1]", "[1 0]", "[1 1]"], "", LabelKind::MultiLabel, "y_0 y_1", &[0.0, 1.0]),
         (["3", "1", "2"], "label-kind=regression", LabelKind::Regression, "y", &[3.0]),
     ] {
         let [a, b, c] = cells;
@@ -107,7 +108,7 @@ fn labels_are_classes_sets_or_numbers() {
 fn separate_files_are_joined_by_id() {
     let files = Files::new(&[
         ("e.csv", "src,dst\n1,2\n2,3\n"),
-        ("n.csv", "id,u\n1,0\n2,1\n3,0\n"),
+        ("n.csv", "id,u,page_type\n1,0,a\n2,1,b\n3,0,a\n"),
         ("x.csv", "id,v\n3,1\n1,1\n"),
         ("x.json", r#"{"3": [2, 2], "1": [0]}"#),
         ("y.csv", "id,name,page_type\n2,Bo,b\n1,Al,a\n"),

@@ -153,6 +153,10 @@ fn sizes_that_the_data_does_not_bear_out_are_refused() {
     files.refuses("edges=huge.npz", "claims 4000000000 rows, but holds only 3 entries");
     files.refuses("edges=short.mtx", "has 1 entries, but 99999999999 are needed");
     files.refuses("edges=from1.csv features=x.npy", "x.npy: has 3 rows, and none for the node `3`");
+    files.refuses(
+        "edges=coo.npz labels=from1.csv features=names.csv",
+        "none of the ids in column 1",
+    );
     files.refuses("edges=x.mtx", "is 3 by 2, but edges need a square matrix");
     for name in ["csc.npz", "bundle.npz", "s.mtx", "m.mtx.gz", "rows.npy"] {
         assert!(files.damage(name, &format!("source={name}"), 400) > 100, "{name}");

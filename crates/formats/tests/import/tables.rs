@@ -122,7 +122,16 @@ fn a_first_row_is_a_header_only_on_evidence() {
         ("# FromNodeId\tToNodeId\n1\t2\n", "", "1>2"),
         ("# to from\n1 2\n", "src=from", "2>1"),
         ("left,right\n1,2\n", "", "1>2"),
-        ("My edges\nleft right\n1 2\n", "", "1>2"),
+        ("My edges\nsrc dst\n1 2\n", "", "1>2"),
+        ("\"V1\" \"V2\"\n\"1\" 5 6\n\"4\" 6 7\n", "", "5>6 6>7"),
+        ("0,1\na,b\n", "", "a>b"),
+        ("head,tail\ntail,leg\n", "", "head>tail tail>leg"),
+        ("#made.py\n# today\na b c\nb\nc\n", "adjacency", "a>b a>c"),
+        ("1 2\n#more edges\n2 3\n", "", "1>2 2>3"),
+        ("0 1 {}\n1 2 {'weight': 4, 'color': 'r'}\n", "", "0>1 1>2"),
+        ("p|1 p|2\np|2 p|3\n", "", "p|1>p|2 p|2>p|3"),
+        ("1 2 0,5\n", "", "1>2"),
+        ("1,2,3;4\n", "", "1>2"),
         ("FROM,To\na,b\n", "", "a>b"),
         ("id,Target,Source\nx,a,b\n", "", "b>a"),
         ("u,v,w\na,b,0.5\n", "", "a>b"),
@@ -143,7 +152,15 @@ fn a_first_row_is_a_header_only_on_evidence() {
             .contains("e.txt:1: `a,b` could be a header or data; pass --header=edges")
     );
     assert_eq!(edges(&pair("ann,bo\ncy,di\n", NODES).read(BOTH)), "ann>bo cy>di");
-    assert_eq!(edges(&pair("who,whom\ncy,bo\n", NODES).read(BOTH)), "cy>bo");
+    for text in [
+        "who,whom\ncy,bo\n",
+        "who,whom,\ncy,bo,\n",
+        "a,b\nc,d\n1,2\n",
+        "a,b,?\nc,d,1\n",
+        "a b\n1 2 3\n2 3 4\n",
+    ] {
+        pair(text, NODES).refuses(BOTH, "could be a header or data");
+    }
 }
 
 #[test]
@@ -194,6 +211,12 @@ fn bad_tables_are_named_with_the_place_and_the_remedy() {
             "n.csv: has no column `y` for --label; its columns are id, x, z",
         ),
         (EDGES, "id,x,x,y\nann,1,2,a\n", "", "two columns called `x`"),
+        (
+            EDGES,
+            "rank,id,y\n1,ann,a\n",
+            "",
+            "the ids could be in the first column, `rank`, or in `id`",
+        ),
         (EDGES, NODES, "ignore=size", "no column `size` for --ignore"),
         (EDGES, NODES, "split=city", "n.csv:2: column 3 (city) holds `Rome`, but must be train"),
         ("src,dst\nann,\n", NODES, "", "e.csv:2: column 2 (dst) holds ``, but must be an id"),
@@ -247,7 +270,7 @@ fn text_that_a_spreadsheet_would_run_is_written_behind_an_apostrophe() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), cases: 150, ..Default::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(0), failure_persistence: None, cases: 150, ..Default::default() })]
 
     #[test]
     fn any_ids_survive_import_saving_and_export(

@@ -76,15 +76,11 @@ impl<'a> Input<'a> {
                 format!("input.{index}"),
                 Key::new(config.seed).of(Purpose::Table).at(index as u64),
             );
-            let glorot = |rows: usize, columns: usize| (6.0 / (rows + columns) as f32).sqrt();
+
             Ok(match used_features(own, config) {
                 None => {
                     let rows = own.range().len();
-                    let bound = if config.one_hot {
-                        glorot(rows, config.hidden)
-                    } else {
-                        config.embedding_scale as f32
-                    };
+                    let bound = config.embedding_scale as f32;
                     let design = Design {
                         name: format!("{name}.rows"),
                         rows,
@@ -105,7 +101,7 @@ impl<'a> Input<'a> {
                         name: format!("{name}.rows"),
                         rows,
                         width,
-                        bound: glorot(rows, width),
+                        bound: (6.0 / (rows + width) as f32).sqrt(),
                         key,
                         numbers,
                     };
