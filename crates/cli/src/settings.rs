@@ -195,6 +195,9 @@ impl SettingFlags {
         let count =
             |key| given.get(key).and_then(Value::as_u64).unwrap_or(1).clamp(1, 256) as usize;
         (anything.heads, anything.hidden) = (1, count("heads") * count("blocks"));
+        if given.get("one-hot") == Some(&true.into()) {
+            anything.model = ModelKind::Rgcn;
+        }
         Ok(self.over(&anything, ranks)?.model)
     }
 

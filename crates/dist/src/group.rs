@@ -174,8 +174,8 @@ impl Group {
     /// # Safety
     /// The spans must be `f32` values on this rank's GPU that stay valid until the exchange has run.
     pub unsafe fn all_to_all_on_gpu(&self, from: &[Span], to: &[Span]) -> Result<(), DistError> {
-        // SAFETY: guaranteed by the caller.
         self.with_peers(|peers| {
+            // SAFETY: guaranteed by the caller.
             peers.on_gpus(|communicator, pulse| unsafe { communicator.exchange(from, to, pulse) })
         })
     }
@@ -202,8 +202,8 @@ impl Group {
     /// # Safety
     /// `span` must be memory on this rank's GPU that stays valid until the sum has run.
     pub unsafe fn sum_on_gpu(&self, span: Span) -> Result<(), DistError> {
-        // SAFETY: guaranteed by the caller.
         self.with_peers(|peers| {
+            // SAFETY: guaranteed by the caller.
             peers.on_gpus(|communicator, pulse| unsafe { communicator.sum(span, pulse) })
         })
     }

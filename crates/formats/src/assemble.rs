@@ -135,6 +135,10 @@ impl Import {
     /// Adds to `data` what the settings ask for and it lacks.
     fn complete(&self, mut data: Dataset, mut notes: Notes) -> Result<Dataset> {
         let (graph, done) = (data.graph(), &mut notes.import);
+        if self.reverse_relations == Some(false) && graph.has_reverse_relations() {
+            let problem = "--reverse-relations=false cannot take them out of a data set; import its source again";
+            return Err(FormatError::Options(problem.into()));
+        }
         let is_usual = self.prefers_reverse && graph.relations().is_some() && !done.undirected;
         if self.reverse_relations.or(done.reverse_relations).unwrap_or(is_usual)
             && !graph.has_reverse_relations()
@@ -165,6 +169,7 @@ impl Import {
         let unsplit = train.is_empty() && valid.is_empty() && test.is_empty();
         let fractions = match (&self.split, labels) {
             (Some(SplitChoice::Fractions(fractions)), _) => *fractions,
+            (None, Some(_)) if unsplit && self.no_validation => [0.8, 0.0, 0.2],
             (None, Some(_)) if unsplit => DEFAULT_FRACTIONS,
             (_, Some(labels)) if valid.is_empty() && !self.no_validation => {
                 let parts = Splits::random_among(train, labels, HELD_OUT, self.split_seed);

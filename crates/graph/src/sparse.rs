@@ -45,6 +45,11 @@ impl SparseRows {
         self.offsets.len() - 1
     }
 
+    /// The number of values.
+    pub fn nonzeros(&self) -> usize {
+        self.values.len()
+    }
+
     /// The columns and values of `row`.
     ///
     /// # Panics

@@ -252,6 +252,9 @@ impl Config {
                 "a divisor of --hidden, and not given with --bases",
             ));
         }
+        if self.model == ModelKind::Rgat && self.batch_size == 1 {
+            return Err(TrainError::setting("--batch-size", 1, "at least 2 for RGAT's batch norm"));
+        }
         if self.one_hot && self.model != ModelKind::Rgcn {
             return Err(TrainError::setting(
                 "--one-hot",

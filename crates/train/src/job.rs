@@ -212,13 +212,19 @@ impl Job {
             Some(None) => Some("sparse features"),
             None => Some("features of several node types"),
         };
-        let width =
-            request.pipeline.store.as_ref().map(|store| store.width()).or(plain).unwrap_or(0);
-        let plan = Plan::choose(
-            &request,
-            Sizes::of(data, width, config, self.rank_count(), loaders),
-            free,
-        )?;
+        let outputs = data.labels().map_or(1, |labels| labels.outputs());
+        let (width, values) =
+            config.map_or((plain.unwrap_or(0), 0), |config| input::sizes(data, config, outputs));
+        let (width, values) =
+            request.pipeline.store.as_ref().map_or((width, values), |store| (store.width(), 0));
+        let mut sizes = Sizes::of(data, width, config, self.rank_count(), loaders);
+        let tables = values.saturating_mul(config.map_or(0, input::bytes_to_train));
+        // Tables that cannot fit at all are refused by name once the ranks run.
+        sizes.working +=
+            Some(tables / if request.shard_embeddings { self.rank_count() } else { 1 })
+                .filter(|&bytes| bytes < free)
+                .unwrap_or(0);
+        let plan = Plan::choose(&request, sizes, free)?;
         if plan.graph == Location::Pinned {
             data.move_graph_to_shared_memory()?;
         }

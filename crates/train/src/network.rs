@@ -7,7 +7,7 @@ use nhop_models::{
 };
 use nhop_torch::tch;
 
-use crate::{Config, ModelKind, Result, Worker};
+use crate::{Config, ModelKind, Result, TrainError, Worker};
 
 /// R-GCN's layer `index`, from `inputs` columns to `outputs`.
 fn relational(
@@ -51,6 +51,12 @@ pub(crate) fn build(
         tch::set_num_threads(1);
     }
     let (graph, last) = (worker.data().graph(), config.fanouts.len() - 1);
+    let widths = [features, classes].map(|width| width.is_multiple_of(config.blocks));
+    let has_blocks = last > 1 || (last == 1 && widths.contains(&true)) || widths == [true; 2];
+    if config.model == ModelKind::Rgcn && config.blocks > 0 && !has_blocks {
+        let wanted = format!("a divisor of the {features} inputs or the {classes} outputs too");
+        return Err(TrainError::setting("--blocks", config.blocks, wanted));
+    }
     let layer = |index: usize| -> Result<Box<dyn Layer>> {
         let init = init.sub("layers").sub(index);
         let inputs = if index == 0 { features } else { config.hidden };

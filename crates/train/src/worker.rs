@@ -158,18 +158,19 @@ impl Worker {
         Ok(Tensor::f_from_slice(&rows)?.f_to_device(self.device())?)
     }
 
-    /// Refuses `bytes` for `what` on every rank, if this rank's device cannot hold them.
-    pub(crate) fn check_room(&self, what: &str, bytes: usize) -> Result<()> {
+    /// The bytes that are free on this rank's GPU, or else its share of the host's memory.
+    pub(crate) fn room(&self) -> Result<usize> {
         let free = self.gpu().map(|gpu| gpu.gpu().info()).transpose()?.map(|info| info.free_bytes);
-        let room = free.unwrap_or(memory::limit() / self.group.size());
-        if bytes <= room {
-            return Ok(());
+        Ok(free.unwrap_or(memory::limit() / self.group.size()))
+    }
+
+    pub(crate) fn check_room(&self, what: &str, bytes: usize, remedy: &str) -> Result<()> {
+        match [bytes, self.room()?].map(|bytes| bytes >> 20) {
+            [needed, room] if needed > room => Err(TrainError::DoesNotFit(format!(
+                "{what} would take {needed} MiB of each rank's {room} MiB; {remedy}"
+            ))),
+            _ => Ok(()),
         }
-        let [bytes, room] = [bytes, room].map(|bytes| bytes >> 20);
-        Err(TrainError::DoesNotFit(format!(
-            "{what} needs {bytes} MiB on each rank, which has {room} MiB; use --shard with more GPUs, \
-             a smaller --embedding-width or --bases, or --embedding-optimizer adagrad"
-        )))
     }
 
     /// As [`Group::all_to_all`], for an f32 matrix on this rank's device.

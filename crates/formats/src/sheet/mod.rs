@@ -143,7 +143,7 @@ impl Row<'_> {
     }
 
     #[cold]
-    pub fn refuse(&self, column: usize, wanted: &str, remedy: &str) -> FormatError {
+    pub fn refuse(&self, column: usize, wanted: &str, remedy: &'static str) -> FormatError {
         let own = self.layout.order.as_ref().map_or(column, |order| order[column]);
         let name = self.layout.names.as_ref().and_then(|names| names.get(own));
         let name = name.map(|name| format!(" ({})", excerpt(name))).unwrap_or_default();
@@ -153,7 +153,7 @@ impl Row<'_> {
             column: format!("{}{name}", own + 1),
             text: excerpt(self.cells[column]),
             wanted: wanted.into(),
-            remedy: remedy.into(),
+            remedy,
         }
     }
 }

@@ -250,7 +250,8 @@ fn fold<T: Clone + Send + Sync>(
     table: &Keyed,
     (columns, empty): (&[(usize, Hint)], Vec<T>),
     counts: impl Fn(&Row) -> bool + Sync,
-    (add, merge): (fn(&mut T, &Row, usize), fn(&mut T, T)),
+    add: fn(&mut T, &Row, usize),
+    merge: fn(&mut T, T),
 ) -> Result<Vec<T>> {
     let mut totals = empty.clone();
     let add_row = |sums: &mut Vec<T>, row: &Row| {
@@ -282,7 +283,7 @@ pub(super) fn fit(
         return Ok(Vec::new());
     }
     let empty = vec![Tally::default(); columns.len()];
-    let tallies = fold(table, (columns, empty), |_| true, (Tally::add, Tally::merge))?;
+    let tallies = fold(table, (columns, empty), |_| true, Tally::add, Tally::merge)?;
     let mut empty = Vec::new();
     for (tally, &(column, hint)) in tallies.iter().zip(columns) {
         let figures = tally.figures(hint);
@@ -303,7 +304,7 @@ pub(super) fn fit(
         }
         empty.push(figures);
     }
-    let figures = fold(table, (columns, empty), trains, (Figures::add, Figures::merge))?;
+    let figures = fold(table, (columns, empty), trains, Figures::add, Figures::merge)?;
     Ok(figures
         .into_iter()
         .zip(columns)

@@ -116,7 +116,7 @@ impl LabelCells {
                             "0, 1 or blank"
                         }
                         .into(),
-                        remedy: "fix it, or pass --label-kind class with one column".into(),
+                        remedy: "fix it, or pass --label-kind class with one column",
                     },
                 )
             };

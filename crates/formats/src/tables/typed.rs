@@ -227,12 +227,17 @@ pub(super) fn read(import: &Import, remarks: &mut Vec<String>) -> Result<(Graph,
         types.index(&own.name)?;
     }
     for name in import.encoding.iter().flat_map(|earlier| &earlier.relations) {
-        if let Some((source, (name, destination))) =
-            name.split_once(':').and_then(|(source, rest)| Some((source, rest.rsplit_once(':')?)))
-        {
-            relations
-                .entry((types.index(source)?, name.into(), types.index(destination)?))
-                .or_default();
+        // A type's own name may have a colon in it, so the longest that fits is meant.
+        let names = || types.all.keys().enumerate();
+        let sources = names().filter_map(|(index, own)| {
+            Some((index, name.strip_prefix(own.as_str())?.strip_prefix(':')?))
+        });
+        let Some((source, rest)) = sources.min_by_key(|found| found.1.len()) else { continue };
+        let destinations = names().filter_map(|(index, own)| {
+            Some((index, rest.strip_suffix(own.as_str())?.strip_suffix(':')?))
+        });
+        if let Some((destination, name)) = destinations.min_by_key(|found| found.1.len()) {
+            relations.entry((source, name.into(), destination)).or_default();
         }
     }
     by_name(&import.nodes).iter().try_for_each(|(name, paths)| types.read_nodes(*name, paths))?;

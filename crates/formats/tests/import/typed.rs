@@ -7,7 +7,10 @@ use crate::support::{Files, describe, edges, features, id, npy};
 
 const EDGES: &str = "0-author:writes:paper>0 0-author:writes:paper>1 1-paper:cites:paper>2";
 
-fn summary(data: &Dataset) -> (String, Vec<(&str, usize, usize)>, [String; 3]) {
+/// A name, and the number of nodes and of features.
+type Kind<'a> = (&'a str, usize, usize);
+
+fn summary(data: &Dataset) -> (String, Vec<Kind<'_>>, [String; 3]) {
     let types = data.node_types().iter().map(|own| {
         (own.name(), own.range().len(), own.features().map_or(0, |table| table.width()))
     });
@@ -102,6 +105,12 @@ fn tomorrows_types_and_relations_keep_their_numbers() {
     assert_eq!(
         (edges(&tomorrow), tomorrow.node_types()[0].range().len()),
         ("1-paper:cites:paper>2 2-rev_paper:cites:paper>1".into(), 0)
+    );
+    crate::support::put(&files.path(""), "iris.csv", "s,src,t,dst\ns:A,1,s:B,2\n");
+    let flags = "edges=iris.csv src-type=s dst-type=t";
+    let notes = Notes::of(&files.read(flags)).unwrap();
+    assert!(
+        notes.encodes_as(&Notes::of(&files.import(flags).like(&notes).read().unwrap()).unwrap())
     );
     assert_eq!(
         files.read("edges=a:r:b=gb/w.csv,b:r:c=none.csv").graph().relation_names(),

@@ -1,24 +1,20 @@
 //! A layer over a batch of feature matrices that share one graph.
 
 use crate::tch::Tensor;
-use crate::{Block, Finish, Layer, Pass, Result, ops};
+use crate::{Block, Finish, Pass, Result, ops};
 
-/// What `layer` gives for each matrix in `x`, which is `[batch, sources, width]`. It runs once, over
-/// as many disjoint copies of `block`.
+/// What `layer(block, matrix)` gives for each matrix in `x`, which is `[batch, sources, width]`, and
+/// then `finish`. It is called once, over as many disjoint copies of `block`, so any dropout inside it
+/// has the same mask for every matrix.
 pub fn over_batch(
-    layer: &dyn Layer,
     pass: &Pass,
     block: &Block,
     x: &Tensor,
     finish: &Finish,
+    layer: impl FnOnce(&Block, &Tensor) -> Result<Tensor>,
 ) -> Result<Tensor> {
     let (batch, rows) = (x.size3()?.0, block.destination_count() as i64);
-    let output = layer.forward(
-        pass,
-        &block.repeated(batch as usize)?,
-        &x.f_flatten(0, 1)?,
-        &Finish::none(),
-    )?;
+    let output = layer(&block.repeated(batch as usize)?, &x.f_flatten(0, 1)?)?;
     let width = output.size2()?.1;
     let output = output.f_view([batch, rows, width])?;
     if finish.is_none() || batch == 0 {

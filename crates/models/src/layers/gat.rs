@@ -192,7 +192,9 @@ impl Gat {
 impl Layer for Gat {
     fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
         if x.dim() == 3 {
-            return over_batch(self, pass, block, x, finish);
+            return over_batch(pass, block, x, finish, |block, x| {
+                self.forward(pass, block, x, &Finish::none())
+            });
         }
         let GatBuilder { inputs, heads, width, average, skip, order, .. } = self.settings;
         let work =

@@ -55,7 +55,9 @@ impl Gcn {
 impl Layer for Gcn {
     fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
         if x.dim() == 3 {
-            return over_batch(self, pass, block, x, finish);
+            return over_batch(pass, block, x, finish, |block, x| {
+                self.forward(pass, block, x, &Finish::none())
+            });
         }
         let sources = norm(&block.of_sources(degrees(pass)?)?)?;
         let gathered = ops::aggregate(pass, block, x, &reduce(pass, block, Some(sources))?)?;

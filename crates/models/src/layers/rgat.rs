@@ -34,7 +34,9 @@ impl RelGat {
 impl Layer for RelGat {
     fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
         if x.dim() == 3 {
-            return over_batch(self, pass, block, x, finish);
+            return over_batch(pass, block, x, finish, |block, x| {
+                self.forward(pass, block, x, &Finish::none())
+            });
         }
         let own = ops::dense(pass, &block.own_rows(x)?, &self.skip_weight, None, &Finish::none())?;
         let (segments, host) = (
@@ -118,7 +120,9 @@ impl MlpHead {
 impl Layer for MlpHead {
     fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
         if x.dim() == 3 {
-            return over_batch(self, pass, block, x, finish);
+            return over_batch(pass, block, x, finish, |block, x| {
+                self.forward(pass, block, x, &Finish::none())
+            });
         }
         let after = |activation, stream| {
             Finish::new(activation).drop_destinations(pass, block, self.dropout, stream)

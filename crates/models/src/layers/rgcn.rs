@@ -197,6 +197,24 @@ impl RelGraphConv {
         norm: &EdgeNorm,
         finish: &Finish,
     ) -> Result<Tensor> {
+        if let [batch, _, _] = x.size()[..] {
+            let repeated = match norm {
+                EdgeNorm::Given(norms) => Some(EdgeNorm::Given(
+                    norms.f_narrow(0, 0, block.count_edges()? as i64)?.f_repeat([batch])?,
+                )),
+                _ => None,
+            };
+            let layer = |block: &Block, x: &Tensor| {
+                self.forward_with(
+                    pass,
+                    block,
+                    x,
+                    repeated.as_ref().unwrap_or(norm),
+                    &Finish::none(),
+                )
+            };
+            return over_batch(pass, block, x, finish, layer);
+        }
         let matrices = self.matrices(pass.device())?;
         // Where it can, the self loop runs as one more relation.
         let joined = self
@@ -234,10 +252,7 @@ impl RelGraphConv {
 
 impl Layer for RelGraphConv {
     fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
-        match x.dim() {
-            3 => over_batch(self, pass, block, x, finish),
-            _ => self.forward_with(pass, block, x, &EdgeNorm::Mean, finish),
-        }
+        self.forward_with(pass, block, x, &EdgeNorm::Mean, finish)
     }
 
     fn reads_in_place(&self) -> bool {

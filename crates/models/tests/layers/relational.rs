@@ -191,6 +191,24 @@ fn every_layer_takes_a_batch_of_matrices() {
 }
 
 #[test]
+fn edge_norms_scale_each_message_in_every_matrix_of_a_batch() {
+    let ((block, _), x) = (graph(8, SOURCES), random(1, &[3, SOURCES, 6]));
+    let (layer, get, _) =
+        built(|init| RelGraphConv::builder(6, 4, RELATIONS).self_loop(false).build(init).unwrap());
+    let messages = |norm| {
+        layer.forward_with(&Pass::inference(), &block, &x, &norm, &Finish::none()).unwrap()
+            - get("bias")
+    };
+    let halves = Tensor::full([35], 0.5, (Kind::Float, Device::Cpu));
+    assert_close(
+        "the sum",
+        &(messages(EdgeNorm::Given(halves)) * 2),
+        &messages(EdgeNorm::Sum),
+        1e-5,
+    );
+}
+
+#[test]
 fn a_hub_of_ten_thousand_f16_ones_sums_to_ten_thousand() {
     let table = Features::from_f16(vec![half::f16::ONE; 10_000], 1).unwrap();
     let x = nhop_torch::fill_matrix(10_000, 1, |rows| {

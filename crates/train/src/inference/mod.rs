@@ -98,7 +98,7 @@ pub(crate) fn infer(
     let last = levels.len() - 1;
     // The first layer reads the features in place if it can, and fetches them for each chunk if a
     // copy would not fit. Otherwise a sweep prepares them.
-    let reads_input = !first.projects && !(embeddings && last == 0);
+    let reads_input = !(first.projects || (embeddings && last == 0));
     let is_plain = reads_input && input.is_loaded() && worker.pipeline.is_empty();
     let table = is_plain.then(|| worker.host_features()?.in_place()).transpose()?.flatten();
     let is_large =

@@ -28,10 +28,16 @@ impl FeatureRows {
         if !rows.holding.is_sharded {
             return Ok(rows);
         }
-        if let Some(bytes) = table.bytes().filter(|_| worker.gpu().is_some()) {
+        // A share that would take half the GPU's free memory stays on the host.
+        let most = if worker.gpu().is_some() && worker.shards.may_upload {
+            worker.room()? / 2 * worker.group().size()
+        } else {
+            0
+        };
+        if let Some(bytes) = table.bytes().filter(|bytes| bytes.len() < most) {
             let (row, share) = (bytes.len() / table.rows().max(1), &rows.holding.own);
             let share = &bytes[share.start * row..share.end * row];
-            worker.check_room("the share of the features", share.len())?;
+
             let kind = match table.storage() {
                 Storage::F16 => Kind::Half,
                 Storage::Bf16 => Kind::BFloat16,
@@ -62,7 +68,11 @@ impl FeatureRows {
             (bytes as f64 / all_rows.sum::<usize>() as f64 * table.rows() as f64) as usize
         };
         let count = worker.shards.cache_bytes.map_or(table.rows() / CACHED_SHARE, share_of);
-        worker.check_room("the cache of features", count.min(table.rows()) * table.width() * 4)?;
+        worker.check_room(
+            "the cache of features",
+            count.min(table.rows()) * table.width() * 4,
+            "lower --cache-size",
+        )?;
         let mut hot = hottest(worker.data().training_graph(), own.range(), count)?;
         hot.sort_unstable();
         let values = rows.fetch(worker, &hot)?;

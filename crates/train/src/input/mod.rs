@@ -9,7 +9,7 @@ mod features;
 mod route;
 mod table;
 
-use nhop_graph::{Dataset, Features, Key, NodeId, NodeType, Purpose};
+use nhop_graph::{Dataset, Features, Key, NodeId, NodeType, Purpose, SparseRows};
 use nhop_models::ops::{self, RowStep};
 use nhop_models::{Finish, Init, Pass};
 use nhop_torch::tch::Tensor;
@@ -52,6 +52,25 @@ pub(crate) fn used_features<'t>(own: &'t NodeType, config: &Config) -> Option<&'
     own.features().filter(|_| config.node_feats && !config.one_hot)
 }
 
+/// The width of the model's input, and at most how many values its learned tables have.
+pub(crate) fn sizes(data: &Dataset, config: &Config, outputs: usize) -> (usize, usize) {
+    let width = plain_width(data, config)
+        .unwrap_or_else(|| network::learned_width(config, data.graph(), outputs));
+    let rows = |own: &NodeType| match used_features(own, config) {
+        None => own.range().len(),
+        Some(table) if config.sparse_input => {
+            table.sparse_rows().map_or(usize::MAX, SparseRows::nonzeros).min(table.width())
+        }
+        Some(_) => 0,
+    };
+    (width, data.node_types().iter().map(rows).sum::<usize>().saturating_mul(width))
+}
+
+/// The bytes that training takes for each of those: it, the optimiser's state, and the best epoch's.
+pub(crate) fn bytes_to_train(config: &Config) -> usize {
+    size_of::<f32>() * (2 + config.embedding_optimizer.state_names().len())
+}
+
 impl<'a> Input<'a> {
     /// An input to train; or with `trained`, one that is about to be loaded from there.
     pub fn new(
@@ -69,7 +88,18 @@ impl<'a> Input<'a> {
             let why = "needs features of one width for every node, unsharded and not learned";
             return Err(TrainError::Contradiction(format!("{part} {why}; leave it out")));
         }
-        let width = plain.unwrap_or_else(|| network::learned_width(config, data.graph(), outputs));
+        let (width, values) = sizes(data, config, outputs);
+        let bytes = values.saturating_mul(if trained.is_none() {
+            bytes_to_train(config)
+        } else {
+            size_of::<f32>()
+        });
+        let remedy = "use --shard embeddings, a smaller --embedding-width or --bases, or --embedding-optimizer adagrad";
+        worker.check_room(
+            "the learned tables",
+            bytes / if worker.shards.embeddings { worker.group().size() } else { 1 },
+            remedy,
+        )?;
         let optimizer = Some(config.embedding_optimizer).filter(|_| trained.is_none());
         let source = |(index, own): (usize, &NodeType)| {
             let (name, key) = (

@@ -47,10 +47,7 @@ impl Table {
         let Design { name, rows, width, bound, key, numbers } = design;
         let holding = Holding::new(worker, rows, worker.shards.embeddings);
         let copies = optimizer.map_or(1, |optimizer| 1 + optimizer.state_names().len());
-        worker.check_room(
-            &name,
-            (copies + usize::from(optimizer.is_some())) * holding.own.len() * width * 4,
-        )?;
+
         let shape = [copies, holding.own.len(), width].map(|len| len as i64);
         let state = Tensor::f_zeros(shape, (Kind::Float, worker.device()))?;
         // A table that is not trained is about to be loaded.

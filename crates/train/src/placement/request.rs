@@ -29,6 +29,8 @@ pub(crate) struct Request {
 pub(crate) struct Shards {
     pub embeddings: bool,
     pub features: bool,
+    /// Whether a share of the features may be copied to a GPU.
+    pub may_upload: bool,
     pub cache_bytes: Option<usize>,
 }
 
@@ -54,7 +56,14 @@ fn agreed(
 impl Request {
     pub fn shards(&self, ranks: usize) -> Shards {
         let features = self.shard_features && (ranks > 1 || !self.gpus.is_empty());
-        Shards { embeddings: self.shard_embeddings, features, cache_bytes: self.cache_bytes }
+        let may_upload =
+            self.features.or(self.mode).is_none_or(|location| location == Location::Device);
+        Shards {
+            embeddings: self.shard_embeddings,
+            features,
+            may_upload,
+            cache_bytes: self.cache_bytes,
+        }
     }
 
     /// Finds every contradiction. Needs neither the data nor a GPU.
@@ -138,6 +147,17 @@ impl Request {
             }
             features.clear();
         } else if self.has_own_input || self.shard_features {
+            let device = self
+                .features
+                .filter(|&location| location != Location::Host)
+                .map(|_| "--data-device");
+            if let Some(flag) =
+                device.or(self.cache_bytes.map(|_| "--cache-size")).filter(|_| !self.shard_features)
+            {
+                let (input, why) =
+                    ("an input that is learned or projected", "the host then reads any features");
+                return refuse(flag, input, why, "add --shard features, or leave it out");
+            }
             features.clear();
         } else {
             features.extend(on_host.clone());
