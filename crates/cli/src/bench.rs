@@ -7,7 +7,10 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use nhop_graph::Split;
-use nhop_train::{Batch, Config, Inputs, Loader, ModelKind, Predictor, Schedule, Trainer, Worker};
+use nhop_train::{
+    Batch, Config, Inputs, Loader, Metric, ModelKind, Predictor, Schedule, TaskKind, Trainer,
+    Worker,
+};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -156,13 +159,17 @@ fn measure(worker: &Worker, (plan, config): (Plan, Config)) -> Result<Figures> {
     let splits = worker.data().splits();
     let schedule = Schedule::shuffled(splits.nodes(Split::Train), config.batch_size, config.seed)
         .whole_batches_only();
-    let sampler = Loader::new(worker, schedule.clone(), config.sampling(), Inputs::None)?;
+    let mut sampler = Loader::new(worker, schedule.clone(), config.sampling(), Inputs::None)?;
     let mut final_loss = None;
     let mut figures = match plan.what {
         What::Sample => plan.time(worker, &sampler, |batch, _| Ok(batch.prepare()?))?,
         What::Infer => return time_inference(worker, &plan, &config),
         What::Train => {
             let mut trainer = Trainer::new(worker, &config)?;
+            let schedule = trainer.schedule().whole_batches_only();
+            if config.task != TaskKind::Node {
+                sampler = trainer.loader(schedule.clone(), config.sampling())?;
+            }
             let mut figures =
                 plan.time(worker, &trainer.loader(schedule, config.sampling())?, |batch, last| {
                     if last {
@@ -212,6 +219,9 @@ pub fn run(args: &mut Args) -> Result<()> {
     let is_rgcn = args.settings.model(job.rank_count())? == ModelKind::Rgcn;
     (defaults.skip, defaults.self_loops) = (false, is_rgcn);
     args.settings.output_heads.get_or_insert(1);
+    if args.settings.task()? == Some(TaskKind::Link) {
+        defaults.metric = Metric::RocAuc;
+    }
     let mut config = args.settings.over(&defaults, job.rank_count())?;
     let prepare = || {
         if !args.placement.on_gpu() {
@@ -219,7 +229,14 @@ pub fn run(args: &mut Args) -> Result<()> {
         }
         let mut flags = DataFlags::default();
         flags.relation = (is_rgcn && args.data.join("etype.npy").exists()).then(|| "etype".into());
-        Ok((Source::required(Some(&args.data), &flags)?.load()?, (plan.clone(), config.clone())))
+        let data = Source::required(Some(&args.data), &flags)?.load()?;
+        // As in the peers, every link trains.
+        let data = if config.task == TaskKind::Link {
+            data.for_links(Some([1.0, 0.0, 0.0]), 0, true)?
+        } else {
+            data
+        };
+        Ok((data, (plan.clone(), config.clone())))
     };
     let figures = job.run(prepare, measure)?;
 

@@ -68,6 +68,12 @@ pub struct DataFlags {
     /// The column of the destinations' types
     #[arg(long, value_name = "COLUMN")]
     dst_type: Option<String>,
+    /// The column that says which graph of a set an edge, a node or a label is of
+    #[arg(long, visible_alias = "graph-column", value_name = "COLUMN")]
+    graph: Option<String>,
+    /// The edges' column that says `train`, `valid` or `test`, for --task link
+    #[arg(long, value_name = "COLUMN")]
+    edge_split_column: Option<String>,
     /// Add each relation's reverse as a new one [default: to train on a graph with relations]
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     reverse_relations: Option<bool>,

@@ -35,6 +35,10 @@ pub struct Summary {
     train: usize,
     valid: usize,
     test: usize,
+    /// In a set of graphs, their number. The labels and splits are then theirs.
+    graphs: Option<usize>,
+    /// The links that train, validate and test, if any are set.
+    links: Option<[usize; 3]>,
 }
 
 impl Summary {
@@ -49,13 +53,18 @@ impl Summary {
             train,
             valid,
             test,
+            graphs: data.graph_set().map(|set| set.count()),
+            links: Some(Split::ALL.map(|split| data.links(split).len()))
+                .filter(|counts| *counts != [0; 3]),
         }
     }
 }
 
 impl Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { nodes, edges, features, classes, labels, train, valid, test } = self;
+        let Self { nodes, edges, features, classes, labels, train, valid, test, graphs, links } =
+            self;
+        graphs.iter().try_for_each(|graphs| write!(f, "{graphs} graphs, "))?;
         let labels = match labels {
             None => "no labels".into(),
             Some(LabelKind::Class) => format!("{classes} classes"),
@@ -63,7 +72,10 @@ impl Display for Summary {
             Some(_) => format!("{classes} numeric targets"),
         };
         write!(f, "{nodes} nodes, {edges} edges, {features} features, {labels}; ")?;
-        write!(f, "{train} train, {valid} valid, {test} test")
+        write!(f, "{train} train, {valid} valid, {test} test")?;
+        links.iter().try_for_each(|[_, valid, test]| {
+            write!(f, "; {valid} links held out to validate, and {test} to test")
+        })
     }
 }
 

@@ -6,6 +6,7 @@ mod doctor;
 mod import;
 mod info;
 mod launch;
+mod links;
 mod output;
 mod placement;
 mod predict;

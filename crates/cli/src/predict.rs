@@ -7,10 +7,11 @@ use anyhow::Result;
 use nhop_formats::{Columns, Export};
 use nhop_graph::{Dataset, LabelKind, NodeId, NodeType, Split};
 use nhop_models::Precision;
-use nhop_train::{Location, Predictions, Predictor, Run, Settings, Worker};
+use nhop_train::{Location, Predictions, Predictor, Run, Settings, TaskKind, Worker};
 use serde::{Deserialize, Serialize};
 
 use crate::data::DataFlags;
+use crate::links::{self, LinkFlags, Wanted};
 use crate::output::{self, tell};
 use crate::placement::PlacementFlags;
 use crate::progress::Progress;
@@ -27,7 +28,7 @@ pub struct Args {
     /// The file to write: .csv, .parquet or .npy
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
-    /// Add each node's input to the last layer
+    /// Add each node's input to the last layer; for a run on links, write the nodes' embeddings
     #[arg(long)]
     embeddings: bool,
     /// Only these nodes, in this order [default: all]
@@ -40,6 +41,8 @@ pub struct Args {
     #[arg(long, value_name = "SPLIT", value_parser = ["train", "valid", "test"], group = "chosen")]
     only: Option<String>,
     #[command(flatten)]
+    links: LinkFlags,
+    #[command(flatten)]
     flags: DataFlags,
     #[command(flatten)]
     placement: PlacementFlags,
@@ -49,7 +52,10 @@ pub struct Args {
 struct Task {
     run: Run,
     precision: Precision,
-    /// `None` for all of the labelled type.
+    links: Option<Wanted>,
+    /// The type whose nodes are meant, unless the data is a set of graphs.
+    node_type: usize,
+    /// `None` for all of them.
     ids: Option<Vec<u32>>,
     embeddings: bool,
     out: PathBuf,
@@ -57,13 +63,12 @@ struct Task {
 
 impl Settings for Task {}
 
-fn labelled_type<'a>(data: &'a Dataset, run: &Run) -> &'a NodeType {
-    let found = data.node_types().iter().find(|own| own.name() == run.labelled_type());
-    found.unwrap_or(&data.node_types()[0])
+/// What gets a row: the graphs of a set, or the nodes of one type.
+fn subjects(data: &Dataset, node_type: usize) -> NodeType {
+    data.graph_set().map_or_else(|| data.node_types()[node_type].clone(), |set| set.as_type())
 }
 
-fn chosen(args: &Args, data: &Dataset, run: &Run) -> Result<Option<Vec<NodeId>>> {
-    let own = labelled_type(data, run);
+fn chosen(args: &Args, data: &Dataset, own: &NodeType) -> Result<Option<Vec<NodeId>>> {
     let split = Split::ALL.into_iter().find(|split| Some(split.to_string()) == args.only);
     if let Some(split) = split.filter(|&split| data.splits().nodes(split).is_empty()) {
         return Err(Usage(format!("this data has no {split} nodes; leave out --only")).into());
@@ -89,12 +94,23 @@ fn prepare(args: &Args) -> Result<(Dataset, Task)> {
     if !args.placement.on_gpu() {
         settings::fit_precision_to_cpu(&mut config);
     }
-    let (own, nodes) = (labelled_type(&data, &run), chosen(args, &data, &run)?);
+    if config.task != TaskKind::Link {
+        args.links.refuse_for_other_tasks()?;
+    }
+    if config.task == TaskKind::Graph && args.embeddings {
+        return Err(Usage("--embeddings is for runs on nodes and links".into()).into());
+    }
+    let wanted = (config.task == TaskKind::Link && !args.embeddings)
+        .then(|| args.links.wanted(&data))
+        .transpose()?;
+    let labelled =
+        || data.node_types().iter().position(|own| own.name() == run.labelled_type()).unwrap_or(0);
+    let node_type = wanted.as_ref().map_or_else(labelled, |wanted| wanted.1);
+    let own = subjects(&data, node_type);
+    let nodes = chosen(args, &data, &own)?;
     export.check_ids(
-        &data,
-        own.nodes()
-            .take(if nodes.is_some() { 0 } else { usize::MAX })
-            .chain(nodes.iter().flatten().copied()),
+        std::slice::from_ref(&own),
+        nodes.clone().unwrap_or_else(|| own.nodes().collect()),
     )?;
     let ids = nodes.map(|nodes| nodes.into_iter().map(NodeId::get).collect());
     Ok((
@@ -102,6 +118,8 @@ fn prepare(args: &Args) -> Result<(Dataset, Task)> {
         Task {
             run,
             precision: config.precision,
+            links: wanted.map(|wanted| wanted.0),
+            node_type,
             ids,
             embeddings: args.embeddings,
             out: args.out.clone(),
@@ -111,7 +129,7 @@ fn prepare(args: &Args) -> Result<(Dataset, Task)> {
 
 fn write(
     predictions: &Predictions,
-    (data, nodes): (&Dataset, &[NodeId]),
+    (own, nodes): (&NodeType, &[NodeId]),
     names: &[String],
     export: &Export,
 ) -> Result<()> {
@@ -139,26 +157,36 @@ fn write(
         });
         Ok(vec![predicted, probabilities, embedded.transpose()?.unwrap_or_default()])
     };
-    Ok(export.write(data, nodes, &groups, |rows| {
+    Ok(export.write(std::slice::from_ref(own), nodes, &groups, |rows| {
         values(rows.start, rows.len()).map_err(io::Error::other)
     })?)
 }
 
 fn predict(worker: &Worker, task: Task) -> Result<usize> {
-    let nodes: Vec<_> = match task.ids {
-        Some(ids) => ids.into_iter().map(NodeId::new).collect(),
-        None => labelled_type(worker.data(), &task.run).nodes().collect(),
-    };
+    let (own, export) = (subjects(worker.data(), task.node_type), Export::new(&task.out)?);
+    let nodes: Vec<_> = task
+        .ids
+        .map_or_else(|| own.nodes().collect(), |ids| ids.into_iter().map(NodeId::new).collect());
     let (predictor, mut progress) =
         (Predictor::open(worker, &task.run)?.precision(task.precision), Progress::new(worker));
-    let predictions = predictor.predict(&nodes, task.embeddings, |event| progress.show(event))?;
-    if worker.group().rank() == 0 {
-        write(
-            &predictions,
-            (worker.data(), &nodes),
-            task.run.output_names(),
-            &Export::new(&task.out)?,
-        )?;
+    if let Some(wanted) = task.links {
+        return links::write(worker, &predictor, (wanted, &nodes), &export, |event| {
+            progress.show(event)
+        });
+    }
+    let is_link = task.run.config().task == TaskKind::Link;
+    let predictions =
+        predictor.predict(&nodes, task.embeddings && !is_link, |event| progress.show(event))?;
+    match (worker.group().rank(), is_link) {
+        (1.., _) => {}
+        (_, false) => write(&predictions, (&own, &nodes), task.run.output_names(), &export)?,
+        (_, true) => {
+            let columns = [Columns::several("embedding", 0..task.run.config().hidden)];
+            let values = |rows: std::ops::Range<usize>| {
+                Ok(vec![predictions.rows(rows.start, rows.len()).map_err(io::Error::other)?.0])
+            };
+            export.write(std::slice::from_ref(&own), &nodes, &columns, values)?;
+        }
     }
     Ok(nodes.len())
 }

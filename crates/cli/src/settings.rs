@@ -8,7 +8,7 @@ use clap::ArgAction::Set;
 use nhop_graph::Dataset;
 use nhop_models::Precision;
 use nhop_sampler::Fanout;
-use nhop_train::{ClassWeights, Config, ModelKind};
+use nhop_train::{ClassWeights, Config, ModelKind, TaskKind};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -25,8 +25,11 @@ pub struct SettingFlags {
     #[arg(long, value_name = "FILE")]
     #[serde(skip)]
     config: Option<PathBuf>,
-    /// The model
-    #[arg(long, value_parser = ["sage", "gcn", "gat", "rgcn", "rgat"])]
+    /// What to predict [default: graph for a set of graphs, else node]
+    #[arg(long, value_parser = ["node", "link", "graph"])]
+    task: Option<String>,
+    /// The model [default: gin for a set of graphs, else sage]
+    #[arg(long, value_parser = ["sage", "gcn", "gat", "rgcn", "rgat", "gin"])]
     model: Option<String>,
     /// The whole width of a hidden layer
     #[arg(long, value_name = "N", conflicts_with = "num_hidden")]
@@ -124,7 +127,37 @@ pub struct SettingFlags {
     /// How much each class counts in the loss
     #[arg(long, value_name = "none|balanced|1,2,5", value_parser = class_weights)]
     class_weights: Option<ClassWeights>,
-    /// Seeds per step, over all ranks
+    /// How a link is scored
+    #[arg(long, value_parser = ["dot", "mlp", "distmult"])]
+    score: Option<String>,
+    /// Negatives for each training link
+    #[arg(long, visible_alias = "num-negs", value_name = "N")]
+    negatives: Option<usize>,
+    /// Draw negatives in proportion to in-degree
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    negatives_by_degree: Option<bool>,
+    /// Give all links of a batch the same nodes for negatives
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    shared_negatives: Option<bool>,
+    /// Draw again a negative that is an edge of the training graph
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    filter_negatives: Option<bool>,
+    /// Hide a batch's links from its sampling
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    hide_links: Option<bool>,
+    /// Negatives that a held-out link is ranked against; 0 is all nodes, at each end
+    #[arg(long, value_name = "N")]
+    eval_negatives: Option<usize>,
+    /// The rank within which a link is a hit
+    #[arg(long, value_name = "K")]
+    hits_k: Option<usize>,
+    /// How a graph's nodes become one row
+    #[arg(long, value_parser = ["sum", "mean", "max"])]
+    readout: Option<String>,
+    /// Cross-validate over this many stratified folds
+    #[arg(long, value_name = "N")]
+    folds: Option<usize>,
+    /// Nodes, links or graphs per step, over all ranks
     #[arg(long, value_name = "N", conflicts_with = "train_batch_size")]
     pub batch_size: Option<usize>,
     /// Passes over the training nodes
@@ -140,7 +173,7 @@ pub struct SettingFlags {
     #[arg(long, value_parser = ["f32", "tf32", "bf16"])]
     precision: Option<String>,
     /// The score that chooses the best epoch, and is reported
-    #[arg(long, value_parser = ["accuracy", "micro_f1", "macro_f1", "roc_auc", "pr_auc", "rmse", "mae"])]
+    #[arg(long, value_parser = ["accuracy", "micro_f1", "macro_f1", "roc_auc", "pr_auc", "rmse", "mae", "mrr", "hits"])]
     metric: Option<String>,
     /// Epochs between validations
     #[arg(long, value_name = "N")]
@@ -201,21 +234,36 @@ impl SettingFlags {
         Ok(self.over(&anything, ranks)?.model)
     }
 
+    /// The task that was asked for, if one was.
+    pub fn task(&self) -> Result<Option<TaskKind>> {
+        Ok(self.given()?.remove("task").map(serde_json::from_value).transpose()?)
+    }
+
     /// The defaults for `model` on `data`, or on `data` without its features if they are not to be used.
     pub fn defaults(&self, data: &Dataset, model: ModelKind) -> Result<Config> {
         let given = self.given()?;
+        let task = self.task()?.unwrap_or(if data.graph_set().is_some() {
+            TaskKind::Graph
+        } else {
+            TaskKind::Node
+        });
+        let model = if task == TaskKind::Graph && !given.contains_key("model") {
+            ModelKind::Gin
+        } else {
+            model
+        };
         if given.get("node-feats") != Some(&false.into())
             && given.get("one-hot") != Some(&true.into())
         {
-            return Ok(Config::for_data(data, model));
+            return Ok(Config::for_task(data, task, model));
         }
         let bare = data.node_types().iter().map(|own| own.clone().with_features(None));
         Ok(Config::for_data(&data.clone().with_node_types(bare.collect::<Result<_, _>>()?)?, model))
     }
 
     pub fn warn_of_unused(&self, config: &Config) -> Result<()> {
-        for key in entries(self)?.keys().filter(|key| !is_used(key, config.model)) {
-            tell(format!("warning: --{key} has no effect on this --model"));
+        for key in entries(self)?.keys().filter(|key| !is_used(key, config)) {
+            tell(format!("warning: --{key} has no effect on this --model or --task"));
         }
         Ok(())
     }
@@ -248,8 +296,12 @@ impl SettingFlags {
     }
 }
 
-fn is_used(key: &str, model: ModelKind) -> bool {
+fn is_used(key: &str, &Config { model, task, .. }: &Config) -> bool {
     match key {
+        "score" | "hide-links" | "hits-k" => task == TaskKind::Link,
+        _ if key.contains("negatives") => task == TaskKind::Link,
+        "readout" => task == TaskKind::Graph,
+        "class-weights" | "folds" => task != TaskKind::Link,
         "aggregator" => model == ModelKind::Sage,
         "output-heads" | "skip" => model == ModelKind::Gat,
         "heads" | "attention-dropout" => model.has_heads(),
@@ -274,9 +326,9 @@ pub fn fit_precision_to_cpu(config: &mut Config) {
 pub fn as_flags(config: &Config, data: &Dataset) -> Result<String> {
     let has_tables =
         config.one_hot || config.sparse_input || !config.node_feats || data.features().is_none();
-    let usual = entries(Config::for_data(data, config.model))?;
+    let usual = entries(Config::for_task(data, config.task, config.model))?;
     let flag = |(key, value): (String, Value)| match (key.as_str(), value) {
-        (key, _) if !is_used(key, config.model) => None,
+        (key, _) if !is_used(key, config) => None,
         (key, _) if key.starts_with("embedding") && !has_tables => None,
         ("node-feats", Value::Bool(true)) => None,
         (_, Value::Bool(false)) if usual[&key] == true => Some(format!("--{key}=false")),

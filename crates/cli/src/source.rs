@@ -30,6 +30,8 @@ pub struct Source {
     import: Option<Import>,
     /// How the run's data was made.
     notes: Option<Notes>,
+    /// The shares of links that train, validate and test, if they were given.
+    pub edge_split: Option<[f64; 3]>,
 }
 
 impl Source {
@@ -97,6 +99,16 @@ impl Source {
     pub fn load_to_train(&mut self) -> Result<Dataset> {
         self.import = self.import.take().map(Import::prefer_reverse_relations);
         self.load()
+    }
+
+    /// `data`, which this source gave, with its links split.
+    pub fn for_links(&self, data: Dataset) -> Result<Dataset> {
+        let is_undirected = self.notes.as_ref().is_some_and(Notes::is_undirected);
+        Ok(data.for_links(
+            self.edge_split,
+            self.import.as_ref().map_or(0, Import::seed),
+            is_undirected,
+        )?)
     }
 
     /// Reads the data; if it is for a run, with that run's encoders.

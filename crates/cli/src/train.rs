@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use nhop_graph::Dataset;
-use nhop_train::{Config, Report, Run, Trainer, Worker};
+use nhop_train::{Config, Report, Run, TaskKind, Trainer, Worker, cross_validate};
 
 use crate::Usage;
 use crate::data::DataFlags;
@@ -31,12 +31,22 @@ pub struct Args {
     /// Replace the run in --out
     #[arg(long, requires = "out")]
     force: bool,
+    /// For --task link: the shares of links that train, validate and test [default: the data's, or 0.85,0.05,0.1]
+    #[arg(long, value_name = "0.85,0.05,0.1", value_parser = fractions)]
+    edge_split: Option<[f64; 3]>,
     #[command(flatten)]
     flags: DataFlags,
     #[command(flatten)]
     settings: SettingFlags,
     #[command(flatten)]
     placement: PlacementFlags,
+}
+
+fn fractions(text: &str) -> Result<[f64; 3], &'static str> {
+    match text.parse() {
+        Ok(nhop_formats::SplitChoice::Fractions(shares)) => Ok(shares),
+        _ => Err("not three fractions that sum to at most 1"),
+    }
 }
 
 fn prepare(args: &Args, ranks: usize) -> Result<(Dataset, (Option<Run>, Config))> {
@@ -67,12 +77,24 @@ fn prepare(args: &Args, ranks: usize) -> Result<(Dataset, (Option<Run>, Config))
         .transpose()?
         .unwrap_or_default()
         .overridden(args.data.as_deref().or(args.dataset.as_deref()), &args.flags)?;
-    let data = source.load_to_train()?;
+    let mut data = source.load_to_train()?;
+    source.edge_split = args.edge_split.or(source.edge_split);
+    if args.settings.task()?.or(earlier.as_ref().map(|run| run.config().task))
+        == Some(TaskKind::Link)
+    {
+        data = source.for_links(data)?;
+    }
     let defaults = earlier
         .as_ref()
         .map_or_else(|| args.settings.defaults(&data, model), |run| Ok(run.config().clone()))?;
     let mut config = args.settings.over(&defaults, ranks)?;
     config.check_data(&data)?;
+    if config.folds > 0 && args.out.is_some() {
+        return Err(Usage(
+            "--folds trains a model for each fold and keeps none; leave out --out".into(),
+        )
+        .into());
+    }
     args.settings.warn_of_unused(&config)?;
 
     let source = serde_json::to_value(source)?;
@@ -91,11 +113,12 @@ fn prepare(args: &Args, ranks: usize) -> Result<(Dataset, (Option<Run>, Config))
 
 fn train(worker: &Worker, (run, config): (Option<Run>, Config)) -> Result<Report> {
     placement::announce(worker)?;
-    let (mut trainer, mut progress) = (Trainer::new(worker, &config)?, Progress::new(worker));
+    let mut progress = Progress::new(worker);
     let observe = |event: nhop_train::Event| progress.show(event);
     Ok(match &run {
-        Some(run) => trainer.fit_in(run, observe)?,
-        None => trainer.fit(observe)?,
+        Some(run) => Trainer::new(worker, &config)?.fit_in(run, observe)?,
+        None if config.folds > 0 => cross_validate(worker, &config, observe)?,
+        None => Trainer::new(worker, &config)?.fit(observe)?,
     })
 }
 
@@ -115,8 +138,15 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     }
     let [valid, test] =
         [report.valid, report.test].map(|score| score.map_or("none".into(), |x| format!("{x:.4}")));
+    let folds = if report.folds.is_empty() {
+        String::new()
+    } else {
+        format!(", the means of {} folds", report.folds.len())
+    };
+    let others =
+        String::from_iter(report.scores.iter().map(|(name, score)| format!("\n{name} {score:.4}")));
     output::print(format!(
-        "test {} {test} (valid {valid}, at epoch {})",
+        "test {} {test} (valid {valid}, at epoch {}){folds}{others}",
         report.metric, report.best_epoch
     ))
 }

@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use nhop_graph::{
-    Dataset, Features, Graph, GraphBuilder, GraphError, Labels, NodeType, Split, Splits,
+    Dataset, Features, Graph, GraphBuilder, GraphError, Labels, Link, NodeType, Split, Splits,
+    Texts,
 };
 
 use crate::download::{self, Progress};
 use crate::table::{Edges, Ids, Rule, Table};
 use crate::{FormatError, Import, Notes, Result, SplitChoice};
-use crate::{bundle, files, folder, graphbolt, ogb, tables};
+use crate::{bundle, files, folder, graphbolt, ogb, tables, tu};
 
 /// The split of labelled nodes when the source has none.
 const DEFAULT_FRACTIONS: [f64; 3] = [0.6, 0.2, 0.2];
@@ -25,13 +26,32 @@ pub(crate) struct Parts {
     pub splits: Option<(Splits, PathBuf)>,
     /// If the reader has made the final splits, its notes.
     pub notes: Option<Notes>,
+    /// For a set of graphs, whose labels and splits are then of graphs.
+    pub membership: Option<Membership>,
+    /// The links that validate and test.
+    pub held_out: [Vec<Link>; 2],
+}
+
+/// The graph that each node is in, the number of graphs, and their ids.
+pub(crate) struct Membership {
+    pub homes: Vec<u32>,
+    pub count: usize,
+    pub ids: Option<Texts>,
 }
 
 impl Parts {
     /// A graph with one type of node.
     pub fn new(graph: Graph, features: Option<Features>, labels: Option<Labels>) -> Result<Self> {
         let node_types = vec![NodeType::new("node", graph.node_count()).with_features(features)?];
-        Ok(Self { graph, node_types, labels, splits: None, notes: None })
+        Ok(Self {
+            graph,
+            node_types,
+            labels,
+            splits: None,
+            notes: None,
+            membership: None,
+            held_out: Default::default(),
+        })
     }
 }
 
@@ -50,8 +70,7 @@ impl Import {
             _ => return Err(FormatError::Options("give either a source or --edges".into())),
         };
         if !source.exists() {
-            let public = download::find(source)?;
-            return public.adjust(at(public.fetch(&mut progress)?)).read_local();
+            return download::resolve(source, self, &mut progress)?.read_local();
         }
         if download::is_archive(source) {
             // Files that the data set maps stay readable once they are removed.
@@ -82,6 +101,8 @@ impl Import {
             );
             let import = Self { reverse_relations, mean_features, ..self.clone() };
             import.assemble(ogb::mag240m::read(&import)?)
+        } else if tu::is_at(source) {
+            takes_no_tables(tu::read)
         } else if bundle::is_at(source) {
             takes_no_tables(bundle::read)
         } else if !source.is_dir() {
@@ -113,8 +134,16 @@ impl Import {
     }
 
     fn assemble(&self, parts: Parts) -> Result<Dataset> {
-        let Parts { graph, node_types, labels, splits, notes } = parts;
-        let mut data = Dataset::new(graph).with_node_types(node_types)?;
+        let Parts { graph, node_types, labels, splits, notes, membership, held_out: [valid, test] } =
+            parts;
+        let mut data =
+            Dataset::new(graph).with_node_types(node_types)?.with_held_out_links(&valid, &test)?;
+        if let Some(Membership { homes, count, ids }) = membership {
+            data = data
+                .with_graph_set(&homes, count, ids)
+                .map_err(FormatError::content(self.path()))?;
+            data = if data.features().is_none() { data.with_degree_features()? } else { data };
+        }
         if let Some(labels) = labels {
             data = data.with_labels(labels)?;
         }

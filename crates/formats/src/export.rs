@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use nhop_graph::{Dataset, NodeId, atomic, npy};
+use nhop_graph::{NodeId, NodeType, atomic, npy};
 use parquet::basic::{Compression, ConvertedType, Repetition, Type as Physical};
 use parquet::data_type::{ByteArray, ByteArrayType, FloatType, Int64Type};
 use parquet::file::properties::WriterProperties;
@@ -39,6 +39,8 @@ enum Kind {
     Whole,
     /// Positions in this list of names.
     Named(Vec<String>),
+    /// The id of one of these in each row.
+    Nodes(Vec<NodeId>),
 }
 
 /// Adjacent columns of an [`Export`].
@@ -64,6 +66,11 @@ impl Columns {
     /// Marks them as whole numbers.
     pub fn whole(self) -> Self {
         Self { kind: Kind::Whole, ..self }
+    }
+
+    /// Makes the one column hold the ids of `nodes`, in place of values.
+    pub fn nodes(self, nodes: Vec<NodeId>) -> Self {
+        Self { kind: Kind::Nodes(nodes), ..self }
     }
 
     /// Marks them as classes, to be written as their `names` if there are any.
@@ -101,6 +108,10 @@ fn inert(text: &str) -> Cow<'_, str> {
     if is_formula && !is_number { format!("'{text}").into() } else { text.into() }
 }
 
+fn type_of(types: &[NodeType], node: NodeId) -> &NodeType {
+    &types[types[1..].partition_point(|own| own.range().start <= node.index())]
+}
+
 impl Export {
     /// The file `path`, in the format that its ending names. Checks that its folder exists.
     pub fn new(path: &Path) -> Result<Self> {
@@ -117,9 +128,13 @@ impl Export {
     }
 
     /// Checks that the file can hold the ids of `nodes`.
-    pub fn check_ids(&self, data: &Dataset, nodes: impl IntoIterator<Item = NodeId>) -> Result<()> {
+    pub fn check_ids(
+        &self,
+        types: &[NodeType],
+        nodes: impl IntoIterator<Item = NodeId>,
+    ) -> Result<()> {
         for node in nodes.into_iter().take_while(|_| self.format == Format::Npy) {
-            let id = data.node_types()[data.type_of(node)].id(node)?;
+            let id = type_of(types, node).id(node)?;
             if exact_number(&id).is_none() {
                 let problem = format!("an array of numbers cannot hold the id `{}`", excerpt(&id));
                 return Err(FormatError::table(&self.path, problem, "write .csv or .parquet"));
@@ -128,47 +143,48 @@ impl Export {
         Ok(())
     }
 
-    /// Writes a row for each of `nodes` of `data`; the file appears whole or not at all.
+    /// Writes a row for each of `nodes`, which are of `types`; the file appears whole or not at all.
     /// `values(rows)` gives a row-major matrix for each of `groups`.
     ///
     /// # Panics
     /// If a matrix is too short, or holds a class that has no name.
     pub fn write(
         &self,
-        data: &Dataset,
+        types: &[NodeType],
         nodes: &[NodeId],
         groups: &[Columns],
         mut values: impl FnMut(Range<usize>) -> io::Result<Vec<Vec<f32>>>,
     ) -> Result<()> {
-        self.check_ids(data, nodes.iter().copied())?;
-        let has_ids = data.node_types().iter().any(|own| own.ids().is_some());
+        self.check_ids(types, nodes.iter().copied())?;
+        let has_ids = types.iter().any(|own| own.ids().is_some());
         let id_kind = if has_ids { Kind::Named(Vec::new()) } else { Kind::Whole };
         let mut fields = vec![("id", &id_kind)];
-        fields.extend(
-            groups.iter().flat_map(|group| group.names.iter().map(|name| (&**name, &group.kind))),
-        );
+        fields.extend(groups.iter().flat_map(|group| {
+            group.names.iter().map(|name| {
+                (&**name, if matches!(group.kind, Kind::Nodes(_)) { &id_kind } else { &group.kind })
+            })
+        }));
         let step = CHUNK_VALUES.div_ceil(fields.len());
         let chunk = |(nodes, first): (&[NodeId], usize)| {
-            let type_of = |node| &data.node_types()[data.type_of(node)];
-            let mut columns = vec![match has_ids {
-                true => Column::Texts(
-                    nodes
-                        .iter()
-                        .map(|&node| type_of(node).id(node))
-                        .collect::<Result<_, _>>()
-                        .map_err(io::Error::other)?,
-                ),
-                false => Column::Wholes(
-                    nodes
-                        .iter()
-                        .map(|&node| (node.index() - type_of(node).range().start) as i64)
-                        .collect(),
-                ),
-            }];
-            for (group, matrix) in groups.iter().zip(values(first..first + nodes.len())?) {
-                columns.extend(
-                    (0..group.names.len()).map(|column| self.column(group, &matrix[column..])),
-                );
+            let ids = |nodes: &[NodeId]| -> io::Result<_> {
+                let texts = nodes.iter().map(|&node| type_of(types, node).id(node));
+                let numbers = nodes
+                    .iter()
+                    .map(|&node| (node.index() - type_of(types, node).range().start) as i64);
+                Ok(if has_ids {
+                    Column::Texts(texts.collect::<Result<_, _>>().map_err(io::Error::other)?)
+                } else {
+                    Column::Wholes(numbers.collect())
+                })
+            };
+            let (rows, mut columns) = (first..first + nodes.len(), vec![ids(nodes)?]);
+            for (group, matrix) in groups.iter().zip(values(rows.clone())?) {
+                match &group.kind {
+                    Kind::Nodes(all) => columns.push(ids(&all[rows.clone()])?),
+                    _ => columns.extend(
+                        (0..group.names.len()).map(|column| self.column(group, &matrix[column..])),
+                    ),
+                }
             }
             Ok((nodes.len(), columns))
         };
@@ -251,8 +267,10 @@ fn write_parquet<'a>(
         let field = match kind {
             Kind::Real => Type::primitive_type_builder(name, Physical::FLOAT),
             Kind::Whole => Type::primitive_type_builder(name, Physical::INT64),
-            Kind::Named(_) => Type::primitive_type_builder(name, Physical::BYTE_ARRAY)
-                .with_converted_type(ConvertedType::UTF8),
+            Kind::Named(_) | Kind::Nodes(_) => {
+                Type::primitive_type_builder(name, Physical::BYTE_ARRAY)
+                    .with_converted_type(ConvertedType::UTF8)
+            }
         };
         field.with_repetition(Repetition::REQUIRED).build().map(Arc::new)
     };

@@ -147,6 +147,10 @@ settings! {
     src_type: Option<String> = |column: &str| Some(column.into());
     /// Names the column of the destinations' types.
     dst_type: Option<String> = |column: &str| Some(column.into());
+    /// Names the column that says which graph of a set an edge, a node or a label is of.
+    graph: Option<String> = |column: &str| Some(column.into());
+    /// Names the column that puts each edge in `train`, `valid` or `test`, for predicting links.
+    edge_split_column: Option<String> = |column: &str| Some(column.into());
     /// Adds each relation's reverse as a new one.
     reverse_relations: Option<bool> = |reverse: bool| Some(reverse);
     /// Gives each type without features the mean of its neighbours'. MAG240M does by default.
@@ -191,6 +195,7 @@ impl Import {
             src: self.src.or(earlier.src),
             dst: self.dst.or(earlier.dst),
             id: self.id.or(earlier.id),
+            graph: self.graph.or(earlier.graph),
             relation: self.relation.or(earlier.relation),
             node_type: self.node_type.or(earlier.node_type),
             src_type: self.src_type.or(earlier.src_type),
@@ -216,6 +221,11 @@ impl Import {
     /// Sets the folder for large tables while they are made. The default is the temporary one.
     pub fn scratch(self, folder: &Path) -> Self {
         Self { scratch: Some(folder.into()), ..self }
+    }
+
+    /// The seed of random splits.
+    pub fn seed(&self) -> u64 {
+        self.split_seed
     }
 
     /// The same import, whatever the working directory.

@@ -48,6 +48,11 @@ impl Notes {
         Ok(data.with_notes(notes))
     }
 
+    /// Whether each edge was given its reverse.
+    pub fn is_undirected(&self) -> bool {
+        self.import.undirected
+    }
+
     /// What the import chose or noticed, a sentence each.
     pub fn remarks(&self) -> &[String] {
         &self.remarks

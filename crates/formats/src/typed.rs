@@ -132,6 +132,14 @@ impl TypedGraph {
             });
             (Splits::new(train, valid, test), path)
         });
-        Ok(Parts { graph, node_types, labels, splits, notes: None })
+        Ok(Parts {
+            graph,
+            node_types,
+            labels,
+            splits,
+            notes: None,
+            membership: None,
+            held_out: Default::default(),
+        })
     }
 }

@@ -1,6 +1,6 @@
 //! Graphs made from other graphs.
 
-use crate::{EdgeList, Edges, Graph, GraphError, NodeId};
+use crate::{EdgeList, Edges, Graph, GraphError, Link, NodeId};
 
 /// Edges that are copied at a time.
 const PART: usize = 1 << 20;
@@ -15,21 +15,27 @@ struct Part {
 }
 
 impl Graph {
-    /// Calls `visit` with successive parts of the edges `(source, destination)` that `keep` accepts.
+    /// Calls `visit` with successive parts of the edges that `keep` accepts.
     fn for_parts(
         &self,
-        keep: impl Fn(NodeId, NodeId) -> bool,
+        keep: impl Fn(Link) -> bool,
         mut visit: impl FnMut(&mut Part) -> Result<(), GraphError>,
     ) -> Result<(), GraphError> {
         let mut part = Part::default();
         for node in self.nodes() {
             let (weights, relations) = (self.in_weights(node)?, self.in_relations(node)?);
             let sources = self.in_neighbors(node)?.iter().enumerate();
-            for (index, source) in sources.filter(|&(_, &source)| keep(source, node)) {
+            let relation = |index: usize| relations.get(index).copied().unwrap_or(0);
+            let link = |index, source| Link {
+                source,
+                destination: node,
+                relation: relation(index).into(),
+            };
+            for (index, source) in sources.filter(|&(index, &source)| keep(link(index, source))) {
                 part.sources.push(source.get());
                 part.destinations.push(node.get());
                 part.weights.extend(weights.get(index));
-                part.relations.push(relations.get(index).copied().unwrap_or(0));
+                part.relations.push(relation(index));
             }
             if part.sources.len() >= PART {
                 visit(&mut std::mem::take(&mut part))?;
@@ -38,11 +44,7 @@ impl Graph {
         visit(&mut part)
     }
 
-    fn copy(
-        &self,
-        mut list: EdgeList,
-        keep: impl Fn(NodeId, NodeId) -> bool,
-    ) -> Result<Self, GraphError> {
+    fn copy(&self, mut list: EdgeList, keep: impl Fn(Link) -> bool) -> Result<Self, GraphError> {
         self.for_parts(keep, |part| {
             list.add(&[Edges::new(&part.sources, &part.destinations)
                 .weights(self.weights.as_ref().map(|_| &part.weights[..]))
@@ -56,12 +58,16 @@ impl Graph {
         self.check_sources(kept)?;
         let mut is_kept = vec![false; self.node_count()];
         kept.iter().for_each(|node| is_kept[node.index()] = true);
-        self.copy(EdgeList::new(false), |from, to| is_kept[from.index()] && is_kept[to.index()])
+        self.filtered(|link| is_kept[link.source.index()] && is_kept[link.destination.index()])
+    }
+
+    pub(crate) fn filtered(&self, keep: impl Fn(Link) -> bool) -> Result<Self, GraphError> {
+        self.copy(EdgeList::new(false), keep)
     }
 
     /// The graph with every edge's reverse, in the same relation, and repeated edges merged.
     pub fn undirected(&self) -> Result<Self, GraphError> {
-        self.copy(EdgeList::new(true), |_, _| true)
+        self.copy(EdgeList::new(true), |_| true)
     }
 
     /// The graph with a relation `rev_NAME` for each `NAME`, which holds its edges reversed. Edges
@@ -83,7 +89,7 @@ impl Graph {
             let back = Edges::new(&part.destinations, &part.sources).relations(&reversed[..]);
             list.add(&[forth.weights(weights), back.weights(weights)])
         };
-        self.for_parts(|_, _| true, add)?;
+        self.for_parts(|_| true, add)?;
         list.build(self.node_count(), names)
     }
 

@@ -39,6 +39,13 @@ fn sum_over_ranks(pass: &Pass, values: Tensor) -> Result<Tensor> {
     Ok(record(sum, &[&values], &[], move |back| Ok(vec![Some(summed(&*ranks, back.gradient())?)]))?)
 }
 
+fn distinct(mut nodes: Vec<u32>) -> Vec<u32> {
+    nodes.retain(|&node| node != PADDING);
+    nodes.sort();
+    nodes.dedup();
+    nodes
+}
+
 /// Each row's weight in a mean over the distinct nodes of all ranks, and how many those are.
 fn shares(pass: &Pass, nodes: &Tensor) -> Result<(Tensor, usize)> {
     let own = host_ids(nodes)?;
@@ -93,28 +100,40 @@ impl BatchNorm {
         finish: &Finish,
     ) -> Result<Tensor> {
         let x = x.f_to_kind(Kind::Float)?;
-        let (centred, variance) = if pass.is_training() {
-            let (shares, count) = shares(pass, &block.nodes)?;
-            let mean_of = |values: &Tensor| {
-                sum_over_ranks(
-                    pass,
-                    values.f_mul(&shares)?.f_sum_dim_intlist(0, false, Kind::Float)?,
-                )
-            };
-            let mean = mean_of(&x)?;
-            let centred = x.f_sub(&mean)?;
-            let variance = mean_of(&centred.f_square()?)?;
-            // One node says nothing of the spread.
-            if count > 1 {
-                let _no_grad = tch::no_grad_guard();
-                let unbiased = variance.f_mul_scalar(count as f64 / (count - 1) as f64)?;
-                let _ = self.mean.shallow_clone().f_lerp_(&mean, MOMENTUM)?;
-                let _ = self.variance.shallow_clone().f_lerp_(&unbiased, MOMENTUM)?;
-            }
-            (centred, variance)
-        } else {
-            (x.f_sub(&self.mean)?, self.variance.shallow_clone())
+        // libtorch's fused operator serves where one rank has each node once.
+        let is_plain =
+            |nodes: Vec<u32>| nodes.len() > 1 && distinct(nodes.clone()).len() == nodes.len();
+        if !pass.is_training() || (pass.ranks.is_none() && is_plain(host_ids(&block.nodes)?)) {
+            let [weight, bias, mean, variance] =
+                [&self.weight, &self.bias, &self.mean, &self.variance].map(Some);
+            let normed = x.f_batch_norm(
+                weight,
+                bias,
+                mean,
+                variance,
+                pass.is_training(),
+                MOMENTUM,
+                EPSILON,
+                false,
+            )?;
+            return ops::activate(pass, &normed, None, finish);
+        }
+
+        let (shares, count) = shares(pass, &block.nodes)?;
+        let mean_of = |values: &Tensor| {
+            sum_over_ranks(pass, values.f_mul(&shares)?.f_sum_dim_intlist(0, false, Kind::Float)?)
         };
+        let mean = mean_of(&x)?;
+        let centred = x.f_sub(&mean)?;
+        let variance = mean_of(&centred.f_square()?)?;
+        // One node says nothing of the spread.
+        if count > 1 {
+            let _no_grad = tch::no_grad_guard();
+            let unbiased = variance.f_mul_scalar(count as f64 / (count - 1) as f64)?;
+            let _ = self.mean.shallow_clone().f_lerp_(&mean, MOMENTUM)?;
+            let _ = self.variance.shallow_clone().f_lerp_(&unbiased, MOMENTUM)?;
+        }
+
         let factor = variance.f_add_scalar(EPSILON)?.f_rsqrt()?.f_mul(&self.weight)?;
         ops::activate(pass, &centred.f_mul(&factor)?, Some(&self.bias), finish)
     }

@@ -124,6 +124,12 @@ impl Block {
         })
     }
 
+    /// Gathers rows into graphs: `graphs[i]` has the rows `offsets[i]..offsets[i + 1]`, at least one.
+    pub fn of_graphs(offsets: &[u32], graphs: &[NodeId]) -> Result<Self> {
+        let rows = Vec::from_iter(0..offsets.last().copied().unwrap_or(0));
+        Self::over_table(offsets, &rows, rows.len(), &vec![0; graphs.len()], graphs)
+    }
+
     /// All edges of `graph`, for a layer that maps a row per node to a row per node.
     pub fn of_graph(graph: &Graph) -> Result<Self> {
         let offsets = graph.offsets().iter().map(|&end| i32::try_from(end).map(|end| end as u32));

@@ -1,7 +1,7 @@
 //! The settings that decide what a run computes.
 
 use nhop_graph::{Dataset, LabelKind, Split};
-use nhop_models::{Activation, Aggregator, Precision};
+use nhop_models::{Activation, Aggregator, Precision, Readout, ScoreKind};
 use nhop_sampler::{Fanout, Sampling};
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +27,8 @@ pub enum ModelKind {
     Rgcn,
     /// Relational graph attention, with batch norm and a perceptron at the end.
     Rgat,
+    /// The graph isomorphism network.
+    Gin,
 }
 
 impl ModelKind {
@@ -34,6 +36,19 @@ impl ModelKind {
     pub fn has_heads(self) -> bool {
         matches!(self, Self::Gat | Self::Rgat)
     }
+}
+
+/// What a model predicts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum TaskKind {
+    /// The labels of nodes.
+    Node,
+    /// Whether two nodes are joined. The data must come from [`Dataset::for_links`].
+    Link,
+    /// The labels of the graphs in a set.
+    Graph,
 }
 
 /// How neighbours are drawn.
@@ -102,6 +117,8 @@ pub enum ClassWeights {
 #[serde(rename_all = "kebab-case", default, deny_unknown_fields)]
 #[non_exhaustive]
 pub struct Config {
+    /// What is predicted.
+    pub task: TaskKind,
     /// The model.
     pub model: ModelKind,
     /// The whole width of the hidden layers.
@@ -168,7 +185,27 @@ pub struct Config {
     pub weight_decay: f64,
     /// How much each class counts in the loss.
     pub class_weights: ClassWeights,
-    /// Seeds per step, over all ranks.
+    /// How a link is scored.
+    pub score: ScoreKind,
+    /// The negatives for each training link.
+    pub negatives: usize,
+    /// Whether they are drawn in proportion to in-degree, rather than uniformly.
+    pub negatives_by_degree: bool,
+    /// Whether all links of a batch get the same nodes for them.
+    pub shared_negatives: bool,
+    /// Whether one that is an edge of the training graph is drawn again.
+    pub filter_negatives: bool,
+    /// Whether a batch's links are hidden from its sampling.
+    pub hide_links: bool,
+    /// The negatives that a held-out link is ranked against; 0 is all nodes, at each end.
+    pub eval_negatives: usize,
+    /// The rank within which a link counts for [`Metric::Hits`].
+    pub hits_k: usize,
+    /// How a graph's nodes become one row.
+    pub readout: Readout,
+    /// The folds for [`cross_validate`](crate::cross_validate); 0 uses the data's own split.
+    pub folds: usize,
+    /// Examples per step, over all ranks.
     pub batch_size: usize,
     /// Passes over the training nodes.
     pub epochs: usize,
@@ -199,6 +236,9 @@ impl Config {
             ("--heads", self.heads, 256),
             ("--output-heads", self.output_heads, 256),
             ("--hidden", self.hidden, MAX_WIDTH),
+            ("--negatives", self.negatives, MAX_WIDTH),
+            ("--eval-negatives", self.eval_negatives.max(1), MAX_WIDTH),
+            ("--hits-k", self.hits_k, MAX_COUNT),
             ("--bases", self.bases.max(1), MAX_WIDTH),
             ("--embedding-width", self.embedding_width.max(1), MAX_WIDTH),
             ("the number of --fanouts", self.fanouts.len(), MAX_LAYERS),
@@ -255,6 +295,13 @@ impl Config {
         if self.model == ModelKind::Rgat && self.batch_size == 1 {
             return Err(TrainError::setting("--batch-size", 1, "at least 2 for RGAT's batch norm"));
         }
+        if (self.task == TaskKind::Link && self.folds > 0)
+            || (self.task != TaskKind::Node && self.inductive)
+        {
+            return Err(TrainError::Contradiction(
+                "--inductive is for --task node, and --folds for nodes and graphs".into(),
+            ));
+        }
         if self.one_hot && self.model != ModelKind::Rgcn {
             return Err(TrainError::setting(
                 "--one-hot",
@@ -272,14 +319,27 @@ impl Config {
 
     /// Checks that `data` can be trained on with these settings.
     pub fn check_data(&self, data: &Dataset) -> Result<()> {
+        if self.weighted && data.graph().weights().is_none() {
+            return Err(nhop_sampler::SampleError::NoWeights.into());
+        }
+        match (self.task, data.graph_set()) {
+            (TaskKind::Graph, None) => {
+                return Err(TrainError::Missing("set of graphs; import it with --graph COLUMN"));
+            }
+            (TaskKind::Node | TaskKind::Link, Some(_)) => {
+                return Err(TrainError::setting("--task", "given", "graph for a set of graphs"));
+            }
+            (TaskKind::Link, _) if data.links(Split::Train).is_empty() => {
+                return Err(TrainError::Missing("links to train on"));
+            }
+            (TaskKind::Link, _) => return self.metric.check_for_links(),
+            _ => {}
+        }
         let labels = data.labels().ok_or(TrainError::Missing(
             "labels to train on; import it with --label COLUMN or --labels FILE",
         ))?;
         if data.splits().nodes(Split::Train).is_empty() {
             return Err(TrainError::Missing("training nodes; pass --split 0.6,0.2,0.2"));
-        }
-        if self.weighted && data.graph().weights().is_none() {
-            return Err(nhop_sampler::SampleError::NoWeights.into());
         }
         self.metric.check(labels.kind())?;
         match &self.class_weights {

@@ -1,10 +1,12 @@
 //! Default settings, from the size and shape of the data and nothing else.
 
 use nhop_graph::{Dataset, Features, LabelKind, Split, Storage};
-use nhop_models::{Activation, Aggregator, Precision};
+use nhop_models::{Activation, Aggregator, Precision, Readout, ScoreKind};
 use nhop_sampler::Fanout;
 
-use crate::{ClassWeights, Config, LrSchedule, Metric, ModelKind, SamplerKind, TableOptimizer};
+use crate::{
+    ClassWeights, Config, LrSchedule, Metric, ModelKind, SamplerKind, TableOptimizer, TaskKind,
+};
 
 /// Below this many training nodes a model overfits quickly, and the defaults regularise it.
 const FEW_LABELS: usize = 1000;
@@ -27,6 +29,7 @@ impl Default for Config {
     /// GraphSAGE for classes on a large graph.
     fn default() -> Self {
         Self {
+            task: TaskKind::Node,
             model: ModelKind::Sage,
             hidden: 256,
             activation: Activation::Relu,
@@ -60,6 +63,16 @@ impl Default for Config {
             lr_schedule: LrSchedule::Constant,
             weight_decay: 0.0,
             class_weights: ClassWeights::None,
+            score: ScoreKind::Dot,
+            negatives: 1,
+            negatives_by_degree: false,
+            shared_negatives: false,
+            filter_negatives: false,
+            hide_links: true,
+            eval_negatives: 99,
+            hits_k: 10,
+            readout: Readout::Sum,
+            folds: 0,
             batch_size: 1024,
             epochs: 10,
             patience: 0,
@@ -74,8 +87,17 @@ impl Default for Config {
 }
 
 impl Config {
-    /// The defaults for `model` on data of this size and shape.
+    /// The defaults for `model` on the labels of data of this size and shape.
     pub fn for_data(data: &Dataset, model: ModelKind) -> Self {
+        Self::for_task(
+            data,
+            if data.graph_set().is_some() { TaskKind::Graph } else { TaskKind::Node },
+            model,
+        )
+    }
+
+    /// The defaults for `model` and `task` on data of this size and shape.
+    pub fn for_task(data: &Dataset, task: TaskKind, model: ModelKind) -> Self {
         let metric = match data.labels().map(|labels| labels.kind()) {
             Some(LabelKind::MultiLabel) => Metric::MicroF1,
             Some(LabelKind::Regression) => Metric::Rmse,
@@ -86,7 +108,7 @@ impl Config {
             |table: &Features| table.storage() == Storage::Sparse && table.width() >= VERY_WIDE;
         let sparse_input =
             data.node_types().iter().filter_map(|own| own.features()).any(is_very_wide);
-        let large = Self { model, metric, activation, sparse_input, ..Self::default() };
+        let large = Self { task, model, metric, activation, sparse_input, ..Self::default() };
         let fanouts = vec![Fanout::AtMost(10); 2];
         let medium = Self { hidden: 128, fanouts, batch_size: 256, epochs: 20, ..large.clone() };
         let small = Self { batch_size: 64, epochs: 60, weight_decay: 5e-4, ..medium.clone() };
@@ -95,7 +117,7 @@ impl Config {
             ModelKind::Sage => {
                 Self { aggregator: Aggregator::Gcn, weight_decay: 0.05, ..small.clone() }
             }
-            ModelKind::Gcn | ModelKind::Rgcn | ModelKind::Rgat => {
+            ModelKind::Gin | ModelKind::Gcn | ModelKind::Rgcn | ModelKind::Rgat => {
                 Self { weight_decay: 0.05, ..small.clone() }
             }
             ModelKind::Gat => Self {
@@ -108,6 +130,23 @@ impl Config {
                 ..small.clone()
             },
         };
+        match task {
+            TaskKind::Node => {}
+            TaskKind::Link => return large.for_links(data).for_relations(data),
+            TaskKind::Graph => {
+                let (fanouts, lr_schedule) = (vec![Fanout::All; 3], LrSchedule::Cosine);
+                return Self {
+                    hidden: 64,
+                    fanouts,
+                    batch_size: 32,
+                    epochs: 50,
+                    lr: 0.005,
+                    lr_schedule,
+                    ..large
+                }
+                .for_relations(data);
+            }
+        }
         let width = data.labelled_type().features().map_or(0, Features::width);
         let has_rows = data.node_types().iter().any(|own| own.features().is_none());
         let config = match data.splits().nodes(Split::Train).len() {
@@ -122,6 +161,40 @@ impl Config {
         Self { embedding_weight_decay: config.weight_decay, ..config }.for_relations(data)
     }
 
+    fn for_links(self, data: &Dataset) -> Self {
+        let links = data.links(Split::Train).len();
+        // About a thousand steps on a small graph, and a few epochs on a large one.
+        let batch_size = if links < MANY_LABELS { 256 } else { 1024 };
+        let epochs = (1000 * batch_size / links.max(1)).clamp(3, 60);
+        let fanouts = vec![Fanout::AtMost(10); 2];
+        let plain = Self {
+            hidden: 128,
+            fanouts,
+            batch_size,
+            epochs,
+            dropout: 0.2,
+            metric: Metric::RocAuc,
+            ..self
+        };
+        let is_bare = data.node_types().iter().all(|own| own.features().is_none());
+        let plain = if is_bare {
+            Self { embedding_scale: 0.3, embedding_lr: 0.01, ..plain }
+        } else {
+            plain
+        };
+        match data.graph().relations() {
+            Some(_) => Self {
+                score: ScoreKind::DistMult,
+                metric: Metric::Mrr,
+                eval_negatives: 0,
+                negatives: 10,
+                lr: 0.01,
+                ..plain
+            },
+            None => plain,
+        }
+    }
+
     /// These settings, adjusted to the relations of `data`.
     fn for_relations(self, data: &Dataset) -> Self {
         let (graph, is_relational) =
@@ -134,6 +207,7 @@ impl Config {
         }
         let is_bare = data.node_types().iter().all(|own| own.features().is_none());
         if !is_bare
+            || config.task != TaskKind::Node
             || graph.relation_count() == 1
             || data.splits().nodes(Split::Train).len() >= FEW_LABELS
         {

@@ -1,72 +1,60 @@
-//! Scoring a model, with every rank taking its share of the nodes.
+//! Scoring a model, with every rank taking its share of the examples.
 
-use nhop_graph::{Array, NodeId};
+use std::collections::BTreeMap;
+
+use nhop_graph::{Array, NodeId, Split};
 use nhop_torch::tch::{self, Device, Kind, Tensor};
 
-use crate::inference::{Watch, infer};
+use crate::inference::{Inferred, Watch, infer};
+use crate::learner::Learner;
 use crate::schedule::share;
-use crate::{Result, Schedule, TrainError, Trainer};
+use crate::task::{Ranker, probe};
+use crate::{Metric, Result, Schedule, TaskKind, TrainError, Trainer};
 
 /// Above this many edges, exact inference after every epoch would take longer than training.
 const LARGE_GRAPH: usize = 5_000_000;
 
-impl Trainer<'_> {
-    /// The configured metric on `nodes`, which must be labelled; `None` where it is undefined.
-    ///
-    /// A [`Network`](nhop_models::Network) is evaluated exactly, over all neighbours. Any other
-    /// model is given samples, drawn as for training but the same each time.
-    pub fn evaluate(&self, nodes: &Array<NodeId>) -> Result<Option<f64>> {
-        self.score(nodes, true, &mut |_, _| Ok(()))
-    }
+/// The test score; and for links, all their scores and the probe's, by name.
+pub(crate) type TestScores = (Option<f64>, BTreeMap<String, f64>);
 
-    /// Whether validation between epochs is exact, rather than sampled.
-    pub(crate) fn validates_exactly(&self) -> bool {
-        let data = self.worker.data();
-        data.graph().edge_count() <= LARGE_GRAPH || data.is_inductive()
-    }
-
-    pub(crate) fn score(
+impl Learner<'_> {
+    /// The outputs for the nodes or graphs `examples`. They are exact if that is asked for and the model
+    /// is a [`Network`](nhop_models::Network), and otherwise from samples that are the same each time.
+    pub fn outputs(
         &self,
-        nodes: &Array<NodeId>,
-        exact: bool,
+        examples: &Array<NodeId>,
+        (exact, embeddings): (bool, bool),
         watch: Watch,
-    ) -> Result<Option<f64>> {
-        let labels = self.worker.data().labels().ok_or(TrainError::Missing("labels"))?;
-        if !nodes.iter().all(|&node| node.index() < labels.rows() && labels.is_labelled(node)) {
-            return Err(TrainError::Missing("label for a node that is to be scored"));
-        }
-        if nodes.is_empty() {
-            return Ok(None);
-        }
-        let outputs = match self.model.as_network().filter(|_| exact) {
-            Some(network) => {
-                infer(self.worker, (&self.input, network), &self.config, nodes, false, watch)?
-                    .outputs
+    ) -> Result<Inferred> {
+        match self.model.as_network().filter(|_| exact) {
+            Some(network) => infer(
+                self.worker,
+                (&self.input, network),
+                &self.config,
+                examples,
+                embeddings,
+                watch,
+            ),
+            None => {
+                Ok(Inferred { outputs: self.sampled_outputs(examples, watch)?, embeddings: None })
             }
-            None => self.sampled_outputs(nodes, labels.outputs(), watch)?,
-        };
-        Ok(nhop_torch::read_matrix(&outputs, |outputs| {
-            self.config.metric.score(labels, nodes, outputs)
-        })?)
+        }
     }
 
-    fn sampled_outputs(
-        &self,
-        nodes: &Array<NodeId>,
-        columns: usize,
-        watch: Watch,
-    ) -> Result<Tensor> {
+    fn sampled_outputs(&self, examples: &Array<NodeId>, watch: Watch) -> Result<Tensor> {
         let (group, _no_grad) = (self.worker.group(), tch::no_grad_guard());
         // No larger than a training batch, for which memory was planned.
         let batch_size =
             self.config.batch_size.min(self.config.eval_batch_size.saturating_mul(group.size()));
-        let schedule = Schedule::in_order(nodes, batch_size, self.config.seed);
+        let schedule = Schedule::in_order(examples, batch_size, self.config.seed);
         let steps = 0..schedule.steps_per_epoch();
-        let mut outputs =
-            Tensor::f_zeros([nodes.len() as i64, columns as i64], (Kind::Float, Device::Cpu))?;
+        let mut outputs = Tensor::f_zeros(
+            [examples.len() as i64, self.outputs as i64],
+            (Kind::Float, Device::Cpu),
+        )?;
         self.worker.synchronize()?;
         for (step, batch) in
-            self.loader(schedule, self.config.sampling())?.batches(steps)?.enumerate()
+            self.loader(schedule, self.config.sampling(), false)?.batches(steps)?.enumerate()
         {
             let (batch, first) = (batch?, step * batch_size);
             let own = share(batch.global_seeds.len(), group.rank(), group.size());
@@ -75,9 +63,89 @@ impl Trainer<'_> {
             outputs
                 .f_narrow(0, (first + own.start) as i64, own.len() as i64)?
                 .f_copy_(&computed)?;
-            watch(first + batch.global_seeds.len(), nodes.len())?;
+            watch(first + batch.global_seeds.len(), examples.len())?;
         }
         group.sum(&mut outputs)?;
         Ok(outputs)
+    }
+
+    /// Computes every node's embedding, to score links with.
+    pub fn ranker(&self, watch: Watch) -> Result<Ranker<'_>> {
+        let scorer = self
+            .scorer
+            .as_ref()
+            .ok_or_else(|| TrainError::setting("the run's --task", "another", "link"))?;
+        let nodes = Vec::from_iter(self.worker.data().graph().nodes()).into();
+        Ok(Ranker::new(self.worker, scorer, self.outputs(&nodes, (true, false), watch)?.outputs))
+    }
+}
+
+impl Trainer<'_> {
+    /// The configured metric on the nodes or graphs `examples`, which must be labelled; `None` where it
+    /// is undefined.
+    ///
+    /// A [`Network`](nhop_models::Network) is evaluated exactly, over all neighbours. Any other
+    /// model is given samples, drawn as for training but the same each time.
+    pub fn evaluate(&self, examples: &Array<NodeId>) -> Result<Option<f64>> {
+        self.score_examples(examples, true, &mut |_, _| Ok(()))
+    }
+
+    /// Whether validation between epochs is exact, rather than sampled.
+    pub(crate) fn validates_exactly(&self) -> bool {
+        let data = self.worker.data();
+        data.graph().edge_count() <= LARGE_GRAPH
+            || data.is_inductive()
+            || self.learner.scorer.is_some()
+    }
+
+    pub(crate) fn score(&self, split: Split, exact: bool, watch: Watch) -> Result<Option<f64>> {
+        let config = &self.learner.config;
+        match config.task {
+            TaskKind::Link if self.worker.data().links(split).is_empty() => Ok(None),
+            TaskKind::Link => {
+                Ok(self.learner.ranker(watch)?.metrics(split, &[config.metric], config)?[0])
+            }
+            _ => self.score_examples(self.splits.nodes(split), exact, watch),
+        }
+    }
+
+    pub(crate) fn test_scores(&self, watch: Watch) -> Result<TestScores> {
+        let config = &self.learner.config;
+        if config.task != TaskKind::Link {
+            return Ok((self.score(Split::Test, true, watch)?, BTreeMap::new()));
+        }
+        let (ranker, metrics) = (
+            self.learner.ranker(watch)?,
+            [config.metric, Metric::RocAuc, Metric::Mrr, Metric::Hits],
+        );
+        let scores = ranker.metrics(Split::Test, &metrics, config)?;
+        let names =
+            ["roc_auc".into(), "mrr".into(), format!("hits@{}", config.hits_k), "probe".into()];
+        let all =
+            scores[1..].iter().copied().chain([probe(self.worker.data(), ranker.embeddings())?]);
+        Ok((
+            scores[0],
+            names.into_iter().zip(all).filter_map(|(name, score)| Some((name, score?))).collect(),
+        ))
+    }
+
+    fn score_examples(
+        &self,
+        examples: &Array<NodeId>,
+        exact: bool,
+        watch: Watch,
+    ) -> Result<Option<f64>> {
+        let labels = self.worker.data().labels().filter(|_| self.learner.scorer.is_none());
+        let labels = labels.ok_or(TrainError::Missing("labels that this task predicts"))?;
+        if !examples.iter().all(|&own| own.index() < labels.rows() && labels.is_labelled(own)) {
+            return Err(TrainError::Missing("label for an example that is to be scored"));
+        }
+        if examples.is_empty() {
+            return Ok(None);
+        }
+        let outputs = self.learner.outputs(examples, (exact, false), watch)?.outputs;
+        Ok(nhop_torch::read_matrix(&outputs, |outputs| {
+            self.learner.config.metric.score(labels, examples, outputs)
+        })?)
     }
 }

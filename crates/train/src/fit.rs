@@ -6,6 +6,7 @@ use nhop_graph::Split;
 use nhop_launch::Interrupt;
 use nhop_torch::tch::Tensor;
 
+use crate::evaluate::TestScores;
 use crate::progress::Tally;
 use crate::{Batch, EpochRecord, Event, Report, Result, Run, TrainError, Trainer};
 
@@ -48,30 +49,33 @@ impl Trainer<'_> {
             Err(TrainError::Interrupted) => self.save(&session).and(Err(TrainError::Interrupted)),
             Err(error) => Err(error),
         };
-        let (interrupted, (valid, test)) = match scores {
-            Err(TrainError::Interrupted) => (true, (None, None)),
+        let (interrupted, (valid, (test, scores))) = match scores {
+            Err(TrainError::Interrupted) => (true, Default::default()),
             scores => (false, scores?),
         };
         let train_loss = self.position.history.iter().map(|record| record.train_loss).collect();
         Ok(Report {
             train_loss,
-            metric: self.config.metric,
+            metric: self.learner.config.metric,
             best_epoch: self.position.best_epoch,
             valid,
             test,
+            scores,
+            folds: Vec::new(),
             interrupted,
         })
     }
 
     fn run_epochs(&mut self, session: &mut Session) -> Result<()> {
-        let loader = self.loader(self.schedule(), self.config.sampling())?;
+        let loader = self.loader(self.schedule(), self.learner.config.sampling())?;
         (session.tell)(Event::Start {
             eager_because: self.obstacle_to_replay(&loader),
             resumed_steps: self.position.steps,
         });
-        let mut batches =
-            loader.batches(self.position.steps..self.config.epochs * self.steps_per_epoch)?;
-        while self.position.history.len() < self.config.epochs && !self.has_lost_patience() {
+        let mut batches = loader
+            .batches(self.position.steps..self.learner.config.epochs * self.steps_per_epoch)?;
+        while self.position.history.len() < self.learner.config.epochs && !self.has_lost_patience()
+        {
             self.train_epoch(&mut batches, session)?;
             let record = self.validate(session)?;
             self.save(session)?;
@@ -95,7 +99,7 @@ impl Trainer<'_> {
 
             let (step, on_cpu) = (self.position.steps, self.worker.gpu().is_none());
             let (done, logs) =
-                (step - (epoch - 1) * total, step.is_multiple_of(self.config.log_every));
+                (step - (epoch - 1) * total, step.is_multiple_of(self.learner.config.log_every));
             (session.tell)(Event::Step { epoch, done, total });
             if on_cpu || logs || done == total {
                 self.check_loss()?;
@@ -123,7 +127,8 @@ impl Trainer<'_> {
     /// Ends the epoch: scores it if that is due, and keeps its weights if they are the best so far.
     fn validate(&mut self, session: &mut Session) -> Result<EpochRecord> {
         let epoch = self.position.history.len() + 1;
-        let is_due = epoch.is_multiple_of(self.config.eval_every) || epoch == self.config.epochs;
+        let is_due = epoch.is_multiple_of(self.learner.config.eval_every)
+            || epoch == self.learner.config.epochs;
         let valid = if is_due {
             self.watched_score(Split::Valid, self.validates_exactly(), session)?
         } else {
@@ -133,13 +138,15 @@ impl Trainer<'_> {
         if best.is_none()
             || valid
                 .zip(best)
-                .is_some_and(|(valid, best)| self.config.metric.is_better(valid, best))
+                .is_some_and(|(valid, best)| self.learner.config.metric.is_better(valid, best))
         {
             self.weights_and_best()?.try_for_each(|[now, mut best]| best.f_copy_(&now))?;
             self.position.best_epoch = epoch;
         }
-        let (means, lr) =
-            (self.means(self.position.tally), self.config.lr * self.decay(self.position.steps - 1));
+        let (means, lr) = (
+            self.means(self.position.tally),
+            self.learner.config.lr * self.decay(self.position.steps - 1),
+        );
         let (seconds, time) =
             (std::mem::take(&mut self.position.seconds), std::mem::take(&mut self.position.time));
         let record = EpochRecord {
@@ -157,23 +164,27 @@ impl Trainer<'_> {
     }
 
     fn weights_and_best(&self) -> Result<impl Iterator<Item = [Tensor; 2]> + use<>> {
-        Ok(self.optimizer.weights_and_best()?.into_iter().chain(self.input.weights_and_best()?))
+        Ok(self
+            .optimizer
+            .weights_and_best()?
+            .into_iter()
+            .chain(self.learner.input.weights_and_best()?))
     }
 
     fn has_lost_patience(&self) -> bool {
         let since_best = self.position.history[self.position.best_epoch..]
             .iter()
             .filter(|record| record.valid.is_some());
-        self.config.patience > 0 && since_best.count() >= self.config.patience
+        self.learner.config.patience > 0 && since_best.count() >= self.learner.config.patience
     }
 
     /// The exact validation and test scores of the best weights.
-    fn test(&mut self, session: &mut Session) -> Result<(Option<f64>, Option<f64>)> {
+    fn test(&mut self, session: &mut Session) -> Result<(Option<f64>, TestScores)> {
         self.weights_and_best()?.try_for_each(|[mut now, best]| now.f_copy_(&best))?;
         let known = self.position.best_score().filter(|_| self.validates_exactly());
         let valid =
             if known.is_some() { known } else { self.watched_score(Split::Valid, true, session)? };
-        Ok((valid, self.watched_score(Split::Test, true, session)?))
+        Ok((valid, self.test_scores(&mut self.watch(session))?))
     }
 
     fn watched_score(
@@ -182,10 +193,14 @@ impl Trainer<'_> {
         exact: bool,
         session: &mut Session,
     ) -> Result<Option<f64>> {
-        self.score(self.nodes(split), exact, &mut |done, total| {
+        self.score(split, exact, &mut self.watch(session))
+    }
+
+    fn watch(&self, session: &mut Session) -> impl FnMut(usize, usize) -> Result<()> {
+        |done, total| {
             (session.tell)(Event::Inference { done, total });
             self.heed_signals(session)
-        })
+        }
     }
 
     /// Every rank sees the same loss, so all of them stop together.
@@ -211,7 +226,7 @@ impl Trainer<'_> {
     fn save(&mut self, session: &Session) -> Result<()> {
         self.check_loss()?;
         let mut is_finite = self.optimizer.is_finite()?;
-        for [weights, _] in self.input.weights_and_best()? {
+        for [weights, _] in self.learner.input.weights_and_best()? {
             is_finite &= weights.f_sum(None)?.f_double_value(&[])?.is_finite();
         }
         if self.worker.group().any(!is_finite)? {

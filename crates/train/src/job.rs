@@ -10,7 +10,8 @@ use nhop_launch::{LaunchError, Launcher, threads_per_rank};
 
 use crate::placement::{Request, Sizes};
 use crate::{
-    Config, FeatureStore, Location, Plan, Result, Stage, TrainError, Worker, input, memory,
+    Config, FeatureStore, Location, Plan, Result, Stage, TaskKind, TrainError, Worker, input,
+    memory,
 };
 
 const MAX_THREADS: usize = 1024;
@@ -206,6 +207,7 @@ impl Job {
         let (mut request, usual) = (self.request.clone(), Config::default());
         let plain = input::plain_width(data, config.unwrap_or(&usual));
         request.has_own_input = plain.is_none() || request.shard_features;
+        request.host_sampling = config.is_some_and(|config| config.task != TaskKind::Node);
         request.host_features = match data.features().map(Features::bytes) {
             _ if Self::streams_features(data) => Some("features that are larger than memory"),
             Some(Some(_)) => None,

@@ -28,12 +28,16 @@ pub enum Metric {
     Rmse,
     /// The mean absolute error.
     Mae,
+    /// For links: the mean of one over each one's rank among its negatives.
+    Mrr,
+    /// For links: the share that rank within [`hits_k`](crate::Config::hits_k).
+    Hits,
 }
 
 impl fmt::Display for Metric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(
-            ["accuracy", "micro_f1", "macro_f1", "roc_auc", "pr_auc", "rmse", "mae"]
+            ["accuracy", "micro_f1", "macro_f1", "roc_auc", "pr_auc", "rmse", "mae", "mrr", "hits"]
                 [*self as usize],
         )
     }
@@ -108,14 +112,7 @@ impl Answers<'_> {
                     if single { f32::from(targets[0] == class as f32) } else { targets[class] };
                 (!target.is_nan()).then_some((f64::from(outputs[class]) - shift, f64::from(target)))
             });
-            let mut scored: Vec<_> = scored.collect();
-            scored.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
-            let tally = |tied: &[(f64, f64)]| {
-                tied.iter().fold((0.0, 0.0), |sums, &(_, yes)| (sums.0 + yes, sums.1 + 1.0 - yes))
-            };
-            let levels: Vec<_> = scored.chunk_by(|a, b| a.0 == b.0).map(tally).collect();
-            (levels.iter().any(|level| level.0 > 0.0) && levels.iter().any(|level| level.1 > 0.0))
-                .then(|| area(&levels))
+            area_under(scored.collect(), area)
         };
         let first = usize::from(single && self.labels.outputs() == 2);
         mean(
@@ -132,6 +129,22 @@ fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
 
 fn f1((right, wrong): (f64, f64)) -> Option<f64> {
     (right + wrong > 0.0).then(|| 2.0 * right / (2.0 * right + wrong))
+}
+
+/// `area(positives and negatives at each score, best first)`, of scores that are each marked 1 or 0;
+/// `None` unless there are both.
+fn area_under(mut scored: Vec<(f64, f64)>, area: fn(&[(f64, f64)]) -> f64) -> Option<f64> {
+    scored.sort_unstable_by(|a, b| b.0.total_cmp(&a.0));
+    let tally = |tied: &[(f64, f64)]| {
+        tied.iter().fold((0.0, 0.0), |sums, &(_, yes)| (sums.0 + yes, sums.1 + 1.0 - yes))
+    };
+    let levels: Vec<_> = scored.chunk_by(|a, b| a.0 == b.0).map(tally).collect();
+    (levels.iter().any(|level| level.0 > 0.0) && levels.iter().any(|level| level.1 > 0.0))
+        .then(|| area(&levels))
+}
+
+pub(crate) fn roc_auc(scored: Vec<(f64, f64)>) -> Option<f64> {
+    area_under(scored, roc_area)
 }
 
 fn roc_area(levels: &[(f64, f64)]) -> f64 {
@@ -159,7 +172,17 @@ impl Metric {
         if self.is_error() { score < than } else { score > than }
     }
 
+    pub(crate) fn check_for_links(self) -> Result<()> {
+        match self {
+            Self::RocAuc | Self::Mrr | Self::Hits => Ok(()),
+            _ => Err(TrainError::setting("--metric", self, "roc_auc, mrr or hits for links")),
+        }
+    }
+
     pub(crate) fn check(self, kind: LabelKind) -> Result<()> {
+        if matches!(self, Self::Mrr | Self::Hits) {
+            return Err(TrainError::setting("--metric", self, "another, unless --task is link"));
+        }
         match (kind == LabelKind::Regression, self.is_error()) {
             (true, false) => {
                 Err(TrainError::setting("--metric", self, "rmse or mae for numeric targets"))
@@ -195,6 +218,7 @@ impl Metric {
             Self::PrAuc => answers.mean_area(average_precision),
             Self::Rmse => mean(errors().map(|error| error * error)).map(f64::sqrt),
             Self::Mae => mean(errors().map(f64::abs)),
+            Self::Mrr | Self::Hits => None,
         }
     }
 }

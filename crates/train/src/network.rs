@@ -2,12 +2,12 @@
 
 use nhop_graph::Graph;
 use nhop_models::{
-    Decomposition, Gat, Gcn, Init, Layer, MlpHead, Network, Precision, RelGat, RelGraphConv,
-    RelGraphConvBuilder, Sage, Skip,
+    Decomposition, Gat, Gcn, Gin, GraphNetwork, Init, Layer, MlpHead, Model, Network, Precision,
+    RelGat, RelGraphConv, RelGraphConvBuilder, Sage, Skip,
 };
 use nhop_torch::tch;
 
-use crate::{Config, ModelKind, Result, TrainError, Worker};
+use crate::{Config, ModelKind, Result, TaskKind, TrainError, Worker};
 
 /// R-GCN's layer `index`, from `inputs` columns to `outputs`.
 fn relational(
@@ -35,7 +35,11 @@ fn relational(
 /// The width of an input that is learned or projected, for a model of `outputs` outputs.
 pub(crate) fn learned_width(config: &Config, graph: &Graph, outputs: usize) -> usize {
     let width = if config.embedding_width == 0 { config.hidden } else { config.embedding_width };
-    let first = if config.fanouts.len() == 1 { outputs } else { config.hidden };
+    let first = if config.fanouts.len() == 1 && config.task != TaskKind::Graph {
+        outputs
+    } else {
+        config.hidden
+    };
     relational(config, graph, 0, [width, first]).input_width()
 }
 
@@ -45,7 +49,7 @@ pub(crate) fn build(
     init: &Init,
     features: usize,
     classes: usize,
-) -> Result<Network> {
+) -> Result<Box<dyn Model>> {
     // The built-in models' f32 kernels have their own threads; libtorch's would spin beside them.
     if config.precision != Precision::Bf16 || worker.gpu().is_some() {
         tch::set_num_threads(1);
@@ -57,21 +61,28 @@ pub(crate) fn build(
         let wanted = format!("a divisor of the {features} inputs or the {classes} outputs too");
         return Err(TrainError::setting("--blocks", config.blocks, wanted));
     }
+    // For a set of graphs the readouts give the outputs, and every layer is a hidden one.
+    let is_final = |index| index == last && config.task != TaskKind::Graph;
     let layer = |index: usize| -> Result<Box<dyn Layer>> {
         let init = init.sub("layers").sub(index);
         let inputs = if index == 0 { features } else { config.hidden };
-        let outputs = if index == last { classes } else { config.hidden };
+        let outputs = if is_final(index) { classes } else { config.hidden };
         Ok(match config.model {
             ModelKind::Sage => Box::new(Sage::new(&init, inputs, outputs, config.aggregator)?),
             ModelKind::Gcn => Box::new(Gcn::new(&init, inputs, outputs)?),
             ModelKind::Rgcn => {
                 Box::new(relational(config, graph, index, [inputs, outputs]).build(&init)?)
             }
+            ModelKind::Gin => Box::new(Gin::new(
+                &init,
+                [inputs, config.hidden, outputs],
+                [true, !is_final(index)],
+            )?),
             ModelKind::Rgat => {
                 let attention = Gat::builder(inputs, config.heads, config.hidden / config.heads);
                 let attention = attention.attention_dropout(config.attention_dropout, index as u32);
                 let layer = Box::new(RelGat::new(&init, graph.relation_count(), attention)?);
-                match index == last {
+                match is_final(index) {
                     true => Box::new(MlpHead::new(
                         &init.sub("head"),
                         layer,
@@ -83,7 +94,7 @@ pub(crate) fn build(
                 }
             }
             ModelKind::Gat => {
-                let layer = match index == last {
+                let layer = match is_final(index) {
                     true => Gat::builder(inputs, config.output_heads, outputs).average(true),
                     false => Gat::builder(inputs, config.heads, outputs / config.heads),
                 };
@@ -96,9 +107,16 @@ pub(crate) fn build(
             }
         })
     };
-    let network = Network::new((0..=last).map(layer).collect::<Result<_>>()?);
-    Ok(network
-        .activation(config.activation)
-        .dropout(config.dropout)
-        .input_dropout(config.input_dropout))
+    let layers = (0..=last).map(layer).collect::<Result<_>>()?;
+    if config.task == TaskKind::Graph {
+        let how = (config.activation, config.readout, config.dropout);
+        return Ok(Box::new(GraphNetwork::new(
+            init,
+            layers,
+            [features, config.hidden, classes],
+            how,
+        )?));
+    }
+    let network = Network::new(layers).activation(config.activation).dropout(config.dropout);
+    Ok(Box::new(network.input_dropout(config.input_dropout)))
 }

@@ -1,22 +1,17 @@
 //! From a trained model to answers.
 
-use nhop_graph::{LabelKind, NodeId};
-use nhop_models::{Init, Network, Precision};
-use nhop_torch::tch::nn::VarStore;
-use nhop_torch::tch::{Device, Tensor};
+use nhop_graph::{LabelKind, Link, NodeId};
+use nhop_models::{Init, Precision};
+use nhop_torch::tch::Tensor;
 
-use crate::inference::{Inferred, infer};
-use crate::input::Input;
+use crate::inference::Inferred;
+use crate::learner::Learner;
 use crate::run::{Checkpoint, Stored};
-use crate::{Config, Event, Result, Run, TrainError, Worker, metrics, network};
+use crate::{Config, Event, Result, Run, TaskKind, TrainError, Worker, metrics, network};
 
 /// A built-in model that predicts exactly, over all neighbours. All ranks must make the same calls.
-#[derive(Debug)]
 pub struct Predictor<'a> {
-    worker: &'a Worker,
-    config: Config,
-    input: Input<'a>,
-    network: Network,
+    learner: Learner<'a>,
     kind: LabelKind,
 }
 
@@ -42,67 +37,96 @@ impl<'a> Predictor<'a> {
             .checkpoint()?
             .filter(|checkpoint| checkpoint.position.best_epoch > 0)
             .ok_or_else(untrained)?;
-        let kind = run.data().labels.ok_or_else(untrained)?;
-        Self::build(worker, run.config().clone(), (kind, run.data().outputs), Some(&checkpoint))
+        // A model of links gives embeddings, which are numbers.
+        let kind = run
+            .data()
+            .labels
+            .filter(|_| run.config().task != TaskKind::Link)
+            .unwrap_or(LabelKind::Regression);
+        Self::build(worker, run.config(), (kind, run.data().outputs), Some(&checkpoint))
     }
 
     /// A model with its initial weights, for timing.
     pub fn untrained(worker: &'a Worker, config: &Config) -> Result<Self> {
         let labels = worker.data().labels().ok_or(TrainError::Missing("labels"))?;
-        Self::build(worker, config.clone(), (labels.kind(), labels.outputs()), None)
+        Self::build(worker, config, (labels.kind(), labels.outputs()), None)
     }
 
     fn build(
         worker: &'a Worker,
-        config: Config,
+        config: &Config,
         (kind, outputs): (LabelKind, usize),
         trained: Option<&Checkpoint>,
     ) -> Result<Self> {
-        config.check()?;
-        let mut store = VarStore::new(Device::Cpu);
-        let init = Init::new(store.root(), config.seed);
-        let input = Input::new(worker, &config, (&init, outputs), trained)?;
-        let network = network::build(worker, &config, &init, input.width, outputs)?;
+        let build = |init: &Init, features, outputs| {
+            network::build(worker, config, init, features, outputs)
+        };
+        let (learner, mut store) = Learner::new(worker, config, (outputs, trained), build)?;
         store.set_device(worker.device());
         if let Some(checkpoint) = trained {
             let best = store
                 .variables()
                 .into_iter()
                 .map(|(name, values)| Stored::whole(format!("best.{name}"), values));
-            checkpoint.load(&Vec::from_iter(best.chain(input.stored()?)))?;
+            checkpoint.load(&Vec::from_iter(best.chain(learner.input.stored()?)))?;
         }
-        Ok(Self { worker, config, input, network, kind })
+        Ok(Self { learner, kind })
     }
 
     /// Computes in `precision`, whatever training did.
     #[must_use]
     pub fn precision(mut self, precision: Precision) -> Self {
-        self.config.precision = precision;
+        self.learner.config.precision = precision;
+        self.learner.pass = self.learner.pass.precision(precision);
         self
     }
 
-    /// The answers for `nodes`, with each one's input to the last layer if `embeddings` is set.
-    pub fn predict(
-        &self,
-        nodes: &[NodeId],
-        embeddings: bool,
-        mut observe: impl FnMut(Event),
-    ) -> Result<Predictions> {
-        let mut watch = |done, total| {
-            if self.worker.group().rank() == 0 {
+    fn watch(&self, mut observe: impl FnMut(Event)) -> impl FnMut(usize, usize) -> Result<()> {
+        let is_first = self.learner.worker.group().rank() == 0;
+        move |done, total| {
+            if is_first {
                 observe(Event::Inference { done, total });
             }
             Ok(())
-        };
-        let Inferred { outputs, embeddings } = infer(
-            self.worker,
-            (&self.input, &self.network),
-            &self.config,
-            nodes,
-            embeddings,
-            &mut watch,
+        }
+    }
+
+    /// The answers for the nodes or graphs `examples`, with each node's input to the last layer if
+    /// `embeddings` is set. A model of links answers with the nodes' embeddings.
+    pub fn predict(
+        &self,
+        examples: &[NodeId],
+        embeddings: bool,
+        observe: impl FnMut(Event),
+    ) -> Result<Predictions> {
+        let Inferred { outputs, embeddings } = self.learner.outputs(
+            &examples.to_vec().into(),
+            (true, embeddings),
+            &mut self.watch(observe),
         )?;
         Ok(Predictions { kind: self.kind, outputs, embeddings })
+    }
+
+    /// The score of each of `links`: the logit of its being real, against as many negatives.
+    pub fn score_links(&self, links: &[Link], observe: impl FnMut(Event)) -> Result<Vec<f32>> {
+        self.learner.ranker(&mut self.watch(observe))?.scores(links)
+    }
+
+    /// For each of `nodes`, its `count` best links that are not known, best first. They have the relation
+    /// of `like`, and end at nodes of the same type.
+    pub fn best_links(
+        &self,
+        nodes: &[NodeId],
+        like: Link,
+        count: usize,
+        observe: impl FnMut(Event),
+    ) -> Result<Vec<(Link, f32)>> {
+        self.learner.ranker(&mut self.watch(observe))?.best_links(
+            nodes,
+            like.relation,
+            like.destination,
+            count,
+        )
     }
 }
 

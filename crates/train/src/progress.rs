@@ -1,5 +1,6 @@
 //! What a run tells as it goes, and at its end.
 
+use std::collections::BTreeMap;
 use std::ops::{AddAssign, Sub};
 
 use serde::{Deserialize, Serialize};
@@ -149,6 +150,13 @@ pub struct Report {
     pub valid: Option<f64>,
     /// Their test score.
     pub test: Option<f64>,
+    /// For links: every test score by name, and as `probe` that of a logistic regression from the
+    /// embeddings to the nodes' classes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub scores: BTreeMap<String, f64>,
+    /// After cross-validation, each fold's test score.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub folds: Vec<Option<f64>>,
     /// Whether a signal stopped the run, which was saved but not scored.
     pub interrupted: bool,
 }

@@ -2,22 +2,23 @@
 
 use std::time::Instant;
 
-use nhop_graph::{Array, NodeId, Split};
+use nhop_graph::{NodeId, Split, Splits};
 use nhop_models::ops::{AdamStep, RowStep};
-use nhop_models::{Init, Model, Pass};
+use nhop_models::{Init, Model};
 use nhop_sampler::Sampling;
-use nhop_torch::tch::nn::VarStore;
-use nhop_torch::tch::{self, Device, Kind, Tensor};
+use nhop_torch::tch::{Kind, Tensor};
 
-use crate::input::{Input, Lookup};
+use crate::input::Lookup;
+use crate::learner::Learner;
 use crate::loader::Parts;
 use crate::objective::Objective;
 use crate::optimizer::{Optimizer, TALLIES};
 use crate::progress::Tally;
 use crate::replay::Replay;
 use crate::run::Position;
+use crate::task::link_loss;
 use crate::{
-    Batch, Config, Inputs, Loader, Means, Result, Schedule, TableOptimizer, TrainError, Worker,
+    Batch, Config, Loader, Means, Result, Schedule, TableOptimizer, TaskKind, TrainError, Worker,
     network,
 };
 
@@ -26,12 +27,12 @@ pub struct Trainer<'a> {
     // First, so that it is dropped before the memory that it uses.
     replay: Option<Replay>,
     pub(crate) worker: &'a Worker,
-    pub(crate) config: Config,
-    pub(crate) input: Input<'a>,
-    pub(crate) model: Box<dyn Model + 'a>,
+    pub(crate) learner: Learner<'a>,
     pub(crate) optimizer: Optimizer,
-    objective: Objective,
-    pass: Pass,
+    /// The examples by number. Of links, only the training ones are listed.
+    pub(crate) splits: Splits,
+    /// `None` for links.
+    objective: Option<Objective>,
     pub(crate) steps_per_epoch: usize,
     pub(crate) position: Position,
     /// The loss and hits that are not yet in the position's tally, on the device.
@@ -41,68 +42,95 @@ pub struct Trainer<'a> {
 impl<'a> Trainer<'a> {
     /// A trainer of the built-in model that `config` describes.
     pub fn new(worker: &'a Worker, config: &Config) -> Result<Self> {
-        Self::with_model(worker, config, |init, features, outputs| {
+        Self::build(worker, config, |init, features, outputs| {
             network::build(worker, config, init, features, outputs)
         })
     }
 
     /// A trainer of the model that `build(init, features, outputs)` makes. It is given a block for
-    /// each of `config`'s fanouts. Its variables are made on the CPU, and moved from there.
+    /// each of `config`'s fanouts, and for a set of graphs then one that gathers their nodes. For links,
+    /// its outputs are embeddings. Its variables are made on the CPU, and moved from there.
     pub fn with_model<M: Model + 'a>(
         worker: &'a Worker,
         config: &Config,
         build: impl FnOnce(&Init, usize, usize) -> Result<M>,
     ) -> Result<Self> {
-        config.check()?;
+        Self::build(worker, config, |init, features, outputs| {
+            Ok(Box::new(build(init, features, outputs)?))
+        })
+    }
+
+    fn build(
+        worker: &'a Worker,
+        config: &Config,
+        build: impl FnOnce(&Init, usize, usize) -> Result<Box<dyn Model + 'a>>,
+    ) -> Result<Self> {
         let data = worker.data();
-
+        config.check()?;
         config.check_data(data)?;
-        let labels = data.labels().ok_or(TrainError::Missing("labels"))?;
-        let training_nodes = data.splits().nodes(Split::Train);
-
-        tch::manual_seed(config.seed as i64);
-        let store = VarStore::new(Device::Cpu);
-        let init = Init::new(store.root(), config.seed);
-        let input = Input::new(worker, config, (&init, labels.outputs()), None)?;
-        let model = Box::new(build(&init, input.width, labels.outputs())?);
-        if config.inductive && !(data.is_inductive() && model.as_network().is_some()) {
+        let (learner, store) = Learner::new(
+            worker,
+            config,
+            (data.labels().map_or(0, |labels| labels.outputs()), None),
+            build,
+        )?;
+        if config.inductive && !(data.is_inductive() && learner.model.as_network().is_some()) {
             let wanted =
                 "left out, unless the model is a `Network` and the job's settings hold this config";
             return Err(TrainError::setting("--inductive", "given", wanted));
         }
-        Ok(Self {
+        let trainer = Self {
             replay: None,
             worker,
-            config: config.clone(),
+            learner,
             optimizer: Optimizer::new(&store, worker)?,
-            objective: Objective::new(
-                labels,
-                training_nodes,
-                &config.class_weights,
-                worker.device(),
-            )?,
-            pass: worker.pass_over(data.training_graph(), &*model, config)?,
-            input,
-            model,
-            steps_per_epoch: training_nodes.len().div_ceil(config.batch_size),
+            splits: Splits::default(),
+            objective: None,
+            steps_per_epoch: 0,
             position: Position::default(),
             unsettled: Tensor::f_zeros([TALLIES], (Kind::Double, worker.device()))?,
+        };
+        let links = || {
+            Ok::<_, TrainError>(
+                u32::try_from(data.links(Split::Train).len())
+                    .map_err(|_| TrainError::Missing("split with fewer than 2^32 links"))?,
+            )
+        };
+        trainer.with_splits(match config.task {
+            TaskKind::Link => {
+                Splits::new((0..links()?).map(NodeId::new).collect(), Vec::new(), Vec::new())
+            }
+            _ => data.splits().clone(),
         })
     }
 
-    /// The training nodes, shuffled and batched as the settings say.
-    pub fn schedule(&self) -> Schedule {
-        Schedule::shuffled(self.nodes(Split::Train), self.config.batch_size, self.config.seed)
+    /// Takes `splits` of labelled examples in place of the data's own.
+    pub(crate) fn with_splits(self, splits: Splits) -> Result<Self> {
+        let (config, train) = (&self.learner.config, splits.nodes(Split::Train));
+        let labels = self.worker.data().labels().filter(|_| config.task != TaskKind::Link);
+        let objective = labels.map(|labels| {
+            Objective::new(labels, train, &config.class_weights, self.worker.device())
+        });
+        Ok(Self {
+            objective: objective.transpose()?,
+            steps_per_epoch: train.len().div_ceil(config.batch_size),
+            splits,
+            ..self
+        })
     }
 
-    /// A loader of batches in the form that this trainer's model reads.
+    /// The training examples, shuffled and batched as the settings say.
+    pub fn schedule(&self) -> Schedule {
+        Schedule::shuffled(
+            self.splits.nodes(Split::Train),
+            self.learner.config.batch_size,
+            self.learner.config.seed,
+        )
+    }
+
+    /// A loader of the task's batches, in the form that this trainer's model reads.
     pub fn loader(&self, schedule: Schedule, sampling: Sampling) -> Result<Loader<'a>> {
-        let inputs = match (self.input.is_loaded(), self.model.reads_table_in_place()) {
-            (false, _) => Inputs::None,
-            (true, true) => Inputs::InPlace,
-            (true, false) => Inputs::Gathered,
-        };
-        Loader::new(self.worker, schedule, sampling, inputs)
+        self.learner.loader(schedule, sampling, true)
     }
 
     /// Why steps on `loader`'s batches are launched kernel by kernel, or `None` if they are replayed
@@ -112,39 +140,22 @@ impl<'a> Trainer<'a> {
     }
 
     fn own_obstacle_to_replay(&self) -> Option<&'static str> {
-        let input =
-            (!self.input.is_loaded()).then_some("the input is learned, projected or sharded");
-        input.or((!self.model.is_replayable())
+        let input = (!self.learner.input.is_loaded())
+            .then_some("the input is learned, projected or sharded");
+        input.or((!self.learner.model.is_replayable())
             .then_some("the model does not declare that it can be replayed"))
-    }
-
-    pub(crate) fn nodes(&self, split: Split) -> &'a Array<NodeId> {
-        self.worker.data().splits().nodes(split)
-    }
-
-    /// The model's output for a completed batch, and the rows of learned tables that went into it.
-    pub(crate) fn forward(&self, parts: &Parts, training: bool) -> Result<(Tensor, Vec<Lookup>)> {
-        let pass =
-            if training { self.pass.clone().with_key(&parts.key)? } else { self.pass.clone() };
-        let (x, lookups) = match &parts.features {
-            Some(features) => (features.shallow_clone(), Vec::new()),
-            None if self.input.is_loaded() => {
-                return Err(TrainError::Missing("features in this loader's batches"));
-            }
-            None => self.input.rows(
-                &pass,
-                bytemuck::cast_slice(&Vec::<i32>::try_from(
-                    &parts.nodes.f_to_device(Device::Cpu)?,
-                )?),
-            )?,
-        };
-        Ok((self.model.forward(&pass, &parts.blocks, &x)?.f_to_kind(tch::Kind::Float)?, lookups))
     }
 
     /// Leaves the weights' gradient with the optimiser, and returns that of the tables' rows.
     fn compute_gradient(&self, parts: &Parts) -> Result<Vec<(Lookup, Tensor)>> {
-        let (outputs, lookups) = self.forward(parts, true)?;
-        let (loss, hits) = self.objective.loss_and_hits(&outputs, &parts.targets)?;
+        let (outputs, lookups) = self.learner.forward(parts, true)?;
+        let (loss, hits) = match (&self.objective, &self.learner.scorer) {
+            (Some(objective), _) => objective.loss_and_hits(&outputs, &parts.targets)?,
+            (None, Some(scorer)) => {
+                link_loss(&scorer.links(&outputs, &parts.targets)?, self.learner.config.negatives)?
+            }
+            (None, None) => return Err(TrainError::Missing("labels")),
+        };
         let rows = Vec::from_iter(lookups.iter().map(|lookup| &lookup.values));
         let gradients = self.optimizer.backward(&loss, [&loss, &hits], &rows)?;
         Ok(lookups.into_iter().zip(gradients).collect())
@@ -152,20 +163,21 @@ impl<'a> Trainer<'a> {
 
     /// Moves all weights along `scale` times the gradient.
     fn update(&mut self, for_tables: Vec<(Lookup, Tensor)>, scale: f64) -> Result<()> {
-        let Config { lr, weight_decay, embedding_lr, embedding_weight_decay, .. } = self.config;
+        let Config { lr, weight_decay, embedding_lr, embedding_weight_decay, .. } =
+            self.learner.config;
         let decay = self.decay(self.position.steps);
         let adam = |rate, penalty| {
             AdamStep::new(self.position.steps as u64 + 1, decay * rate, penalty)
                 .scale_gradient(scale)
         };
-        let for_rows = match self.config.embedding_optimizer {
+        let for_rows = match self.learner.config.embedding_optimizer {
             TableOptimizer::Adam => RowStep::adam(adam(embedding_lr, embedding_weight_decay)),
             TableOptimizer::Adagrad => {
                 RowStep::adagrad(decay * embedding_lr, embedding_weight_decay, scale)
             }
         };
-        self.optimizer.update(&self.pass, adam(lr, weight_decay))?;
-        self.input.update(&self.pass, for_tables, for_rows)
+        self.optimizer.update(&self.learner.pass, adam(lr, weight_decay))?;
+        self.learner.input.update(&self.learner.pass, for_tables, for_rows)
     }
 
     fn replay_or_compute_gradient(&mut self, batch: &Batch) -> Result<Vec<(Lookup, Tensor)>> {
@@ -188,8 +200,9 @@ impl<'a> Trainer<'a> {
 
     /// What learning rates are multiplied by in the step that follows `steps` others.
     pub(crate) fn decay(&self, steps: usize) -> f64 {
-        self.config
-            .decay_at(steps as f64 / (self.config.epochs as f64 * self.steps_per_epoch as f64))
+        self.learner.config.decay_at(
+            steps as f64 / (self.learner.config.epochs as f64 * self.steps_per_epoch as f64),
+        )
     }
 
     /// Takes one step on this rank's share of a global batch. On a GPU it only queues the work.
@@ -200,7 +213,12 @@ impl<'a> Trainer<'a> {
         let tallies = self.optimizer.reduce(self.worker)?;
         let waited = reducing.elapsed();
 
-        let (weight, targets) = self.objective.weight_and_count(&batch.global_seeds);
+        // A link and its negatives count as two.
+        let twice = 2.0 * batch.global_seeds.len() as f64;
+        let (weight, targets) = self
+            .objective
+            .as_ref()
+            .map_or((twice, twice), |own| own.weight_and_count(&batch.global_seeds));
         self.update(for_tables, if weight > 0.0 { weight.recip() } else { 0.0 })?;
         let _ = self.unsettled.f_add_(&tallies)?;
 
@@ -226,7 +244,11 @@ impl<'a> Trainer<'a> {
     }
 
     pub(crate) fn means(&self, tally: Tally) -> Means {
-        let accuracy = self.objective.has_hits().then(|| tally.hits / tally.targets);
+        let accuracy = self
+            .objective
+            .as_ref()
+            .is_none_or(Objective::has_hits)
+            .then(|| tally.hits / tally.targets);
         Means { loss: tally.loss / tally.weight.max(f64::MIN_POSITIVE), accuracy }
     }
 

@@ -29,9 +29,9 @@ pub struct Progress<'a> {
 type Watch<'a> = &'a mut dyn FnMut(Progress);
 
 /// A data set that has a name.
-pub(crate) struct Public {
-    name: &'static str,
-    address: &'static str,
+struct Public<'a> {
+    name: &'a str,
+    address: &'a str,
     /// Its publisher's loader adds the reverse edges.
     undirected: bool,
 }
@@ -74,15 +74,56 @@ const PUBLIC: &[Public] = &[
     Public { name: "am", address: "https://data.dgl.ai/dataset/am.tgz", undirected: false },
 ];
 
+/// In capitals, `MUTAG` is TU's set of molecules and not the RDF graph.
+const TU: [&str; 12] = [
+    "MUTAG",
+    "PROTEINS",
+    "IMDB-BINARY",
+    "IMDB-MULTI",
+    "COLLAB",
+    "NCI1",
+    "NCI109",
+    "PTC_MR",
+    "DD",
+    "ENZYMES",
+    "REDDIT-BINARY",
+    "REDDIT-MULTI-5K",
+];
+
 pub(crate) fn names() -> String {
-    Vec::from_iter(PUBLIC.iter().map(|public| public.name)).join(", ")
+    Vec::from_iter(PUBLIC.iter().map(|public| public.name).chain(TU).chain(["tu/NAME"])).join(", ")
 }
 
-/// The data set called `name`, in any case and with `_` for `-`.
-pub(crate) fn find(name: &Path) -> Result<&'static Public> {
+/// The name that `name` gives a set of TUDataset: `tu/NAME`, or one of the best known.
+fn tu_name(name: &str) -> Option<&str> {
+    let is_plain = |own: &&str| {
+        !own.is_empty() && own.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    };
+    name.strip_prefix("tu/").filter(is_plain).or_else(|| {
+        TU.into_iter()
+            .find(|own| *own == name || (*own != "MUTAG" && own.eq_ignore_ascii_case(name)))
+    })
+}
+
+/// `import` of the data set called `name`, in any case and with `_` for `-`, which is fetched if need be.
+pub(crate) fn resolve(name: &Path, import: &Import, watch: Watch) -> Result<Import> {
+    let of = |public: &Public, watch| {
+        Ok(Import {
+            source: Some(public.fetch(watch)?),
+            undirected: import.undirected || public.undirected,
+            ..import.clone()
+        })
+    };
+    if let Some(own) = name.to_str().and_then(tu_name) {
+        let (name, address) = (
+            format!("tu-{own}"),
+            format!("https://www.chrsmrrs.com/graphkerneldatasets/{own}.zip"),
+        );
+        return of(&Public { name: &name, address: &address, undirected: false }, watch);
+    }
     let wanted = name.to_string_lossy().replace('_', "-");
     let found = PUBLIC.iter().find(|public| public.name.eq_ignore_ascii_case(&wanted));
-    found.ok_or_else(|| FormatError::UnknownSource { path: name.into() })
+    of(found.ok_or_else(|| FormatError::UnknownSource { path: name.into() })?, watch)
 }
 
 fn cache() -> Result<PathBuf> {
@@ -92,12 +133,7 @@ fn cache() -> Result<PathBuf> {
     })
 }
 
-impl Public {
-    /// `import`, with the settings that this data set is meant for.
-    pub fn adjust(&self, import: Import) -> Import {
-        Import { undirected: import.undirected || self.undirected, ..import }
-    }
-
+impl Public<'_> {
     /// The folder that holds the data set, which is downloaded and unpacked unless it is there.
     pub fn fetch(&self, watch: Watch) -> Result<PathBuf> {
         let cache = cache()?;

@@ -1,12 +1,13 @@
 //! The Open Graph Benchmark's CSV and binary layouts for node property prediction.
 
+mod graphs;
 pub(crate) mod mag240m;
 mod typed;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use nhop_graph::{Graph, GraphError, Split, Splits};
+use nhop_graph::{Graph, GraphError, Link, Split, Splits};
 
 use crate::assemble::Parts;
 use crate::numpy::Archive;
@@ -36,13 +37,34 @@ pub(crate) fn read(import: &Import) -> Result<Parts, FormatError> {
     }
     // Before the large files, so that a missing choice is reported at once.
     let split = split_folder(import)?;
-    let mut parts =
-        if raw.join("data.npz").exists() { binary(import, &raw)? } else { textual(import, &raw)? };
-    if let Some(folder) = split {
-        let ids = Ids(parts.graph.node_count());
-        let [train, valid, test] =
-            Split::ALL.map(|split| text::read(&csv(&folder, &split.to_string()), ids)?.nodes());
-        parts.splits = Some((Splits::new(train?, valid?, test?), folder));
+    let mut parts = match (raw.join("data.npz").exists(), csv(&raw, "graph-label").exists()) {
+        (true, _) => binary(import, &raw)?,
+        (_, true) => graphs::read(import, &raw)?,
+        _ => textual(import, &raw)?,
+    };
+    // The published splits of links are pickles, and are not read.
+    if let Some(folder) =
+        split.filter(|folder| !folder.join("train.pt").exists() || csv(folder, "test").exists())
+    {
+        let ids = Ids(parts.membership.as_ref().map_or(parts.graph.node_count(), |set| set.count));
+        let read = |split: Split| text::read(&csv(&folder, &split.to_string()), ids);
+        let (valid, test) = (read(Split::Valid)?, read(Split::Test)?);
+        if valid.columns == 2 || test.columns == 2 {
+            for (links, table) in parts.held_out.iter_mut().zip([valid, test]) {
+                links.extend(
+                    table
+                        .with_columns(2)?
+                        .values
+                        .chunks(2)
+                        .map(|ends| Link::new(ends[0], ends[1], 0)),
+                );
+            }
+        } else {
+            parts.splits = Some((
+                Splits::new(read(Split::Train)?.nodes()?, valid.nodes()?, test.nodes()?),
+                folder,
+            ));
+        }
     }
     Ok(parts)
 }

@@ -3,11 +3,13 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use nhop_graph::{EdgeList, Edges, Graph, GraphError};
+use nhop_graph::{EdgeList, Edges, Graph, GraphError, Link, Split};
 use rayon::prelude::*;
 
 use super::given::Positions;
+use super::graphs::node_key;
 use super::ids::{Ids, Keys};
+use super::keyed::split_of;
 use crate::error::listed;
 use crate::matrix::Matrix;
 use crate::sheet::heading::{is_destination_name, is_index_name, is_source_name};
@@ -25,6 +27,8 @@ pub(super) struct EdgeSheet {
     pub triple: [Option<usize>; 3],
     weight: Option<usize>,
     pub is_adjacency: bool,
+    graph: Option<usize>,
+    split: Option<usize>,
 }
 
 /// Whether each row is a head, a relation and a tail: the middle of three columns is called so, or
@@ -60,6 +64,8 @@ impl EdgeSheet {
             &import.src_type,
             &import.relation,
             &import.dst_type,
+            &import.graph,
+            &import.edge_split_column,
         ]
         .into_iter()
         .flatten();
@@ -74,7 +80,11 @@ impl EdgeSheet {
         };
         let (source, destination) = (chosen(&import.src, "--src")?, chosen(&import.dst, "--dst")?);
         let weight = chosen(&import.weight, "--weight")?;
-        let is_plain = !is_adjacency && [source, destination, weight] == [None; 3];
+        let (graph, split) = (
+            chosen(&import.graph, "--graph")?,
+            chosen(&import.edge_split_column, "--edge-split-column")?,
+        );
+        let is_plain = !is_adjacency && [source, destination, weight, graph, split] == [None; 5];
         let relation = chosen(&import.relation, "--relation")?
             .or((is_plain && holds_triples(&sheet)).then_some(1));
         let triple = [
@@ -93,7 +103,7 @@ impl EdgeSheet {
             destination.or(usual[1].filter(|&at| Some(at) != source)),
         ];
         let is_free = |at: &usize| {
-            ![source, destination, weight].contains(&Some(*at))
+            ![source, destination, weight, graph, split].contains(&Some(*at))
                 && !triple.contains(&Some(*at))
                 && !(names.len() > 2 && (is_index_name(&names[*at]) || names[*at] == "index"))
         };
@@ -113,12 +123,22 @@ impl EdgeSheet {
                 ));
             }
         };
-        if is_adjacency && weight.or(relation).is_some() {
+        if is_adjacency && weight.or(relation).or(graph).or(split).is_some() {
             return Err(FormatError::Options(
-                "an adjacency list has no column for --weight or --relation".into(),
+                "an adjacency list has no further columns for flags to name".into(),
             ));
         }
-        Ok(Self { sheet, ends, triple, weight, is_adjacency })
+        Ok(Self { sheet, ends, triple, weight, is_adjacency, graph, split })
+    }
+
+    /// With `triples`, takes three columns for a head, a relation and a tail, whatever they look like.
+    fn in_triples(self, triples: bool) -> Self {
+        let is_unmarked = triples && self.triple[1].is_none() && self.sheet.names.len() == 3;
+        if is_unmarked {
+            Self { ends: [0, 2], triple: [None, Some(1), None], ..self }
+        } else {
+            self
+        }
     }
 
     pub fn is_weighted(&self) -> bool {
@@ -150,7 +170,7 @@ impl EdgeSheet {
         let name = |at: usize| self.sheet.names.get(at).map_or("", |name| name);
         let is_unused = |at: &usize| {
             !self.ends.contains(at)
-                && self.weight != Some(*at)
+                && ![self.weight, self.graph, self.split].contains(&Some(*at))
                 && !self.triple.contains(&Some(*at))
                 && !is_index_name(name(*at))
         };
@@ -180,9 +200,32 @@ pub(super) struct Found {
     pub relations: Keys,
     row_lengths: Vec<usize>,
     weights: Vec<f32>,
+    /// Each edge's split, if a column gives it.
+    splits: Vec<Split>,
 }
 
 impl Found {
+    /// Moves the edges that do not train into `held_out`.
+    fn hold_out(&mut self, held_out: &mut [Vec<Link>; 2]) {
+        for (edge, split) in
+            self.splits.iter().enumerate().filter(|(_, split)| **split != Split::Train)
+        {
+            let relation = self.relations.nodes.get(edge).copied().unwrap_or(0);
+            held_out[*split as usize - 1].push(Link::new(
+                self.keys.nodes[2 * edge],
+                self.keys.nodes[2 * edge + 1],
+                relation,
+            ));
+        }
+        fn keep<T>(values: &mut Vec<T>, each: usize, splits: &[Split]) {
+            let mut edges = (0..).map(|value| splits[value / each]);
+            values.retain(|_| edges.next() == Some(Split::Train));
+        }
+        keep(&mut self.keys.nodes, 2, &self.splits);
+        keep(&mut self.relations.nodes, 1, &self.splits);
+        keep(&mut self.weights, 1, &self.splits);
+    }
+
     fn ends(&self) -> (Vec<u32>, Vec<u32>) {
         let mut nodes = &self.keys.nodes[..];
         if self.row_lengths.is_empty() {
@@ -202,6 +245,10 @@ pub(super) struct EdgeReader<'a> {
     list: EdgeList,
     relations: Ids,
     pub has_relations: bool,
+    /// The split of all edges that are read from now on, unless a column gives it.
+    pub split: Split,
+    /// The links that validate and test, which are no part of the graph.
+    pub held_out: [Vec<Link>; 2],
     /// Whether an edge has touched a node that was known before the edges were read.
     pub meets_known: bool,
 }
@@ -220,6 +267,8 @@ impl<'a> EdgeReader<'a> {
             list: EdgeList::new(import.undirected),
             relations,
             has_relations: false,
+            split: Split::Train,
+            held_out: Default::default(),
             meets_known: false,
         })
     }
@@ -243,6 +292,10 @@ impl<'a> EdgeReader<'a> {
                 relations: self.relations.count(),
             }));
         }
+        blocks
+            .iter_mut()
+            .filter(|found| !found.splits.is_empty())
+            .for_each(|found| found.hold_out(&mut self.held_out));
         let relations = |found: &Found| {
             Vec::from_iter(found.relations.nodes.iter().map(|&relation| relation as u16))
         };
@@ -260,8 +313,10 @@ impl<'a> EdgeReader<'a> {
     /// Returns what it made of the columns.
     pub fn read_table(&mut self, paths: &[PathBuf], ids: &mut Ids) -> Result<String> {
         let (known, is_known) = (ids.count(), |id: &str| ids.find(id).is_some());
-        let table = EdgeSheet::open(self.import, paths, (known > 0).then_some(&is_known))?;
-        self.has_relations = table.triple[1].is_some();
+        let table = EdgeSheet::open(self.import, paths, (known > 0).then_some(&is_known))?
+            .in_triples(self.has_relations);
+        self.has_relations |= table.triple[1].is_some();
+        let usual = self.split;
         table.sheet.scan(
             Found::default,
             #[inline(always)]
@@ -274,8 +329,12 @@ impl<'a> EdgeReader<'a> {
                         .push(1 + destinations.map(|cell| found.keys.push(cell)).count());
                     return Ok(());
                 }
-                found.keys.push(row.id(table.ends[0])?);
-                found.keys.push(row.id(table.ends[1])?);
+                found.keys.push(&node_key(row, table.graph, table.ends[0])?);
+                found.keys.push(&node_key(row, table.graph, table.ends[1])?);
+                if table.split.is_some() || usual != Split::Train {
+                    let own = table.split.map(|column| split_of(row, column)).transpose()?;
+                    found.splits.push(own.flatten().unwrap_or(usual));
+                }
                 if let Some(column) = table.triple[1] {
                     found.relations.push(row.id(column)?);
                 }

@@ -69,7 +69,7 @@ pub(super) fn assemble(
                     "import it again",
                 )
             };
-            let (node, mut first) = (ids.find(row.cells[table.id]).ok_or_else(changed)?, first);
+            let (node, mut first) = (ids.find(&table.key(row)?).ok_or_else(changed)?, first);
             for &(column, encoder) in columns {
                 let put = |at: usize, value| {
                     entries.extend((value != 0.0).then_some((node, (first + at) as u32, value)))

@@ -18,6 +18,8 @@ use crate::{FormatError, Import, Result};
 pub(super) struct Keyed {
     pub sheet: Arc<Sheet>,
     pub id: usize,
+    /// In a set of graphs, the column of the graph.
+    pub graph: Option<usize>,
     pub labels: Vec<usize>,
     /// All cells after the id are labels.
     pub has_label_lists: bool,
@@ -67,7 +69,7 @@ fn id_column(sheet: &Sheet) -> Result<usize> {
     }
 }
 
-fn split_of(row: &Row, column: usize) -> Result<Option<Split>> {
+pub(super) fn split_of(row: &Row, column: usize) -> Result<Option<Split>> {
     Ok(match &*row.cells[column].to_lowercase() {
         "train" | "training" => Some(Split::Train),
         "val" | "valid" | "validation" | "dev" => Some(Split::Valid),
@@ -107,10 +109,13 @@ impl Keyed {
                 .and_then(|name| sheet.find(name))
                 .map_or_else(|| id_column(&sheet), Ok)?,
         };
+        let graph = import.graph.as_ref().map(|name| sheet.column(name, "--graph")).transpose()?;
+        let id = if graph == Some(id) && id + 1 < sheet.names.len() { id + 1 } else { id };
         let (sheet, has_label_lists) = (Arc::new(sheet), reading.is_ragged);
         Ok(Self {
             sheet,
             id,
+            graph,
             labels: Vec::new(),
             has_label_lists,
             split: None,
@@ -119,9 +124,15 @@ impl Keyed {
         })
     }
 
+    /// What the node of `row` goes by.
+    pub fn key<'a>(&self, row: &'a Row) -> Result<std::borrow::Cow<'a, str>> {
+        super::graphs::node_key(row, self.graph, self.id)
+    }
+
     /// The columns that have no job yet and do not just number the rows.
     pub fn free_columns(&self) -> impl Iterator<Item = usize> {
-        let taken = [Some(self.id), self.split, self.filter.as_ref().map(|filter| filter.0)];
+        let taken =
+            [Some(self.id), self.graph, self.split, self.filter.as_ref().map(|filter| filter.0)];
         (0..self.sheet.names.len()).filter(move |column| {
             !taken.contains(&Some(*column))
                 && !self.labels.contains(column)
@@ -155,7 +166,7 @@ impl Keyed {
         repeats: bool,
     ) -> Result<usize> {
         let read = |found: &mut Found, row: &Row| {
-            found.keys.push(row.id(self.id)?);
+            found.keys.push(&self.key(row)?);
             found.lines.push(row.line);
             found.path.get_or_insert_with(|| Arc::clone(row.path()));
             match self.has_label_lists {

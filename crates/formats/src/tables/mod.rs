@@ -9,18 +9,21 @@ mod encoder;
 mod features;
 mod fit;
 mod given;
+mod graphs;
 mod ids;
 mod keyed;
 mod labels;
 mod nodes;
+mod pairs;
 mod rdf;
 mod typed;
 
-use nhop_graph::{Graph, Labels, NodeId, NodeType, Split, Splits};
+use nhop_graph::{Graph, Labels, Link, NodeId, NodeType, Split, Splits};
 
 use self::edges::EdgeReader;
 pub(crate) use self::encoder::Encoding;
 use self::nodes::{Nodes, split_column};
+pub use self::pairs::read_links;
 pub(crate) use self::rdf::is_triples;
 pub(crate) use self::typed::split_name;
 use crate::assemble::Parts;
@@ -31,16 +34,44 @@ use crate::{FormatError, Import, Notes, Result, files, folder};
 
 pub(crate) fn read(import: &Import) -> Result<Parts> {
     let mut remarks = Vec::new();
-    let (graph, types) = if typed::is_wanted(import) {
+    let (mut held_out, is_typed) = (Default::default(), typed::is_wanted(import));
+    if is_typed && import.graph.as_ref().or(import.edge_split_column.as_ref()).is_some() {
+        return Err(FormatError::Options(
+            "--graph and --edge-split-column are for one type of node".into(),
+        ));
+    }
+    if import.graph.is_some() {
+        if import.labels.is_empty() && !import.label.is_empty() {
+            return Err(FormatError::Options(
+                "give the graphs' labels with --labels, in a table with a row for each graph"
+                    .into(),
+            ));
+        }
+        let of_nodes = Import {
+            labels: Vec::new(),
+            label: Vec::new(),
+            split_column: None,
+            split: None,
+            ..import.clone()
+        };
+        let (graph, mut types) = read_one_type(&of_nodes, &mut remarks, &mut held_out)?;
+        check_columns(&of_nodes, &types)?;
+        return graphs::conclude(import, graph, types.swap_remove(0), remarks);
+    }
+    let (graph, types) = if is_typed {
         typed::read(import, &mut remarks)
     } else {
-        read_one_type(import, &mut remarks)
+        read_one_type(import, &mut remarks, &mut held_out)
     }?;
     check_columns(import, &types)?;
-    conclude(import, graph, types, remarks)
+    Ok(Parts { held_out, ..conclude(import, graph, types, remarks)? })
 }
 
-fn read_one_type(import: &Import, remarks: &mut Vec<String>) -> Result<(Graph, Vec<Nodes>)> {
+fn read_one_type(
+    import: &Import,
+    remarks: &mut Vec<String>,
+    held_out: &mut [Vec<Link>; 2],
+) -> Result<(Graph, Vec<Nodes>)> {
     let mut nodes = Nodes::new(import, "node");
     let (edges, has_label_file) = (&import.edges[0], !import.labels.is_empty());
     let mut reader = EdgeReader::new(import)?;
@@ -95,8 +126,12 @@ fn read_one_type(import: &Import, remarks: &mut Vec<String>) -> Result<(Graph, V
             return Err(FormatError::UnknownLayout { path: folder.clone() });
         }
         for path in folder::held_out_sets(folder)? {
-            remarks.push(format!("{} adds its nodes, but not its edges", files::plain_name(&path)));
-            EdgeReader::new(&import.clone().relation("2"))?.read_table(&[path], &mut nodes.ids)?;
+            reader.split = if files::plain_name(&path).starts_with("test") {
+                Split::Test
+            } else {
+                Split::Valid
+            };
+            reader.read_table(&[path], &mut nodes.ids)?;
         }
     }
     let count = nodes.ids.count();
@@ -123,6 +158,7 @@ fn read_one_type(import: &Import, remarks: &mut Vec<String>) -> Result<(Graph, V
     if is_triples(edges) && !has_label_file && import.nodes.is_empty() {
         rdf::add_label_tables(import, &mut nodes)?;
     }
+    *held_out = std::mem::take(&mut reader.held_out);
     Ok((reader.into_graph(count)?, vec![nodes]))
 }
 
@@ -216,5 +252,10 @@ fn conclude(
     }
     encoding.relations = graph.relation_names().into();
     let notes = Some(Notes { encoding: Some(encoding), ..notes });
-    Ok(Parts { graph, node_types, labels, splits: Some((splits, import.path().into())), notes })
+    Ok(Parts {
+        node_types,
+        splits: Some((splits, import.path().into())),
+        notes,
+        ..Parts::new(graph, None, labels)?
+    })
 }

@@ -59,6 +59,7 @@ impl Nodes {
             .flatten()
             .chain(&import.id)
             .chain(&import.node_type)
+            .chain(&import.graph)
             .chain(split_column(import))
             .chain(fitted);
         let is_known = |id: &str| self.ids.find(id).is_some();
@@ -252,7 +253,11 @@ impl Nodes {
             let columns = Vec::from_iter(table.free_columns().filter(is_wanted).map(hinted));
             table.sheet.check_distinct(columns.iter().map(|column| column.0))?;
             let is_training = |row: &Row| {
-                self.ids.find(row.cells[table.id]).is_some_and(|node| trains[node as usize])
+                table
+                    .key(row)
+                    .ok()
+                    .and_then(|id| self.ids.find(&id))
+                    .is_some_and(|node| trains[node as usize])
             };
             let names = columns.iter().map(|&(at, _)| table.sheet.names[at].clone());
             *fitted = names.zip(fit(table, &columns, is_training)?).collect();

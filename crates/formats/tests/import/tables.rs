@@ -255,7 +255,7 @@ fn export(data: &Dataset, path: &std::path::Path) {
     let columns = [Columns::one("y").classes(&names)];
     Export::new(path)
         .unwrap()
-        .write(data, &nodes, &columns, |rows| Ok(vec![vec![0.0; rows.len()]]))
+        .write(data.node_types(), &nodes, &columns, |rows| Ok(vec![vec![0.0; rows.len()]]))
         .unwrap();
 }
 

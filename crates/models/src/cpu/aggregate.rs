@@ -16,6 +16,7 @@ const NO_EDGE: u32 = u32::MAX;
 #[derive(Clone, Copy)]
 struct Factors<'a> {
     with_self: bool,
+    is_sum: bool,
     sources: Option<&'a [f32]>,
     destinations: Option<&'a [f32]>,
     edges: Option<&'a [f32]>,
@@ -25,6 +26,7 @@ impl<'a> Factors<'a> {
     fn of(reduce: &'a Reduce) -> Self {
         Self {
             with_self: matches!(reduce, Reduce::MeanWithSelf),
+            is_sum: matches!(reduce, Reduce::Sum),
             sources: reduce.norms().and_then(|norms| norms.sources.as_ref()).map(read),
             destinations: reduce.norms().map(|norms| read(&norms.destinations)),
             edges: reduce.norms().and_then(|norms| norms.edges.as_ref()).map(read),
@@ -48,6 +50,7 @@ impl<'a> Factors<'a> {
         let degree = edges.range(destination).len();
         match self.destinations {
             Some(norms) => (norms[2 * destination], norms[2 * destination + 1]),
+            None if self.is_sum => (1.0, 0.0),
             None if self.with_self => (1.0 / (degree + 1) as f32, 1.0 / (degree + 1) as f32),
             None => (1.0 / degree.max(1) as f32, 0.0),
         }
@@ -109,7 +112,9 @@ fn maximum(edges: Edges, x: Matrix, skip: usize) -> Result<(Tensor, Tensor)> {
             #[inline(always)]
             || {
                 let (beside, best) = row.split_at_mut(skip);
-                beside.copy_from_slice(&x.row(edges.own_row(destination))[..skip]);
+                if skip > 0 {
+                    beside.copy_from_slice(x.row(edges.own_row(destination)));
+                }
                 best.fill(0.0);
                 winners.fill(NO_EDGE);
                 for edge in edges.range(destination) {

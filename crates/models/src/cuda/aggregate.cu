@@ -4,6 +4,7 @@
 #define MEAN 0u
 #define MEAN_WITH_SELF 1u
 #define MAX 2u
+#define SUM 3u
 
 struct Factors {
   float neighbors, own;
@@ -18,7 +19,7 @@ struct Factors {
 DEVICE Factors factors(u32 reduce, u32 degree, const float* row_norms, u64 row) {
   if (row_norms) return {row_norms[2 * row], row_norms[2 * row + 1]};
   if (reduce == MEAN_WITH_SELF) return {1.0f / (degree + 1), 1.0f / (degree + 1)};
-  return {reduce == MAX ? 1.0f : 1.0f / max(degree, 1u), 0.0f};
+  return {reduce >= MAX ? 1.0f : 1.0f / max(degree, 1u), 0.0f};
 }
 
 // `skip` is 0, or `width` to put each destination's own row before its result.

@@ -75,6 +75,7 @@ impl Kernels<'_> {
             Reduce::Mean | Reduce::Scaled(_) => 0,
             Reduce::MeanWithSelf => 1,
             Reduce::Max => 2,
+            Reduce::Sum => 3,
         };
         let norms = reduce.norms();
         *args![

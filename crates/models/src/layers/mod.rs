@@ -3,6 +3,7 @@
 mod batched;
 mod gat;
 mod gcn;
+mod gin;
 mod rgat;
 mod rgcn;
 mod sage;
@@ -12,6 +13,7 @@ use std::fmt::Debug;
 pub use self::batched::over_batch;
 pub use self::gat::{Gat, GatBuilder, Order, Skip};
 pub use self::gcn::Gcn;
+pub use self::gin::Gin;
 pub use self::rgat::{MlpHead, RelGat};
 pub use self::rgcn::{Decomposition, RelGraphConv, RelGraphConvBuilder};
 pub use self::sage::{Aggregator, Sage};

@@ -14,6 +14,8 @@ pub enum Reduce {
     Mean,
     /// The mean of them and the destination itself.
     MeanWithSelf,
+    /// Their sum.
+    Sum,
     /// Their maximum, column by column.
     Max,
     /// Their sum and the destination itself, each scaled.

@@ -58,19 +58,31 @@ impl Sampler {
 
     /// The neighbourhood of `seeds` under `key`. Use a new key for each step.
     pub fn sample(&mut self, seeds: &[NodeId], key: Key) -> Result<&Sample, SampleError> {
+        self.sample_without(seeds, key, &[])
+    }
+
+    /// As [`sample`](Self::sample), but drops at every hop the edges that join a pair in `hidden`, whatever
+    /// their relation. A pair is a destination and a source, and they ascend.
+    pub fn sample_without(
+        &mut self,
+        seeds: &[NodeId],
+        key: Key,
+        hidden: &[[NodeId; 2]],
+    ) -> Result<&Sample, SampleError> {
         seeds.iter().try_for_each(|&seed| self.graph.in_edges(seed).map(drop))?;
         self.relabeller.restart(&mut self.sample.nodes, seeds);
         for hop in 0..self.sample.blocks.len() {
             let Block { offsets, sources, relations, .. } = mem::take(&mut self.sample.blocks[hop]);
             let reused =
                 Block { offsets, sources: bytemuck::cast_vec(sources), relations, source_count: 0 };
-            let Block { offsets, sources, relations, .. } = self.draw(reused, hop, key)?;
+            let Block { offsets, sources, relations, .. } = self.draw(reused, hop, key, hidden)?;
             let sources = self.relabeller.relabel(&mut self.sample.nodes, sources);
             let source_count = self.sample.nodes.len();
             self.sample.blocks[hop] = Block { offsets, sources, relations, source_count };
         }
         if let Some(reused) = self.sample.last_hop.as_mut().map(mem::take) {
-            self.sample.last_hop = Some(self.draw(reused, self.sample.blocks.len(), key)?);
+            self.sample.last_hop =
+                Some(self.draw(reused, self.sample.blocks.len(), key, hidden)?);
         }
         Ok(&self.sample)
     }
@@ -81,6 +93,7 @@ impl Sampler {
         mut block: Block<NodeId>,
         hop: usize,
         key: Key,
+        hidden: &[[NodeId; 2]],
     ) -> Result<Block<NodeId>, SampleError> {
         let Self { graph, sampling, uniform, ranked, picked, sample, .. } = self;
         let (key, fanout) = (sampling.hop_key(key, hop), sampling.fanouts[hop]);
@@ -146,6 +159,13 @@ impl Sampler {
                     (true, true) => (0..count as u64)
                         .for_each(|draw| ranked.lowest(candidates, 1, key.at(draw), picked)),
                 }
+            }
+            if hidden.binary_search_by_key(&node, |pair| pair[0]).is_ok() {
+                picked
+                    .extract_if(before.., |edge| {
+                        hidden.binary_search(&[node, sources[*edge]]).is_ok()
+                    })
+                    .for_each(drop);
             }
             picked[before..].iter().for_each(|&edge| prefetch(sources, edge, 1));
             if let Some(relations) = relations {

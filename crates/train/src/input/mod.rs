@@ -16,7 +16,7 @@ use nhop_torch::tch::Tensor;
 
 use self::bag::Bag;
 use self::features::FeatureRows;
-pub(crate) use self::route::Holding;
+pub(crate) use self::route::{Holding, distinct};
 pub(crate) use self::table::Lookup;
 use self::table::{Design, Table};
 use crate::run::{Checkpoint, Stored};

@@ -75,7 +75,7 @@ impl Route {
 }
 
 /// The distinct values among `items`, ascending, and the position of each item among them.
-pub(super) fn distinct(items: &[u32]) -> (Vec<u32>, Vec<u32>) {
+pub(crate) fn distinct(items: &[u32]) -> (Vec<u32>, Vec<u32>) {
     let mut order =
         Vec::from_iter((0..).zip(items).map(|(at, &item): (u64, _)| u64::from(item) << 32 | at));
     order.sort_unstable();

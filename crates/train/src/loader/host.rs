@@ -12,6 +12,7 @@ use nhop_torch::tch::Tensor;
 use super::{HostFeatures, Inputs, Loader, Parts, indices};
 use crate::placement::Pipeline;
 use crate::schedule::share;
+use crate::task::{Examples, Share, link_tensor};
 use crate::{Location, Place, Result, Schedule, Timings};
 
 pub(super) struct Made {
@@ -26,6 +27,7 @@ pub(super) struct Made {
 pub(super) struct HostSide {
     data: Dataset,
     schedule: Schedule,
+    examples: Examples,
     rank: usize,
     ranks: usize,
     /// Without one the GPU samples, from seeds padded to `padded_seeds`.
@@ -49,6 +51,7 @@ impl HostSide {
         Ok(Self {
             data: data.clone(),
             schedule: loader.schedule.clone(),
+            examples: loader.examples.clone(),
             rank: worker.group().rank(),
             ranks: worker.group().size(),
             sampler: samples
@@ -66,30 +69,33 @@ impl HostSide {
         let (mut time, mut clock) = (Timings::default(), Instant::now());
         let mut lap = || std::mem::replace(&mut clock, Instant::now()).elapsed().as_secs_f64();
         let (key, global_seeds) = (self.schedule.key(step), self.schedule.seeds(step).to_vec());
-        let mut seeds = global_seeds[share(global_seeds.len(), self.rank, self.ranks)].to_vec();
-        seeds.iter().try_for_each(|&seed| self.data.graph().in_edges(seed).map(drop))?;
-        let rows = seeds.len().max(self.padded_seeds);
-        let columns = self.data.labels().map_or(0, |labels| labels.columns());
-        let labels = self
-            .data
-            .labels()
-            .into_iter()
-            .flat_map(|labels| seeds.iter().flat_map(|&seed| labels.row(seed)));
-        let mut targets: Vec<_> = labels.copied().collect();
-        targets.resize(rows * columns, f32::NAN);
-        seeds.resize(rows, NodeId::new(PADDING));
+        let own = share(global_seeds.len(), self.rank, self.ranks);
+        let rows = own.len().max(self.padded_seeds);
+        let Share { mut seeds, mut targets, links, hidden, graphs } =
+            self.examples.share(&self.data, &global_seeds, own, key)?;
+        let targets = if let Examples::Links(_) = self.examples {
+            link_tensor(&links)?
+        } else {
+            let columns = self.data.labels().map_or(0, |labels| labels.columns());
+            targets.resize(rows * columns, f32::NAN);
+            Tensor::f_from_slice(&targets)?.f_view([rows as i64, columns as i64])?
+        };
+        seeds.resize(seeds.len().max(self.padded_seeds), NodeId::new(PADDING));
 
-        let sample =
-            self.sampler.as_mut().map(|sampler| sampler.sample(&seeds, key)).transpose()?;
+        let sample = self
+            .sampler
+            .as_mut()
+            .map(|sampler| sampler.sample_without(&seeds, key, &hidden))
+            .transpose()?;
         let nodes = sample.map_or(&seeds[..], |sample| sample.nodes());
+        let hops = sample.map(Block::from_sample).transpose()?.unwrap_or_default();
         let mut parts = Parts {
             key: Tensor::f_from_slice(&[key.bits() as i64])?,
-            targets: Tensor::f_from_slice(&targets)?.f_view([rows as i64, columns as i64])?,
+            targets,
             nodes: Tensor::f_from_slice::<i32>(bytemuck::cast_slice(nodes))?,
-            blocks: sample.map(Block::from_sample).transpose()?.unwrap_or_default(),
+            blocks: hops.into_iter().chain(graphs).collect(),
             features: None,
         };
-
         time.sample = lap();
 
         let has_stages = self.inputs != Inputs::None && self.pipeline.has_part_on(Place::Host);

@@ -19,7 +19,8 @@ use nhop_torch::tch::Tensor;
 pub(crate) use self::device::DeviceSide;
 pub(crate) use self::gather::{HostFeatures, read_rows};
 use self::host::{HostSide, Made};
-use crate::{Location, Result, Schedule, Timings, Worker};
+use crate::task::Examples;
+use crate::{Location, Result, Schedule, Timings, TrainError, Worker};
 
 /// How a batch gets its features.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +40,7 @@ pub enum Inputs {
 pub(crate) struct Parts {
     /// The bits of the step's key.
     pub key: Tensor,
-    /// A row of labels per seed, NaN for padding.
+    /// A row of labels per example, NaN for padding; or the links between the seeds' rows.
     pub targets: Tensor,
     /// Before sampling the seeds, and after it the node of each input row.
     pub nodes: Tensor,
@@ -75,7 +76,7 @@ impl Parts {
 #[derive(Debug)]
 pub struct Batch {
     pub(crate) parts: Parts,
-    /// The seeds of the step, over all ranks.
+    /// The examples of the step, over all ranks.
     pub(crate) global_seeds: Vec<NodeId>,
     /// What the loading thread spent on it.
     pub(crate) time: Timings,
@@ -111,6 +112,7 @@ pub struct Loader<'a> {
     schedule: Schedule,
     sampling: Sampling,
     inputs: Inputs,
+    examples: Examples,
     device: Option<Rc<DeviceSide>>,
 }
 
@@ -133,7 +135,20 @@ impl<'a> Loader<'a> {
         let sampling = sampling.relabel_last_hop(inputs != Inputs::InPlace);
         let seeds = schedule.largest_batch().div_ceil(worker.group().size());
         let device = DeviceSide::new(worker, &sampling, inputs, seeds)?.map(Rc::new);
-        Ok(Self { worker, schedule, sampling, inputs, device })
+        Ok(Self { worker, schedule, sampling, inputs, examples: Examples::Nodes, device })
+    }
+
+    /// Makes the schedule's numbers those of `examples`.
+    pub(crate) fn of(self, examples: Examples) -> Result<Self> {
+        if !matches!(examples, Examples::Nodes)
+            && self.worker.plan().is_some_and(|plan| plan.graph != Location::Host)
+        {
+            return Err(TrainError::Contradiction(
+                "batches of links and graphs are sampled on the host; pass --graph-device cpu"
+                    .into(),
+            ));
+        }
+        Ok(Self { examples, ..self })
     }
 
     /// Why steps on these batches cannot be replayed as a CUDA graph, if they cannot.

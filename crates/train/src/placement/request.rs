@@ -22,6 +22,8 @@ pub(crate) struct Request {
     /// and the second why only the host can read them.
     pub has_own_input: bool,
     pub host_features: Option<&'static str>,
+    /// The task's batches are made on the host.
+    pub host_sampling: bool,
 }
 
 /// The tables that the ranks divide among them.
@@ -176,6 +178,9 @@ impl Request {
         // Nodes that the GPU samples never return to the host.
         graph.extend(
             on_host.or(features.clone().filter(|(location, _)| *location == Location::Host)),
+        );
+        graph.extend(
+            self.host_sampling.then(|| (Location::Host, "a task on links or graphs".into())),
         );
         if self.sampling_threads > 0 {
             graph.push((Location::Host, format!("--num-workers {}", self.sampling_threads)));

@@ -278,7 +278,7 @@ impl Trainer<'_> {
             .named_state()?
             .into_iter()
             .map(|(name, values)| Stored::whole(name, values));
-        Ok(dense.chain(self.input.stored()?).collect())
+        Ok(dense.chain(self.learner.input.stored()?).collect())
     }
 
     /// All ranks must call it.
@@ -297,11 +297,11 @@ impl Trainer<'_> {
                     "is at a step that these data and settings do not have",
                 ));
             }
-            if self.config.epochs * self.steps_per_epoch < steps {
+            if self.learner.config.epochs * self.steps_per_epoch < steps {
                 let begun = steps.div_ceil(self.steps_per_epoch);
                 return Err(TrainError::setting(
                     "--epochs",
-                    self.config.epochs,
+                    self.learner.config.epochs,
                     format!("at least the {begun} that the run has begun"),
                 ));
             }

@@ -4,7 +4,7 @@ use nhop_graph::{Dataset, Key, LabelKind, NodeType, Split};
 use serde::{Deserialize, Serialize};
 
 use crate::input::used_features;
-use crate::{Config, Result};
+use crate::{Config, Result, TaskKind};
 
 /// What the model takes of one type of node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,6 +53,11 @@ pub(crate) struct DataShape {
 impl DataShape {
     /// Why a model that was trained on this cannot be applied to `data`, if it cannot.
     pub fn obstacle_to(&self, data: &Dataset, config: &Config) -> Result<Option<String>> {
+        if (config.task == TaskKind::Graph) != data.graph_set().is_some() {
+            return Ok(Some(
+                "was trained for another task; give a set of graphs only to a run on one".into(),
+            ));
+        }
         let names = Vec::from_iter(self.node_types.iter().map(|own| &*own.name));
         if !names.iter().copied().eq(data.node_types().iter().map(NodeType::name)) {
             return Ok(Some(format!(
@@ -81,7 +86,10 @@ impl DataShape {
 
     pub fn of(data: &Dataset, config: &Config) -> Result<Self> {
         let (graph, splits) = (data.graph(), Split::ALL.map(|split| data.splits().nodes(split)));
-        let mut digest = Key::new(0);
+        let links = [Split::Valid, Split::Test].into_iter().flat_map(|split| data.links(split));
+        let mut digest = links.fold(Key::new(0), |digest, link| {
+            digest.at(link.source.get().into()).at(link.destination.get().into())
+        });
         for &node in splits.iter().flat_map(|nodes| nodes.iter()) {
             let edges = graph.in_edges(node)?;
             let weight = graph

@@ -1,0 +1,116 @@
+//! `nhop predict` for a run that predicts links.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use nhop_formats::{Columns, Export};
+use nhop_graph::{Dataset, Link, NodeId};
+use nhop_train::{Event, Predictor, Worker};
+use serde::{Deserialize, Serialize};
+
+use crate::Usage;
+
+#[derive(Clone, clap::Args, Serialize, Deserialize)]
+#[command(next_help_heading = "For a run that predicts links")]
+pub struct LinkFlags {
+    /// Score the pairs in this table: a source and a destination, with a relation between them if there are any
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["chosen", "top_k", "embeddings"])]
+    pairs: Option<PathBuf>,
+    /// Write each node's best new links [default: 10, unless --pairs or --embeddings is given]
+    #[arg(long, value_name = "K", conflicts_with = "embeddings", value_parser = clap::value_parser!(u16).range(1..))]
+    top_k: Option<u16>,
+    /// The relation of those links, if the graph has several
+    #[arg(long, value_name = "NAME")]
+    link_relation: Option<String>,
+}
+
+/// The links to write, with their numbers in threes.
+#[derive(Serialize, Deserialize)]
+pub enum Wanted {
+    Pairs(Vec<u32>),
+    /// Of this many links, one of which the relation has.
+    Best(usize, [u32; 3]),
+}
+
+/// Some link of `relation`, which shows the types that it joins.
+fn example(data: &Dataset, relation: usize) -> Result<Link> {
+    let graph = data.graph();
+    for node in graph.nodes().filter(|_| graph.relations().is_some()) {
+        if let Ok(edge) = graph.in_relations(node)?.binary_search(&(relation as u16)) {
+            return Ok(Link {
+                source: graph.in_neighbors(node)?[edge],
+                destination: node,
+                relation: relation as u32,
+            });
+        }
+    }
+    Ok(Link::new(0, 0, relation as u32))
+}
+
+impl LinkFlags {
+    pub fn refuse_for_other_tasks(&self) -> Result<(), Usage> {
+        match self.pairs.is_some() || self.top_k.is_some() {
+            true => Err(Usage(
+                "--pairs and --top-k are for a run that was trained with --task link".into(),
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// What to write, and the type of the nodes that it starts from.
+    pub fn wanted(&self, data: &Dataset) -> Result<(Wanted, usize)> {
+        if let Some(file) = &self.pairs {
+            return Ok((
+                Wanted::Pairs(
+                    bytemuck::cast_slice(&nhop_formats::read_links(file, data)?).to_vec(),
+                ),
+                0,
+            ));
+        }
+        let names = &data.graph().relation_names()
+            [..data.graph().relation_names().len().min(data.graph().forward_relations())];
+        let relation = match &self.link_relation {
+            None if names.len() <= 1 => Some(0),
+            wanted => names.iter().position(|name| Some(name) == wanted.as_ref()),
+        };
+        let some = names[..names.len().min(20)].join(", ");
+        let link = example(
+            data,
+            relation.ok_or_else(|| {
+                Usage(format!("choose a relation with --link-relation, such as {some}"))
+            })?,
+        )?;
+        Ok((
+            Wanted::Best(self.top_k.unwrap_or(10).into(), bytemuck::cast(link)),
+            data.type_of(link.source),
+        ))
+    }
+}
+
+/// Writes the columns `id`, `target` and `score`, and returns the number of rows.
+pub fn write(
+    worker: &Worker,
+    predictor: &Predictor,
+    (wanted, nodes): (Wanted, &[NodeId]),
+    export: &Export,
+    observe: impl FnMut(Event),
+) -> Result<usize> {
+    let (links, scores): (Vec<Link>, Vec<f32>) = match wanted {
+        Wanted::Pairs(numbers) => {
+            let links = bytemuck::cast_slice(&numbers);
+            (links.to_vec(), predictor.score_links(links, observe)?)
+        }
+        Wanted::Best(count, like) => {
+            predictor.best_links(nodes, bytemuck::cast(like), count, observe)?.into_iter().unzip()
+        }
+    };
+    if worker.group().rank() == 0 {
+        let (sources, targets): (Vec<_>, Vec<_>) =
+            links.iter().map(|link| (link.source, link.destination)).unzip();
+        let columns = [Columns::one("target").nodes(targets), Columns::one("score")];
+        export.write(worker.data().node_types(), &sources, &columns, |rows| {
+            Ok(vec![Vec::new(), scores[rows].to_vec()])
+        })?;
+    }
+    Ok(links.len())
+}

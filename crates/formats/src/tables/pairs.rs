@@ -1,0 +1,63 @@
+//! Links between the nodes of a data set, from a table of their ids.
+
+use std::path::Path;
+
+use nhop_graph::{Dataset, Link, NodeId};
+
+use super::edges::EdgeSheet;
+use crate::error::excerpt;
+use crate::{FormatError, Import, Result};
+
+/// The links in a table of a source and a destination; or if `data` has several relations, of a source,
+/// a relation and a destination.
+pub fn read_links(path: &Path, data: &Dataset) -> Result<Vec<Link>> {
+    let (graph, types) = (data.graph(), data.node_types());
+    let import = if graph.forward_relations() > 1 {
+        Import::default().relation("2")
+    } else {
+        Import::default()
+    };
+    let is_known =
+        |id: &str| types.iter().any(|own| own.find(&[id]).is_ok_and(|found| found[0].is_some()));
+    let table = EdgeSheet::open(&import, &[path.into()], Some(&is_known))?;
+    let rows = table.sheet.collect(|row| {
+        let relation =
+            table.triple[1].filter(|_| graph.relations().is_some()).map_or(Ok(0), |column| {
+                let found = graph.relation_names()[..graph.forward_relations()]
+                    .iter()
+                    .position(|name| name == row.cells[column]);
+                found.ok_or_else(|| {
+                    row.refuse(column, "one of the graph's relations", "see `nhop info`")
+                })
+            })?;
+        Ok((row.line, table.ends.map(|column| row.cells[column].to_string()), relation))
+    })?;
+    let ids = Vec::from_iter(rows.iter().flat_map(|row| &row.1));
+    let found = types.iter().map(|own| own.find(&ids)).collect::<Result<Vec<_>, _>>()?;
+    let link = |(index, (line, ends, relation)): (usize, &(u64, [String; 2], usize))| {
+        let node = |end: usize| -> Result<NodeId> {
+            // A typed relation's name starts and ends with its types.
+            let name = graph.relation_names().get(*relation).filter(|_| types.len() > 1);
+            let fits = |own: &str| {
+                name.is_none_or(|name| {
+                    [name.starts_with(&format!("{own}:")), name.ends_with(&format!(":{own}"))][end]
+                })
+            };
+            let mut nodes = types
+                .iter()
+                .zip(&found)
+                .filter(|(own, _)| fits(own.name()))
+                .filter_map(|(_, all)| all[2 * index + end]);
+            nodes.next().ok_or_else(|| {
+                FormatError::line(
+                    path,
+                    *line,
+                    format!("no node has the id `{}`", excerpt(&ends[end])),
+                    "fix or remove it",
+                )
+            })
+        };
+        Ok(Link { source: node(0)?, destination: node(1)?, relation: *relation as u32 })
+    };
+    rows.iter().enumerate().map(link).collect()
+}

@@ -1,0 +1,123 @@
+//! Sets of graphs in the format of TUDataset (Morris and others, 2020). Everything counts from 1.
+
+use std::path::{Path, PathBuf};
+
+use nhop_graph::{Features, Graph, GraphBuilder, LabelKind, Labels};
+
+use crate::assemble::{Membership, Parts};
+use crate::table::{Ids, Reals, Table};
+use crate::{FormatError, Import, Result, files, text};
+
+const INDICATOR: &str = "_graph_indicator.txt";
+const NUMBERS: Reals = Reals { blanks: false };
+/// Node labels become one-hot vectors of at most this many columns.
+const MAX_NODE_LABELS: usize = 1 << 12;
+
+/// What the names of the set's files start with.
+fn prefix(folder: &Path) -> Option<String> {
+    files::visible_entries(folder)
+        .ok()?
+        .iter()
+        .find_map(|path| Some(path.to_str()?.strip_suffix(INDICATOR)?.into()))
+}
+
+pub(crate) fn is_at(folder: &Path) -> bool {
+    prefix(folder).is_some()
+}
+
+/// The numbers in `path`, less one, of which none may pass `most`.
+fn from_one(path: &Path, most: usize) -> Result<Table<u32>> {
+    let table = text::read(path, Ids(most + 1))?;
+    let values = table.values.iter().map(|value| value.checked_sub(1)).collect::<Option<Vec<_>>>();
+    let values = values.ok_or_else(|| {
+        FormatError::table(path, "holds a 0, but TU's files count from 1", "add 1 to each")
+    })?;
+    Ok(Table { values: values.into(), ..table })
+}
+
+/// The distinct values of `column`, ascending, and the position of each value among them.
+fn categories(column: &[f32]) -> (Vec<f32>, Vec<usize>) {
+    let mut values = column.to_vec();
+    values.sort_unstable_by(f32::total_cmp);
+    values.dedup();
+    let positions =
+        column.iter().map(|value| values.partition_point(|other| other < value)).collect();
+    (values, positions)
+}
+
+/// A one-hot vector of each node's label, and then its attributes, standardised over all nodes.
+fn features(
+    nodes: usize,
+    labels: Option<Table<f32>>,
+    attributes: Option<Table<f32>>,
+) -> Result<Option<Features>> {
+    let (kinds, positions) =
+        labels.as_ref().map(|table| categories(&table.values)).unwrap_or_default();
+    if let Some(table) = labels.filter(|_| kinds.len() > MAX_NODE_LABELS) {
+        return Err(FormatError::table(
+            &table.path,
+            format!("has more than {MAX_NODE_LABELS} labels"),
+            "merge some",
+        ));
+    }
+    let width = kinds.len() + attributes.as_ref().map_or(0, |table| table.columns);
+    let mut values = nhop_shm::zeroed(nodes * width).map_err(nhop_graph::GraphError::from)?;
+    positions.iter().enumerate().for_each(|(node, at)| values[node * width + at] = 1.0);
+    for (table, at) in
+        attributes.iter().flat_map(|table| (0..table.columns).map(move |at| (table, at)))
+    {
+        let column =
+            || table.values[at..].iter().step_by(table.columns).map(|&value| f64::from(value));
+        let mean = column().sum::<f64>() / nodes as f64;
+        let spread = (column().map(|value| (value - mean).powi(2)).sum::<f64>() / nodes as f64)
+            .sqrt()
+            .max(f64::MIN_POSITIVE);
+        column().enumerate().for_each(|(node, value)| {
+            values[node * width + kinds.len() + at] = ((value - mean) / spread) as f32
+        });
+    }
+    Ok((width > 0).then(|| Features::new(values, width)).transpose()?)
+}
+
+pub(crate) fn read(import: &Import) -> Result<Parts> {
+    import.choose_split(import.path(), Vec::new())?;
+    let prefix = prefix(import.path()).unwrap_or_default();
+    let path = |ending: &str| PathBuf::from(format!("{prefix}{ending}"));
+    let homes = from_one(&path(INDICATOR), Graph::MAX_NODES - 1)?.with_columns(1)?.values.to_vec();
+    let (nodes, count) = (homes.len(), homes.iter().max().map_or(0, |&last| last as usize + 1));
+    if count > nodes || nodes == 0 {
+        return Err(FormatError::table(
+            &path(INDICATOR),
+            format!("puts {nodes} nodes in {count} graphs"),
+            "check the file",
+        ));
+    }
+    // Some sets list an edge more than once.
+    let [sources, destinations] = from_one(&path("_A.txt"), nodes)?.edge_rows()?;
+    let graph = GraphBuilder::new(nodes, &sources, &destinations).undirected(true).build()?;
+    let optional = |ending: &str, rows| {
+        Some(path(ending))
+            .filter(|path| path.exists())
+            .map(|path| text::read(&path, NUMBERS)?.with_rows(rows))
+            .transpose()
+    };
+    let kinds =
+        optional("_node_labels.txt", nodes)?.map(|table| table.with_columns(1)).transpose()?;
+    let features = features(nodes, kinds, optional("_node_attributes.txt", nodes)?)?;
+    let labels =
+        match (optional("_graph_labels.txt", count)?, optional("_graph_attributes.txt", count)?) {
+            (Some(table), _) => {
+                let (names, classes) = categories(&table.with_columns(1)?.values);
+                let labels = Labels::classes(classes.into_iter().map(|class| class as i32))?;
+                Some(labels.with_names(names.iter().map(f32::to_string).collect())?)
+            }
+            (None, table) => table
+                .map(|table| table.labels_of_kind(count, Some(LabelKind::Regression)))
+                .transpose()?,
+        };
+    let ids = Some((1..=count).map(|graph| graph.to_string()).collect());
+    Ok(Parts {
+        membership: Some(Membership { homes, count, ids }),
+        ..Parts::new(graph, features, labels)?
+    })
+}

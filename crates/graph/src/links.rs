@@ -1,0 +1,164 @@
+//! Edges as examples to learn from and to be scored on.
+
+use bytemuck::{Pod, Zeroable};
+use nhop_shm::Array;
+use rayon::prelude::*;
+
+use crate::{Dataset, Graph, GraphError, Key, NodeId, Purpose, Split};
+
+/// An edge that may or may not exist.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct Link {
+    /// Where it starts.
+    pub source: NodeId,
+    /// Where it ends.
+    pub destination: NodeId,
+    /// Its relation; 0 in a graph without any.
+    pub relation: u32,
+}
+
+impl Link {
+    /// The link from node number `source` to `destination`.
+    pub fn new(source: u32, destination: u32, relation: u32) -> Self {
+        Self { source: NodeId::new(source), destination: NodeId::new(destination), relation }
+    }
+
+    /// The link the other way, in the same relation.
+    #[must_use]
+    pub fn reversed(self) -> Self {
+        Self { source: self.destination, destination: self.source, ..self }
+    }
+}
+
+impl Graph {
+    /// Whether the graph has `link`.
+    pub fn contains(&self, link: Link) -> Result<bool, GraphError> {
+        let mut edges = self.in_edges(link.destination)?;
+        if let Some(all) = self.relations() {
+            let own = &all[edges.clone()];
+            let start = own.partition_point(|&other| u32::from(other) < link.relation);
+            edges = edges.start + start
+                ..edges.start
+                    + start
+                    + own[start..].partition_point(|&other| u32::from(other) == link.relation);
+        }
+        Ok(self.sources()[edges].binary_search(&link.source).is_ok())
+    }
+
+    /// The relations that are not the added reverse of another.
+    pub fn forward_relations(&self) -> usize {
+        self.relation_count() >> u8::from(self.has_reverse_relations())
+    }
+}
+
+impl Dataset {
+    /// The links of one part. All are empty unless they were set, or made by [`for_links`](Self::for_links).
+    pub fn links(&self, split: Split) -> &[Link] {
+        bytemuck::cast_slice(&self.links[split as usize])
+    }
+
+    /// Sets the links that validate and test.
+    pub fn with_held_out_links(
+        mut self,
+        valid: &[Link],
+        test: &[Link],
+    ) -> Result<Self, GraphError> {
+        self.links =
+            [&[], valid, test].map(|links| Array::from(bytemuck::cast_slice(links).to_vec()));
+        self.check_links().map(|()| self)
+    }
+
+    pub(crate) fn check_links(&self) -> Result<(), GraphError> {
+        for (split, numbers) in Split::ALL.into_iter().zip(&self.links) {
+            GraphError::check_length(
+                "numbers in the links",
+                numbers.len(),
+                numbers.len().next_multiple_of(3),
+            )?;
+            let (nodes, relations) = (self.graph.node_count(), self.graph.relation_count());
+            let is_stray = |link: &&Link| {
+                link.source.max(link.destination).index() >= nodes
+                    || link.relation as usize >= relations
+            };
+            if let Some(link) = self.links(split).iter().find(is_stray) {
+                let (what, id) = (
+                    format!("a {split} link of relation {}", link.relation),
+                    link.source.max(link.destination).get(),
+                );
+                return Err(GraphError::UnknownNode { what, id, nodes });
+            }
+        }
+        Ok(())
+    }
+
+    /// The data set for link prediction. Its graph lacks the links that validate and test, with their
+    /// reverses and duplicates, and each other link trains once. With `symmetric`, or without relations,
+    /// a link and its reverse are one.
+    ///
+    /// Links that are held out already stay so, unless there are `fractions` for a random split. The
+    /// default is 85/5/10.
+    pub fn for_links(
+        mut self,
+        fractions: Option<[f64; 3]>,
+        seed: u64,
+        symmetric: bool,
+    ) -> Result<Self, GraphError> {
+        let (graph, forward) = (&self.graph, self.graph.forward_relations() as u32);
+        let symmetric = symmetric || graph.relations().is_none();
+        let into = |node: u32| -> Result<Vec<Link>, GraphError> {
+            let node = NodeId::new(node);
+            let (relations, mut links) = (graph.in_relations(node)?, Vec::<Link>::new());
+            for (index, &source) in graph.in_neighbors(node)?.iter().enumerate() {
+                let link = Link {
+                    source,
+                    destination: node,
+                    relation: relations.get(index).map_or(0, |&own| own.into()),
+                };
+                let is_twin = symmetric
+                    && (source == node || (source > node && graph.contains(link.reversed())?));
+                if link.relation < forward && !is_twin && links.last() != Some(&link) {
+                    links.push(link);
+                }
+            }
+            Ok(links)
+        };
+        let all = (0..graph.node_count() as u32)
+            .into_par_iter()
+            .map(into)
+            .collect::<Result<Vec<_>, _>>()?;
+        let mut train = all.concat();
+        drop(all);
+        let [mut valid, mut test] =
+            [Split::Valid, Split::Test].map(|split| self.links(split).to_vec());
+        if fractions.is_some() || valid.len() + test.len() == 0 {
+            let [keep, to_valid, to_test] = fractions
+                .unwrap_or([0.85, 0.05, 0.1])
+                .map(|share| (share * train.len() as f64).round() as usize);
+            if keep < train.len() {
+                Key::new(seed).of(Purpose::Split).shuffle(&mut train);
+            }
+            test = train.split_off(train.len().saturating_sub(to_test));
+            valid = train.split_off(train.len().saturating_sub(to_valid));
+            train.truncate(keep);
+        }
+        let twins = |link: &Link| [*link, if symmetric { link.reversed() } else { *link }];
+        let mut hidden = Vec::from_iter(valid.iter().chain(&test).flat_map(twins));
+        hidden.par_sort_unstable();
+        let is_kept = |link: Link| {
+            let link = if link.relation < forward {
+                link
+            } else {
+                Link { relation: link.relation - forward, ..link.reversed() }
+            };
+            hidden.binary_search(&link).is_err()
+        };
+        if !hidden.is_empty() {
+            train.retain(|&link| is_kept(link));
+            (self.graph, self.training_graph) = (graph.filtered(is_kept)?, None);
+        }
+        self.links =
+            [train, valid, test].map(|links| Array::from(bytemuck::cast_slice(&links).to_vec()));
+        Ok(self)
+    }
+}

@@ -1,0 +1,74 @@
+//! The graph isomorphism network of Xu and others (2019).
+
+use super::over_batch;
+use crate::ops::{self, Reduce};
+use crate::tch::Tensor;
+use crate::{Activation, BatchNorm, Block, Finish, Init, Layer, Pass, Result};
+
+/// The GIN layer: a perceptron on the sum of a node's neighbours and `1 + epsilon` times itself. Its
+/// variables are `epsilon`, `hidden_weight`, `weight`, and after each of those a bias or a batch norm.
+#[derive(Debug)]
+pub struct Gin {
+    epsilon: Tensor,
+    weights: [Tensor; 2],
+    afters: [After; 2],
+}
+
+#[derive(Debug)]
+enum After {
+    Bias(Tensor),
+    Norm(BatchNorm),
+}
+
+impl Gin {
+    /// A layer from `inputs` columns through `hidden` to `outputs`. `norms` says which of its two linear
+    /// maps batch norm follows.
+    pub fn new(
+        init: &Init,
+        [inputs, hidden, outputs]: [usize; 3],
+        norms: [bool; 2],
+    ) -> Result<Self> {
+        let after = |prefix: &str, width, is_normed| match is_normed {
+            true => BatchNorm::new(&init.sub(format!("{prefix}norm")), width).map(After::Norm),
+            false => init.zeros(&format!("{prefix}bias"), width).map(After::Bias),
+        };
+        Ok(Self {
+            epsilon: init.zeros("epsilon", 1)?,
+            weights: [
+                init.glorot("hidden_weight", inputs, hidden)?,
+                init.glorot("weight", hidden, outputs)?,
+            ],
+            afters: [after("hidden_", hidden, norms[0])?, after("", outputs, norms[1])?],
+        })
+    }
+}
+
+impl Layer for Gin {
+    fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
+        if x.dim() == 3 {
+            return over_batch(pass, block, x, finish, |block, x| {
+                self.forward(pass, block, x, &Finish::none())
+            });
+        }
+        let own = block.own_rows(x)?.f_mul(&self.epsilon.f_add_scalar(1.0)?)?;
+        let mut x = ops::aggregate(pass, block, x, &Reduce::Sum)?.f_add(&own)?;
+        for ((weight, after), finish) in
+            self.weights.iter().zip(&self.afters).zip([&Finish::new(Activation::Relu), finish])
+        {
+            x = match after {
+                After::Bias(bias) => ops::dense(pass, &x, weight, Some(bias), finish)?,
+                After::Norm(norm) => norm.forward(
+                    pass,
+                    block,
+                    &ops::dense(pass, &x, weight, None, &Finish::none())?,
+                    finish,
+                )?,
+            };
+        }
+        Ok(x)
+    }
+
+    fn reads_in_place(&self) -> bool {
+        true
+    }
+}

@@ -1,0 +1,83 @@
+//! What a task adds to the one loader and the one loop.
+//!
+//! A schedule deals out examples by number: nodes, links or graphs. [`Examples`] turns a rank's share
+//! of them into seeds to sample from, and into what the loss then needs of those seeds' rows.
+
+mod folds;
+mod link;
+mod negatives;
+mod probe;
+mod ranking;
+
+use std::ops::Range;
+
+use nhop_graph::{Dataset, Key, NodeId};
+use nhop_models::Block;
+
+pub use self::folds::cross_validate;
+pub(crate) use self::link::{LinkExamples, link_loss};
+pub(crate) use self::probe::probe;
+pub(crate) use self::ranking::{Ranker, link_tensor};
+use crate::{Config, Result, TaskKind, TrainError};
+
+/// A rank's share of a batch, before sampling.
+#[derive(Default)]
+pub(crate) struct Share {
+    pub seeds: Vec<NodeId>,
+    /// The labels of each node or graph.
+    pub targets: Vec<f32>,
+    /// Each real link and then its negatives, between positions in `seeds`.
+    pub links: Vec<nhop_graph::Link>,
+    /// Pairs of a destination and a source that sampling must not join, ascending.
+    pub hidden: Vec<[NodeId; 2]>,
+    /// Gathers the seeds into graphs.
+    pub graphs: Option<Block>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Examples {
+    Nodes,
+    Links(LinkExamples),
+    Graphs,
+}
+
+impl Examples {
+    pub fn new(config: &Config) -> Self {
+        match config.task {
+            TaskKind::Node => Self::Nodes,
+            TaskKind::Link => Self::Links(LinkExamples::new(config)),
+            TaskKind::Graph => Self::Graphs,
+        }
+    }
+
+    /// The part `own` of the examples `global`, in the step that has `key`.
+    pub fn share(
+        &self,
+        data: &Dataset,
+        global: &[NodeId],
+        own: Range<usize>,
+        key: Key,
+    ) -> Result<Share> {
+        let (examples, mut share) = (&global[own.clone()], Share::default());
+        match self {
+            Self::Links(links) => return links.share(data, global, own, key),
+            Self::Nodes => share.seeds = examples.to_vec(),
+            Self::Graphs => {
+                let (set, mut offsets) =
+                    (data.graph_set().ok_or(TrainError::Missing("graphs"))?, vec![0]);
+                for &graph in examples {
+                    share.seeds.extend(set.nodes(graph)?);
+                    offsets.push(share.seeds.len() as u32);
+                }
+                share.graphs = Some(Block::of_graphs(&offsets, examples)?);
+            }
+        }
+        share.seeds.iter().try_for_each(|&seed| data.graph().in_edges(seed).map(drop))?;
+        let labels = data
+            .labels()
+            .into_iter()
+            .flat_map(|labels| examples.iter().flat_map(|&example| labels.row(example)));
+        share.targets = labels.copied().collect();
+        Ok(share)
+    }
+}
