@@ -69,6 +69,22 @@ const WORK: &[Work] = &[
     },
     Work { name: "GAT step", flags: "--model gat --steps 3 --warmup 2", contenders: PLAIN },
     Work { name: "R-GCN step", flags: "--model rgcn --steps 3 --warmup 2", contenders: PLAIN },
+    Work {
+        name: "link step",
+        flags: "--task link --steps 4 --warmup 2",
+        contenders: PLAIN.split_at(2).0,
+    },
+    Work {
+        name: "GIN epoch",
+        flags: "--task graph --model gin --fanouts=-1,-1,-1 --hidden 64 --batch-size 32 --steps 125 --warmup 20",
+        contenders: &[
+            ("nhop", ""),
+            ("dgl", ""),
+            ("dgl", "--workers 1 --threads 1"),
+            ("pyg", ""),
+            ("pyg", "--workers 1 --threads 1"),
+        ],
+    },
     Work { name: "SAGE inference", flags: "--what infer", contenders: INFERENCE },
 ];
 
@@ -99,12 +115,16 @@ impl Programs {
             command.envs(JEMALLOC);
         }
         let flags = flags.replace("CORES", &self.cores.to_string());
-        let line = output(command.arg("--data").arg(&self.data).args(flags.split_whitespace()))?;
+        let is_epoch = flags.contains("--task graph");
+        let data = if is_epoch { &self.peers.join("graph-set") } else { &self.data };
+        let line = output(command.arg("--data").arg(data).args(flags.split_whitespace()))?;
         let report: Value =
             serde_json::from_str(&line).with_context(|| format!("{program} printed {line}"))?;
         let figure =
             |key: &str| report[key].as_f64().with_context(|| format!("{program} gave no {key}"));
-        let seconds = figure("seconds").or_else(|_| figure("batches_per_s").map(f64::recip))?;
+        let batches = report["config"]["steps"].as_f64().filter(|_| is_epoch).unwrap_or(1.0);
+        let seconds =
+            figure("seconds").or_else(|_| figure("batches_per_s").map(|rate| batches / rate))?;
         let figures = [1e3 * seconds, figure("peak_rss_mib")?, figure("first_batch_s")?];
         eprintln!("{program} {flags}: {figures:.1?}");
         Ok(figures)
@@ -125,6 +145,7 @@ impl Programs {
                     .args(["--relations", "16"]),
             )?;
         }
+        output(self.python("pyg", "graph_set.py").arg(self.peers.join("graph-set")))?;
         // DGL converts the graph on its first run, and every program's files get into the cache.
         for (program, flags) in SAGE {
             self.measure(program, &format!("--steps 1 --warmup 1 {flags}"))?;

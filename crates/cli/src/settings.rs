@@ -258,7 +258,11 @@ impl SettingFlags {
             return Ok(Config::for_task(data, task, model));
         }
         let bare = data.node_types().iter().map(|own| own.clone().with_features(None));
-        Ok(Config::for_data(&data.clone().with_node_types(bare.collect::<Result<_, _>>()?)?, model))
+        Ok(Config::for_task(
+            &data.clone().with_node_types(bare.collect::<Result<_, _>>()?)?,
+            task,
+            model,
+        ))
     }
 
     pub fn warn_of_unused(&self, config: &Config) -> Result<()> {

@@ -106,9 +106,9 @@ impl Dataset {
     ) -> Result<Self, GraphError> {
         let (graph, forward) = (&self.graph, self.graph.forward_relations() as u32);
         let symmetric = symmetric || graph.relations().is_none();
-        let into = |node: u32| -> Result<Vec<Link>, GraphError> {
+        let add = |mut links: Vec<Link>, node: u32| -> Result<_, GraphError> {
             let node = NodeId::new(node);
-            let (relations, mut links) = (graph.in_relations(node)?, Vec::<Link>::new());
+            let relations = graph.in_relations(node)?;
             for (index, &source) in graph.in_neighbors(node)?.iter().enumerate() {
                 let link = Link {
                     source,
@@ -125,10 +125,10 @@ impl Dataset {
         };
         let all = (0..graph.node_count() as u32)
             .into_par_iter()
-            .map(into)
+            .try_fold(Vec::new, add)
             .collect::<Result<Vec<_>, _>>()?;
-        let mut train = all.concat();
-        drop(all);
+        let mut train = Vec::with_capacity(all.iter().map(Vec::len).sum());
+        all.into_iter().for_each(|part| train.extend(part));
         let [mut valid, mut test] =
             [Split::Valid, Split::Test].map(|split| self.links(split).to_vec());
         if fractions.is_some() || valid.len() + test.len() == 0 {
@@ -157,8 +157,7 @@ impl Dataset {
             train.retain(|&link| is_kept(link));
             (self.graph, self.training_graph) = (graph.filtered(is_kept)?, None);
         }
-        self.links =
-            [train, valid, test].map(|links| Array::from(bytemuck::cast_slice(&links).to_vec()));
+        self.links = [train, valid, test].map(|links| Array::from(bytemuck::cast_vec(links)));
         Ok(self)
     }
 }

@@ -80,3 +80,25 @@ fn only_nodes_with_an_out_edge_count_as_cut_off() {
     };
     assert_eq!((share(false), share(true)), (0.5, 0.0));
 }
+
+#[test]
+fn a_random_edge_split_leaks_no_link_reverse_or_duplicate() {
+    use nhop_graph::{Dataset, Key, Split};
+    let node = |draw| Key::new(1).at(draw).below(30) as u32;
+    let (sources, destinations): (Vec<_>, Vec<_>) =
+        (0..600).map(|edge| (node(2 * edge), node(2 * edge + 1))).unzip();
+    let data = Dataset::new(GraphBuilder::new(30, &sources, &destinations).build().unwrap());
+    let data = data.for_links(Some([0.6, 0.2, 0.2]), 7, false).unwrap();
+    let mut pairs = std::collections::HashSet::new();
+    for split in Split::ALL {
+        assert!(data.links(split).len() > 50);
+        for &link in data.links(split) {
+            let found = [link, link.reversed()].map(|link| data.graph().contains(link).unwrap());
+            assert_eq!(found.contains(&true), split == Split::Train);
+            assert!(
+                pairs
+                    .insert((link.source.min(link.destination), link.source.max(link.destination)))
+            );
+        }
+    }
+}

@@ -9,7 +9,7 @@ use nhop_torch::record;
 
 use crate::block::host_ids;
 use crate::tch::{self, Device, Kind, Tensor};
-use crate::{Block, Finish, Init, ModelError, Pass, Result, ops};
+use crate::{Block, Finish, Init, ModelError, Pass, Result, cpu, ops};
 
 const EPSILON: f64 = 1e-5;
 /// The share of a batch's statistics in the running ones.
@@ -39,13 +39,6 @@ fn sum_over_ranks(pass: &Pass, values: Tensor) -> Result<Tensor> {
     Ok(record(sum, &[&values], &[], move |back| Ok(vec![Some(summed(&*ranks, back.gradient())?)]))?)
 }
 
-fn distinct(mut nodes: Vec<u32>) -> Vec<u32> {
-    nodes.retain(|&node| node != PADDING);
-    nodes.sort();
-    nodes.dedup();
-    nodes
-}
-
 /// Each row's weight in a mean over the distinct nodes of all ranks, and how many those are.
 fn shares(pass: &Pass, nodes: &Tensor) -> Result<(Tensor, usize)> {
     let own = host_ids(nodes)?;
@@ -55,13 +48,16 @@ fn shares(pass: &Pass, nodes: &Tensor) -> Result<(Tensor, usize)> {
         .map_or(Ok(own.clone()), |ranks| ranks.gather(&own))
         .map_err(ModelError::Ranks)?;
     all.retain(|&node| node != PADDING);
-    all.sort_unstable();
+    all.sort();
     let distinct = all.chunk_by(u32::eq).count();
-    let share = |node: &u32| match all.partition_point(|other| other <= node)
-        - all.partition_point(|other| other < node)
-    {
-        0 => 0.0,
-        copies => 1.0 / (copies * distinct) as f32,
+    let share = |node: &u32| match *node {
+        PADDING => 0.0,
+        _ if distinct == all.len() => 1.0 / distinct as f32,
+        _ => {
+            1.0 / (distinct
+                * (all.partition_point(|other| other <= node)
+                    - all.partition_point(|other| other < node))) as f32
+        }
     };
     let shares = Tensor::f_from_slice(&Vec::from_iter(own.iter().map(share)))?;
     Ok((shares.f_unsqueeze(1)?.f_to_device(pass.device())?, distinct))
@@ -99,42 +95,81 @@ impl BatchNorm {
         x: &Tensor,
         finish: &Finish,
     ) -> Result<Tensor> {
-        let x = x.f_to_kind(Kind::Float)?;
-        // libtorch's fused operator serves where one rank has each node once.
-        let is_plain =
-            |nodes: Vec<u32>| nodes.len() > 1 && distinct(nodes.clone()).len() == nodes.len();
-        if !pass.is_training() || (pass.ranks.is_none() && is_plain(host_ids(&block.nodes)?)) {
+        let x = x.f_to_kind(Kind::Float)?.f_contiguous()?;
+        if !pass.is_training() {
             let [weight, bias, mean, variance] =
                 [&self.weight, &self.bias, &self.mean, &self.variance].map(Some);
-            let normed = x.f_batch_norm(
-                weight,
-                bias,
-                mean,
-                variance,
-                pass.is_training(),
-                MOMENTUM,
-                EPSILON,
-                false,
-            )?;
+            let normed =
+                x.f_batch_norm(weight, bias, mean, variance, false, MOMENTUM, EPSILON, false)?;
             return ops::activate(pass, &normed, None, finish);
         }
-
+        let shape = [block.destination_count(), self.bias.numel()].map(|len| len as i64);
+        if x.size() != shape || x.device() != pass.device() {
+            return Err(ModelError::mismatch(
+                "the input of a batch norm",
+                x.size(),
+                format!("of shape {shape:?}, on the pass's device"),
+            ));
+        }
         let (shares, count) = shares(pass, &block.nodes)?;
+        if pass.kernels().is_none() {
+            return self.on_cpu(pass, &x, (shares, count), finish);
+        }
         let mean_of = |values: &Tensor| {
             sum_over_ranks(pass, values.f_mul(&shares)?.f_sum_dim_intlist(0, false, Kind::Float)?)
         };
         let mean = mean_of(&x)?;
         let centred = x.f_sub(&mean)?;
-        let variance = mean_of(&centred.f_square()?)?;
+        let factor =
+            self.track(&mean, &mean_of(&centred.f_square()?)?, count)?.f_mul(&self.weight)?;
+        ops::activate(pass, &centred.f_mul(&factor)?, Some(&self.bias), finish)
+    }
+
+    /// Updates the running statistics with those of `count` nodes, and returns one over their spread.
+    fn track(&self, mean: &Tensor, variance: &Tensor, count: usize) -> Result<Tensor> {
         // One node says nothing of the spread.
         if count > 1 {
             let _no_grad = tch::no_grad_guard();
             let unbiased = variance.f_mul_scalar(count as f64 / (count - 1) as f64)?;
-            let _ = self.mean.shallow_clone().f_lerp_(&mean, MOMENTUM)?;
+            let _ = self.mean.shallow_clone().f_lerp_(mean, MOMENTUM)?;
             let _ = self.variance.shallow_clone().f_lerp_(&unbiased, MOMENTUM)?;
         }
+        Ok(variance.f_add_scalar(EPSILON)?.f_rsqrt()?)
+    }
 
-        let factor = variance.f_add_scalar(EPSILON)?.f_rsqrt()?.f_mul(&self.weight)?;
-        ops::activate(pass, &centred.f_mul(&factor)?, Some(&self.bias), finish)
+    fn on_cpu(
+        &self,
+        pass: &Pass,
+        x: &Tensor,
+        (shares, count): (Tensor, usize),
+        finish: &Finish,
+    ) -> Result<Tensor> {
+        ops::check_dropout(pass, finish.dropout.as_ref(), x.size()[0])?;
+        let mean = sum_over_ranks(pass, cpu::moment(x, &shares, None)?)?;
+        let scale = self.track(
+            &mean,
+            &sum_over_ranks(pass, cpu::moment(x, &shares, Some(&mean))?)?,
+            count,
+        )?;
+        let factor = scale.f_mul(&self.weight.f_detach()?)?;
+        let (output, pass, finish) = (
+            cpu::normalise(x, [&mean, &factor, &self.bias], finish)?,
+            pass.clone(),
+            finish.clone(),
+        );
+        let saved = [&output, x, &shares, &mean, &factor, &scale];
+        Ok(record(output.shallow_clone(), &[x, &self.weight, &self.bias], &saved, move |back| {
+            let [output, x, shares, mean, factor, scale] =
+                std::array::from_fn(|index| back.saved(index));
+            let own = cpu::norm_sums([back.gradient(), output, x], mean, &finish)?;
+            let all = sum_over_ranks(&pass, own.shallow_clone())?;
+            let (shift, slope) = (all.f_get(0)?, all.f_get(1)?.f_mul(scale)?.f_mul(scale)?);
+            let for_x = cpu::norm_backward(
+                [back.gradient(), output, x],
+                [shares, mean, factor, &shift, &slope],
+                &finish,
+            )?;
+            Ok(vec![Some(for_x), Some(own.f_get(1)?.f_mul(scale)?), Some(own.f_get(0)?)])
+        })?)
     }
 }

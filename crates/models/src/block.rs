@@ -300,9 +300,18 @@ impl Block {
     pub fn own_rows(&self, x: &Tensor) -> Result<Tensor> {
         Ok(match &self.own_rows {
             Some(rows) => select(x, rows)?,
-            None => x.f_narrow(0, 0, self.destination_count() as i64)?,
+            None => first_rows(x, self.destination_count())?,
         })
     }
+}
+
+/// The first `count` rows of `x`. If that is all, the backward pass has nothing to pad.
+pub(crate) fn first_rows(x: &Tensor, count: usize) -> Result<Tensor> {
+    Ok(if x.size().first() == Some(&(count as i64)) {
+        x.shallow_clone()
+    } else {
+        x.f_narrow(0, 0, count as i64)?
+    })
 }
 
 impl Clone for Block {

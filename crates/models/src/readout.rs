@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::block::first_rows;
 use crate::ops::{self, Reduce};
 use crate::tch::Tensor;
 use crate::{Activation, Block, Finish, Init, Layer, Model, ModelError, Pass, Result};
@@ -73,11 +74,7 @@ impl Model for GraphNetwork {
             ));
         };
         let output = |index: usize, x: &Tensor| {
-            let read = self.readout.apply(
-                pass,
-                graphs,
-                &x.f_narrow(0, 0, graphs.source_count() as i64)?,
-            )?;
+            let read = self.readout.apply(pass, graphs, &first_rows(x, graphs.source_count())?)?;
             let finish =
                 Finish::none().drop_destinations(pass, graphs, self.dropout, index as u32)?;
             ops::dense(pass, &read, &self.maps[index].0, Some(&self.maps[index].1), &finish)

@@ -139,7 +139,7 @@ impl Config {
                     hidden: 64,
                     fanouts,
                     batch_size: 32,
-                    epochs: 50,
+                    epochs: 30,
                     lr: 0.005,
                     lr_schedule,
                     ..large
@@ -173,12 +173,14 @@ impl Config {
             batch_size,
             epochs,
             dropout: 0.2,
+            lr: 0.001,
+            patience: 5,
             metric: Metric::RocAuc,
             ..self
         };
         let is_bare = data.node_types().iter().all(|own| own.features().is_none());
         let plain = if is_bare {
-            Self { embedding_scale: 0.3, embedding_lr: 0.01, ..plain }
+            Self { embedding_scale: 0.3, embedding_lr: 0.01, lr: 0.003, ..plain }
         } else {
             plain
         };
@@ -188,6 +190,7 @@ impl Config {
                 metric: Metric::Mrr,
                 eval_negatives: 0,
                 negatives: 10,
+                patience: 10,
                 lr: 0.01,
                 ..plain
             },

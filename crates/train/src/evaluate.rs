@@ -119,10 +119,15 @@ impl Trainer<'_> {
             [config.metric, Metric::RocAuc, Metric::Mrr, Metric::Hits],
         );
         let scores = ranker.metrics(Split::Test, &metrics, config)?;
-        let names =
-            ["roc_auc".into(), "mrr".into(), format!("hits@{}", config.hits_k), "probe".into()];
+        let names = [
+            "roc_auc".into(),
+            "mrr".into(),
+            format!("hits@{}", config.hits_k),
+            "probe_valid".into(),
+            "probe".into(),
+        ];
         let all =
-            scores[1..].iter().copied().chain([probe(self.worker.data(), ranker.embeddings())?]);
+            scores[1..].iter().copied().chain(probe(self.worker.data(), ranker.embeddings())?);
         Ok((
             scores[0],
             names.into_iter().zip(all).filter_map(|(name, score)| Some((name, score?))).collect(),

@@ -114,6 +114,7 @@ impl Job {
             let Orders { data, plan, settings, .. } = prepare()?;
             let mut worker = job.worker(data, Group::single());
             job.occupy(&mut worker, plan)?;
+            job.lead_threads();
             return work(&worker, settings);
         };
 
@@ -129,6 +130,7 @@ impl Job {
                 .map_err(TrainError::from)?;
             let running = worker.insert(job.worker(orders.data, group));
             job.occupy(running, orders.plan)?;
+            job.lead_threads();
             let result = work(running, orders.settings)?;
             running.group.leave().map_err(TrainError::from)?;
             Ok(result)
@@ -158,6 +160,17 @@ impl Job {
         // This fails only if the program has set up the pool itself, and then its choice stands.
         let _ = rayon::ThreadPoolBuilder::new().num_threads(self.thread_count()).build_global();
         Ok(())
+    }
+
+    /// Makes this thread one of those that compute, so that a small operator need not wait for another to
+    /// wake. Other threads keep the global pool, which never waits for this one.
+    fn lead_threads(&self) {
+        // This fails only if the thread is in a pool already. It stays there, so the pool must live on.
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(self.thread_count())
+            .use_current_thread()
+            .build();
+        std::mem::forget(pool);
     }
 
     fn worker(&self, data: Dataset, group: Group) -> Worker {

@@ -3,7 +3,9 @@
 mod commands;
 mod downloads;
 mod failures;
+mod graph_sets;
 mod learning;
+mod links;
 mod own_data;
 mod predictions;
 mod real_data;
@@ -20,6 +22,8 @@ fn main() {
         downloads::trials(),
         failures::trials(),
         own_data::trials(),
+        graph_sets::trials(),
+        links::trials(),
         learning::trials(),
         predictions::trials(),
         real_data::trials(),

@@ -269,3 +269,41 @@ pub fn typed_graph() -> Dataset {
     let data = data.with_labels(papers.labels().unwrap().clone().among(0, 260).unwrap()).unwrap();
     data.with_splits(Splits::new(train[..13].to_vec(), valid, test)).unwrap()
 }
+
+/// Flags that between them use every way to draw negatives and score links.
+pub const LINK_MODELS: [&str; 3] = [
+    "--negatives 2 --filter-negatives",
+    "--model gat --heads 2 --score mlp --shared-negatives --sampler labor",
+    "--model gin --score distmult --negatives-by-degree --node-feats false",
+];
+
+/// Flags that between them use every readout.
+pub const GRAPH_MODELS: [&str; 4] = [
+    "",
+    "--readout max --model gcn",
+    "--readout mean --model gat --heads 2",
+    "--model sage --fanouts 1,2",
+];
+
+/// 24 graphs of 3 to 14 nodes, of which the odd ones are rings. 13 train.
+pub fn rings_and_paths() -> Dataset {
+    let (mut homes, mut edges) = (Vec::new(), Vec::new());
+    for graph in 0..24 {
+        let (first, size) = (homes.len() as u32, 3 + graph / 2);
+        edges.extend(
+            (0..size - 1 + graph % 2).map(|node| (first + node, first + (node + 1) % size)),
+        );
+        homes.resize((first + size) as usize, graph);
+    }
+    let (sources, destinations): (Vec<_>, Vec<_>) = edges.into_iter().unzip();
+    let data = Dataset::new(
+        GraphBuilder::new(homes.len(), &sources, &destinations).undirected(true).build().unwrap(),
+    );
+    let data = data.with_graph_set(&homes, 24, None).unwrap().with_degree_features().unwrap();
+    let [train, valid, test] =
+        [0..13, 13..18, 18..24].map(|graphs| graphs.map(nhop_graph::NodeId::new).collect());
+    data.with_labels(Labels::classes((0..24).map(|graph| graph % 2)).unwrap())
+        .unwrap()
+        .with_splits(Splits::new(train, valid, test))
+        .unwrap()
+}

@@ -5,8 +5,8 @@ use nhop_graph::{Features, LabelKind, SparseRows};
 use serde_json::Value;
 
 use crate::support::{
-    Sandbox, TYPED_MODELS, assert_close, assert_same_losses, graph_with_seeds, losses, relabelled,
-    trials, typed_graph,
+    GRAPH_MODELS, LINK_MODELS, Sandbox, TYPED_MODELS, assert_close, assert_same_losses,
+    graph_with_seeds, losses, relabelled, rings_and_paths, trials, typed_graph,
 };
 use crate::{Target, on_both, on_targets};
 
@@ -19,6 +19,7 @@ pub fn trials() -> Vec<Trial> {
         every_mode_gives_the_cpus_losses,
         every_model_gives_the_cpus_losses,
         typed_graphs_give_the_cpus_losses,
+        links_and_graph_sets_give_the_cpus_losses,
         every_storage_of_features_gives_the_cpus_losses,
         lower_precisions_stay_close,
         every_kind_of_target_gives_the_cpus_losses,
@@ -90,6 +91,17 @@ fn typed_graphs_give_the_cpus_losses(target: Target) {
             &format!("{flags} --epochs 2"),
             &format!("--gpu 0 {placement}"),
         );
+    }
+}
+
+fn links_and_graph_sets_give_the_cpus_losses(target: Target) {
+    let placements = || ["--gpu 0", "--gpu 0 --mode cpu-cuda"].into_iter().cycle();
+    for (flags, placement) in LINK_MODELS.iter().zip(placements()) {
+        let flags = format!("--task link --edge-split 0.005,0.02,0.05 --epochs 2 {flags}");
+        assert_like_the_cpu(&sandbox(target), &flags, placement);
+    }
+    for (flags, placement) in GRAPH_MODELS.iter().zip(placements()) {
+        assert_like_the_cpu(&target.hosting(Sandbox::with(&rings_and_paths())), flags, placement);
     }
 }
 

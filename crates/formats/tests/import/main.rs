@@ -6,4 +6,5 @@ mod layouts;
 mod matrices;
 mod support;
 mod tables;
+mod tasks;
 mod typed;

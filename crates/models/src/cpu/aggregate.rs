@@ -2,9 +2,10 @@
 
 use rayon::prelude::*;
 
-use super::edges::{Edges, sum_over};
-use super::host::{Matrix, allocate, build_rows, read, rows_per_piece, write};
+use super::edges::Edges;
+use super::host::{Matrix, allocate, build_rows, gather_rows, read, rows_per_piece, write};
 use super::simd::{add_scaled, vectorised};
+use super::sparse::Table;
 use crate::ops::Reduce;
 use crate::tch::{Kind, Tensor};
 use crate::{Block, Result};
@@ -70,31 +71,24 @@ pub(crate) fn aggregate(
         return maximum(edges, x, skip).map(|(output, winners)| (output, Some(winners)));
     }
     let factors = Factors::of(reduce);
-    let output = build_rows(
-        edges.destinations,
-        skip + x.columns,
-        #[inline(always)]
-        |destination, row| {
-            let (beside, sum) = row.split_at_mut(skip);
-            let (factor, own_factor) = factors.destination(edges, destination);
-            sum_over(
-                edges.range(destination),
-                sum,
-                #[inline(always)]
-                |sum, edge| {
-                    add_scaled(sum, factors.edge(edge, edges.source(edge)), edges.fetch(x, edge))
-                },
-            );
-            for value in sum.iter_mut() {
-                *value *= factor;
-            }
-            if own_factor != 0.0 {
-                let norm = factors.source(edges.own_row(destination));
-                add_scaled(sum, own_factor * norm, edges.fetch_own(x, destination));
-            }
+    let output = gather_rows(
+        [edges.destinations, 1 + usize::from(beside_self)],
+        x.table(),
+        |destination, sparse| {
+            let ((factor, own_factor), own) =
+                (factors.destination(edges, destination), edges.own_row(destination));
             if beside_self {
-                beside.copy_from_slice(edges.fetch_own(x, destination));
+                sparse.terms.push((own as u32, 1.0));
+                sparse.end_row();
             }
+            let sources = edges.range(destination).map(|edge| (edge, edges.source(edge)));
+            sparse.terms.extend(
+                sources.map(|(edge, source)| (source as u32, factor * factors.edge(edge, source))),
+            );
+            sparse.terms.extend(
+                (own_factor != 0.0).then(|| (own as u32, own_factor * factors.source(own))),
+            );
+            sparse.end_row();
         },
     )?;
     Ok((output, None))
@@ -143,6 +137,26 @@ pub(crate) fn aggregate_backward(
     let skip = if beside_self { gradient.columns / 2 } else { 0 };
     let factors = Factors::of(reduce);
     let (uses, columns) = (edges.by_source(), gradient.columns - skip);
+    let Some(winners) = winners else {
+        // A destination's row of the gradient is one or two rows of this table.
+        let (table, halves) =
+            (Table { step: columns, columns, ..gradient.table() }, 1 + u32::from(beside_self));
+        return gather_rows([edges.source_count, 1], table, |source, sparse| {
+            for used in uses.of(source) {
+                let (factor, own_factor) = factors.destination(edges, used.destination());
+                let reduced = (used.destination() as u32 + 1) * halves - 1;
+                if let Some(edge) = used.edge() {
+                    sparse.terms.push((reduced, factor * factors.edge(edge, source)));
+                    continue;
+                }
+                sparse.terms.extend(beside_self.then(|| (reduced - 1, 1.0)));
+                sparse.terms.extend(
+                    (own_factor != 0.0).then(|| (reduced, own_factor * factors.source(source))),
+                );
+            }
+            sparse.end_row();
+        });
+    };
     build_rows(
         edges.source_count,
         columns,
@@ -150,23 +164,15 @@ pub(crate) fn aggregate_backward(
         |source, sum| {
             sum.fill(0.0);
             for used in uses.of(source) {
-                let destination = used.destination();
-                let (beside, reduced) = gradient.row(destination).split_at(skip);
-                let (factor, own_factor) = factors.destination(edges, destination);
-                match (used.edge(), winners) {
-                    (None, _) => {
-                        add_scaled(sum, 1.0, beside);
-                        add_scaled(sum, own_factor * factors.source(source), reduced);
-                    }
-                    (Some(edge), None) => {
-                        add_scaled(sum, factor * factors.edge(edge, source), reduced)
-                    }
-                    (Some(edge), Some(winners)) => {
-                        let winners = &winners[destination * columns..][..columns];
-                        for ((sum, &value), &winner) in sum.iter_mut().zip(reduced).zip(winners) {
-                            *sum += if winner == edge as u32 { value } else { 0.0 };
-                        }
-                    }
+                let (beside, reduced) = gradient.row(used.destination()).split_at(skip);
+                let Some(edge) = used.edge() else {
+                    add_scaled(sum, 1.0, beside);
+                    continue;
+                };
+                for ((sum, &value), &winner) in
+                    sum.iter_mut().zip(reduced).zip(&winners[used.destination() * columns..])
+                {
+                    *sum += if winner == edge as u32 { value } else { 0.0 };
                 }
             }
         },

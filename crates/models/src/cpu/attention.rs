@@ -1,18 +1,19 @@
 //! Graph attention. Only two numbers per edge and head are ever stored, and only going backward.
 
-use std::mem;
+use std::ops::Range;
 
 use rayon::prelude::*;
 
 use super::activate::{Mask, exp_of_negative};
-use super::edges::{Edges, sum_over};
-use super::host::{Matrix, allocate, build_rows, read, write};
-use super::simd::{add_scaled, dot, vectorised};
+use super::edges::Edges;
+use super::host::{Matrix, allocate, gather_rows, read, write};
+use super::simd::vectorised;
+use super::sparse::{Mode, Sparse, Table};
 use crate::ops::{Attention, SLOPE};
-use crate::tch::{Kind, Tensor};
+use crate::tch::{Device, Kind, Tensor};
 use crate::{Block, Result};
 
-/// Destinations in a piece of work.
+/// Destinations in a piece of work, whose sources stay in the cache from one head to the next.
 const PIECE: usize = 32;
 
 #[derive(Clone, Copy)]
@@ -28,9 +29,17 @@ struct Inputs<'a> {
     step: usize,
 }
 
-#[inline(always)]
-fn leaky(score: f32) -> f32 {
-    score.max(SLOPE * score)
+/// The terms of some destinations: for each its edges and then perhaps a self loop. The lists are of one head.
+#[derive(Default)]
+struct Piece {
+    first: usize,
+    sparse: Sparse,
+    /// Edges that a self loop stands in for.
+    unused: Vec<usize>,
+    scores: Vec<f32>,
+    weights: Vec<f32>,
+    /// What dropout multiplies the weights by.
+    kept: Vec<f32>,
 }
 
 impl<'a> Inputs<'a> {
@@ -49,109 +58,104 @@ impl<'a> Inputs<'a> {
         }
     }
 
-    /// The source row at `position` among the destination's edges, after which comes its self loop;
-    /// `None` if that edge is not used. Prefetches from `table`.
-    #[inline(always)]
-    fn source(&self, destination: usize, position: usize, table: Matrix) -> Option<usize> {
-        let (range, own) = (self.edges.range(destination), self.edges.own_row(destination));
-        if position == range.len() {
-            return self.self_loops.then_some(own);
+    /// The positions of a destination's terms among those of the whole block.
+    fn terms(&self, destination: usize) -> Range<usize> {
+        let (edges, loops) = (self.edges.range(destination), usize::from(self.self_loops));
+        edges.start + loops * destination..edges.end + loops * (destination + 1)
+    }
+
+    /// The columns of `x` that `head` sums, and whether an earlier head has fetched them.
+    fn table(&self, head: usize) -> (Table<'a>, Mode) {
+        (
+            self.x.table().strip(head * self.step, self.width),
+            if head > 0 && self.step == 0 { Mode::Set } else { Mode::Gather },
+        )
+    }
+
+    fn list(&self, index: usize, piece: &mut Piece) {
+        piece.first = index * PIECE;
+        piece.sparse.clear();
+        piece.unused.clear();
+        for destination in piece.first..self.edges.destinations.min(piece.first + PIECE) {
+            let (own, terms) = (self.edges.own_row(destination), &mut piece.sparse.terms);
+            for source in self.edges.range(destination).map(|edge| self.edges.source(edge)) {
+                self.scores.prefetch(source);
+                piece.unused.extend((self.self_loops && source == own).then_some(terms.len()));
+                terms.push((source as u32, 0.0));
+            }
+            terms.extend(self.self_loops.then_some((own as u32, 0.0)));
+            piece.sparse.end_row();
         }
-        self.edges.fetch(table, range.start + position);
-        Some(self.edges.source(range.start + position))
-            .filter(|&source| !(self.self_loops && source == own))
+        for list in [&mut piece.scores, &mut piece.weights, &mut piece.kept] {
+            list.resize(piece.sparse.terms.len(), 1.0);
+        }
     }
 
-    /// What dropout multiplies the weight of an edge and head by.
-    #[inline(always)]
-    fn kept(&self, destination: usize) -> impl Fn(usize, usize) -> f32 + use<> {
-        let (mask, heads) = (self.mask.map(|mask| mask.row(destination)), self.heads);
-        #[inline(always)]
-        move |position, head| mask.as_ref().map_or(1.0, |factor| factor(position * heads + head))
-    }
-
-    #[inline(always)]
-    fn as_destination(&self, destination: usize) -> &'a [f32] {
-        &self.scores.row(self.edges.own_row(destination))[self.heads..]
-    }
-
-    /// `totals` is scratch space, in f64 because a hub's would stop growing in f32.
-    #[inline(always)]
-    fn forward(
+    fn weigh(
         &self,
-        destination: usize,
-        output: &mut [f32],
-        softmax: &mut [f32],
-        totals: &mut [f64],
+        head: usize,
+        Piece { first, sparse, unused, scores, weights, kept }: &mut Piece,
     ) {
-        let (positions, own) =
-            (0..self.edges.range(destination).len() + 1, self.as_destination(destination));
-        let ((largest, denominators), kept) =
-            (softmax.split_at_mut(self.heads), self.kept(destination));
-        largest.fill(f32::MIN);
-        for position in positions.clone() {
-            let Some(source) = self.source(destination, position, self.scores) else { continue };
-            for ((largest, theirs), own) in largest.iter_mut().zip(self.scores.row(source)).zip(own)
+        for (destination, terms) in (*first..).zip(sparse.rows()) {
+            let (own, mut largest) =
+                (self.scores.row(self.edges.own_row(destination))[self.heads + head], f32::MIN);
+            for (score, term) in scores[terms.clone()].iter_mut().zip(&sparse.terms[terms.clone()])
             {
-                *largest = largest.max(leaky(theirs + own));
+                *score = self.scores.values[term.0 as usize * self.scores.columns + head] + own;
+                largest = if *score > largest { *score } else { largest };
+            }
+            weights[terms.clone()].fill(largest);
+            if let Some(factor) = self.mask.map(|mask| mask.row(destination)) {
+                kept[terms]
+                    .iter_mut()
+                    .enumerate()
+                    .for_each(|(position, kept)| *kept = factor(position * self.heads + head));
             }
         }
-        totals.fill(0.0);
-        sum_over(
-            positions,
-            output,
+        vectorised(
             #[inline(always)]
-            |sums, position| {
-                let Some(source) = self.source(destination, position, self.x) else { return };
-                let (row, theirs) = (self.x.row(source), self.scores.row(source));
-                for (head, sum) in sums.chunks_exact_mut(self.width).enumerate() {
-                    let weight = exp_of_negative(leaky(theirs[head] + own[head]) - largest[head]);
-                    totals[head] += f64::from(weight);
-                    add_scaled(sum, weight * kept(position, head), &row[head * self.step..]);
+            || {
+                for (weight, &score) in weights.iter_mut().zip(&*scores) {
+                    let [score, largest] = [score, *weight].map(
+                        #[inline(always)]
+                        |own| if own < 0.0 { SLOPE * own } else { own },
+                    );
+                    *weight = exp_of_negative(score - largest);
                 }
             },
         );
-        for ((sum, denominator), &total) in
-            output.chunks_exact_mut(self.width).zip(denominators).zip(&*totals)
-        {
-            *denominator = (total as f32).max(1.0);
-            let factor = denominator.recip();
-            for value in sum {
-                *value *= factor;
-            }
+        unused.iter().for_each(|&term| weights[term] = 0.0);
+        for terms in sparse.rows() {
+            // In f64, because a hub's total would stop growing in f32.
+            let total = weights[terms.clone()].iter().map(|&weight| f64::from(weight)).sum::<f64>();
+            let factor = (total as f32).max(1.0).recip();
+            weights[terms].iter_mut().for_each(|weight| *weight *= factor);
         }
     }
 
-    /// Fills the destination's `slots`. For each edge, and then its self loop, they hold each head's
-    /// weight after dropout and then each one's score gradient. The last holds those gradients' sum.
-    #[inline(always)]
-    fn backward(
-        &self,
-        destination: usize,
-        [gradient, output, softmax]: [&[f32]; 3],
-        slots: &mut [f32],
-    ) {
-        let Self { heads, width, step, .. } = *self;
-        let (own, kept) = (self.as_destination(destination), self.kept(destination));
-        slots.fill(0.0);
-        let (slots, last) = slots.split_at_mut(slots.len() - 2 * heads);
-        let (means, for_destination) = last.split_at_mut(heads);
-        // The weighted mean of the weights' gradients, which the softmax subtracts from each.
-        for (head, mean) in means.iter_mut().enumerate() {
-            *mean = dot(&gradient[head * width..][..width], &output[head * width..][..width]);
-        }
-        for (position, slot) in slots.chunks_exact_mut(2 * heads).enumerate() {
-            let Some(source) = self.source(destination, position, self.x) else { continue };
-            let (row, theirs) = (self.x.row(source), self.scores.row(source));
-            for head in 0..heads {
-                let (score, kept) = (theirs[head] + own[head], kept(position, head));
-                let weight = exp_of_negative(leaky(score) - softmax[head]) / softmax[heads + head];
-                let for_weight =
-                    kept * dot(&gradient[head * width..][..width], &row[head * step..][..width]);
-                let for_score =
-                    weight * (for_weight - means[head]) * if score > 0.0 { 1.0 } else { SLOPE };
-                (slot[head], slot[heads + head]) = (weight * kept, for_score);
-                for_destination[head] += for_score;
+    /// Sets, for each term and head, its weight after dropout and its score's gradient.
+    fn backward(&self, piece: &mut Piece, gradient: Table, slots: &mut [[f32; 2]]) {
+        for head in 0..self.heads {
+            self.weigh(head, piece);
+            let (table, mode) = self.table(head);
+            piece.sparse.set_to_dots(
+                gradient.below(piece.first).strip(head * self.width, self.width),
+                table,
+                mode,
+            );
+            let for_weight = |term: usize| piece.kept[term] * piece.sparse.terms[term].1;
+            for terms in piece.sparse.rows() {
+                // The softmax subtracts the weighted mean of the weights' gradients from each.
+                let mean = terms
+                    .clone()
+                    .map(|term| f64::from(piece.weights[term] * for_weight(term)))
+                    .sum::<f64>() as f32;
+                for term in terms {
+                    let (weight, slope) =
+                        (piece.weights[term], [SLOPE, 1.0][usize::from(piece.scores[term] > 0.0)]);
+                    slots[term * self.heads + head] =
+                        [weight * piece.kept[term], weight * (for_weight(term) - mean) * slope];
+                }
             }
         }
     }
@@ -162,91 +166,90 @@ pub(crate) fn attention(
     x: &Tensor,
     scores: &Tensor,
     how: &Attention,
-) -> Result<(Tensor, Tensor)> {
+) -> Result<Tensor> {
     let inputs = Inputs::new(block, x, scores, how);
-    let (columns, pair) = (inputs.heads * inputs.width, 2 * inputs.heads);
+    let columns = inputs.heads * inputs.width;
     let mut output = allocate(inputs.edges.destinations, columns, Kind::Float)?;
-    let mut softmax = allocate(inputs.edges.destinations, pair, Kind::Float)?;
-    let pieces = write(&mut output)
-        .par_chunks_mut(PIECE * columns)
-        .zip(write(&mut softmax).par_chunks_mut(PIECE * pair));
-    pieces.enumerate().for_each(|(piece, (output, softmax))| {
-        let mut totals = vec![0.0; inputs.heads];
-        vectorised(
-            #[inline(always)]
-            || {
-                for (index, (output, softmax)) in
-                    output.chunks_exact_mut(columns).zip(softmax.chunks_exact_mut(pair)).enumerate()
-                {
-                    inputs.forward(piece * PIECE + index, output, softmax, &mut totals);
-                }
-            },
-        );
+    let pieces = write(&mut output).par_chunks_mut(PIECE * columns).enumerate();
+    pieces.for_each_init(Piece::default, |piece, (index, output)| {
+        inputs.list(index, piece);
+        for head in 0..inputs.heads {
+            inputs.weigh(head, piece);
+            for ((term, weight), kept) in
+                piece.sparse.terms.iter_mut().zip(&piece.weights).zip(&piece.kept)
+            {
+                term.1 = weight * kept;
+            }
+            let (table, mode) = inputs.table(head);
+            piece.sparse.multiply(table, &mut output[head * inputs.width..], columns, mode);
+        }
     });
-    Ok((output, softmax))
+    Ok(output)
 }
 
 /// The gradients of `x`, if `for_input`, and of the scores.
 pub(crate) fn attention_backward(
     block: &Block,
     gradient: &Tensor,
-    [x, scores, output, softmax]: [&Tensor; 4],
+    [x, scores]: [&Tensor; 2],
     how: &Attention,
     for_input: bool,
 ) -> Result<(Option<Tensor>, Tensor)> {
-    let inputs = Inputs::new(block, x, scores, how);
-    let Inputs { edges, heads, width, step, .. } = inputs;
-    let [gradient, output, softmax] = [gradient, output, softmax].map(Matrix::of);
-    let slot_count = |destination| edges.range(destination).len() + 2;
-
-    let mut slots =
-        allocate((0..edges.destinations).map(slot_count).sum(), 2 * heads, Kind::Float)?;
-    let mut rest = write::<f32>(&mut slots);
-    let mut take =
-        |destination| rest.split_off_mut(..slot_count(destination) * 2 * heads).unwrap_or_default();
-    let mut own_slots: Vec<_> = (0..edges.destinations).map(&mut take).collect();
-    own_slots.par_iter_mut().enumerate().with_min_len(PIECE).for_each(|(destination, slots)| {
-        let rows = [gradient, output, softmax].map(|matrix| matrix.row(destination));
-        vectorised(
-            #[inline(always)]
-            || inputs.backward(destination, rows, mem::take(slots)),
-        );
-    });
-
-    let (slots, uses) = (read::<f32>(&slots), edges.by_source());
-    let slot = |destination: usize, edge: Option<usize>| {
-        &slots
-            [(edge.unwrap_or_else(|| edges.range(destination).end) + 2 * destination) * 2 * heads..]
+    let (inputs, gradient) = (Inputs::new(block, x, scores, how), Matrix::of(gradient).table());
+    let Inputs { edges, heads, width, step, self_loops, .. } = inputs;
+    let terms_before = |end: usize| {
+        end.min(edges.destinations).checked_sub(1).map_or(0, |last| inputs.terms(last).end)
     };
-    let for_scores = build_rows(
-        edges.source_count,
-        2 * heads,
-        #[inline(always)]
-        |source, sums| {
-            sums.fill(0.0);
-            let (as_source, as_destination) = sums.split_at_mut(heads);
-            for used in uses.of(source) {
-                let slot = slot(used.destination(), used.edge());
-                add_scaled(as_source, 1.0, &slot[heads..]);
-                if used.edge().is_none() {
-                    add_scaled(as_destination, 1.0, &slot[3 * heads..]);
-                }
+
+    let mut slots = allocate(terms_before(edges.destinations), 2 * heads, Kind::Float)?;
+    let mut rest = write::<f32>(&mut slots).as_chunks_mut().0;
+    let take = |first: usize| {
+        rest.split_off_mut(..(terms_before(first + PIECE) - terms_before(first)) * heads)
+            .unwrap_or_default()
+    };
+    let pieces = Vec::from_iter((0..edges.destinations).step_by(PIECE).map(take));
+    pieces.into_par_iter().enumerate().for_each_init(Piece::default, |piece, (index, slots)| {
+        inputs.list(index, piece);
+        inputs.backward(piece, gradient, slots);
+    });
+    let slots = read::<f32>(&slots).as_chunks::<2>().0;
+
+    let mut for_scores =
+        Tensor::f_zeros([edges.source_count as i64, 2 * heads as i64], (Kind::Float, Device::Cpu))?;
+    let (sums, mut in_order) = (write::<f32>(&mut for_scores), slots.chunks_exact(heads));
+    for destination in 0..edges.destinations {
+        let own = edges.own_row(destination);
+        let sources = edges
+            .range(destination)
+            .map(|edge| edges.source(edge))
+            .chain(self_loops.then_some(own));
+        for (source, slots) in sources.zip(&mut in_order) {
+            for (head, slot) in slots.iter().enumerate() {
+                sums[2 * heads * source + head] += slot[1];
+                sums[2 * heads * own + heads + head] += slot[1];
             }
-        },
-    )?;
+        }
+    }
     let for_x = for_input.then(|| {
-        build_rows(
-            edges.source_count,
-            inputs.x.columns,
-            #[inline(always)]
-            |source, sums| {
-                sums.fill(0.0);
-                for used in uses.of(source) {
-                    let weights = slot(used.destination(), used.edge());
-                    for (head, part) in
-                        gradient.row(used.destination()).chunks_exact(width).enumerate()
+        let (uses, parts) = (edges.by_source(), if step == 0 { 1 } else { heads });
+        gather_rows(
+            [edges.source_count, parts],
+            Table { step: width, columns: width, ..gradient },
+            |source, sparse| {
+                for head in 0..heads {
+                    for used in
+                        uses.of(source).iter().filter(|used| self_loops || used.edge().is_some())
                     {
-                        add_scaled(&mut sums[head * step..], weights[head], part);
+                        let destination = used.destination();
+                        let term = used.edge().unwrap_or(edges.range(destination).end)
+                            + usize::from(self_loops) * destination;
+                        sparse.terms.push((
+                            (destination * heads + head) as u32,
+                            slots[term * heads + head][0],
+                        ));
+                    }
+                    if step > 0 || head + 1 == heads {
+                        sparse.end_row();
                     }
                 }
             },

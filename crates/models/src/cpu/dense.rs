@@ -5,27 +5,16 @@
 use rayon::prelude::*;
 
 use super::activate::RowFinish;
-use super::gemm::{Kernel, Left, Packed};
-use super::host::{Matrix, allocate, build_rows, read, write};
+use super::host::{Matrix, allocate, read, sum_parts, write};
+use super::products::{Factor, Outer, Padded, TILE, density};
 use super::simd::{add_scaled, vectorised};
+use super::sparse::Sparse;
 use crate::tch::{Kind, Tensor};
-use crate::{Finish, Result};
+use crate::{Activation, Finish, Result};
 
-/// Rows per tile: a multiple of every kernel's height, small enough for the second-level cache.
-const TILE: usize = 96;
 /// The weight gradient is summed in at most this many stripes, of at most this many values in all.
 const MAX_STRIPES: usize = 64;
-const MAX_PARTIAL_VALUES: usize = 1 << 23;
-
-/// `rows` rows of `matrix` from `(first, column)` on.
-fn tile_of(matrix: Matrix<'_>, first: usize, rows: usize, column: usize) -> Left<'_> {
-    Left {
-        values: &matrix.values[first * matrix.columns + column..],
-        rows,
-        row_step: matrix.columns,
-        depth_step: 1,
-    }
-}
+const MAX_PARTIAL_VALUES: usize = 1 << 22;
 
 pub(crate) fn dense(
     x: &Tensor,
@@ -35,29 +24,37 @@ pub(crate) fn dense(
 ) -> Result<Tensor> {
     let (x, weight, finish) = (Matrix::of(x), Matrix::of(weight), RowFinish::new(bias, finish));
     let (inputs, outputs, groups) = (weight.rows, weight.columns, x.columns / weight.rows);
-    let width = outputs / groups;
-    let pack = |group| {
-        let mut packed = Packed::new(Kernel::best(), inputs, width);
-        (0..inputs).for_each(|k| packed.set_row(k, &weight.row(k)[group * width..][..width]));
-        packed
+    let (width, density) = (outputs / groups, density(x));
+    let factor = |group| {
+        Factor::new([inputs, width], density, |k, row| {
+            row.copy_from_slice(&weight.row(k)[group * width..][..width])
+        })
     };
-    let packed: Vec<_> = (0..groups).map(pack).collect();
+    let factors: Vec<_> = (0..groups).map(factor).collect();
 
     let mut output = allocate(x.rows, outputs, Kind::Float)?;
-    write(&mut output).par_chunks_mut(TILE * outputs).enumerate().for_each(|(tile, rows)| {
-        for (group, packed) in packed.iter().enumerate() {
-            let left = tile_of(x, tile * TILE, rows.len() / outputs, group * inputs);
-            packed.multiply(left, inputs, &mut rows[group * width..], outputs, false);
-        }
-        vectorised(
-            #[inline(always)]
-            || {
-                for (index, row) in rows.chunks_exact_mut(outputs).enumerate() {
-                    finish.forward(tile * TILE + index, row);
-                }
-            },
-        );
-    });
+    write(&mut output).par_chunks_mut(TILE * outputs).enumerate().for_each_init(
+        Sparse::default,
+        |scratch, (tile, rows)| {
+            let (left, count) = (x.table().below(tile * TILE), rows.len() / outputs);
+            for (group, factor) in factors.iter().enumerate() {
+                factor.apply(
+                    left.strip(group * inputs, inputs),
+                    count,
+                    (&mut rows[group * width..], outputs),
+                    scratch,
+                );
+            }
+            vectorised(
+                #[inline(always)]
+                || {
+                    for (index, row) in rows.chunks_exact_mut(outputs).enumerate() {
+                        finish.forward(tile * TILE + index, row);
+                    }
+                },
+            );
+        },
+    );
     Ok(output)
 }
 
@@ -68,28 +65,28 @@ struct Backward<'a> {
     output: Matrix<'a>,
     finish: RowFinish<'a>,
     groups: usize,
+    outer: Outer,
     /// One for each group, or none if the input needs no gradient.
-    transposed_weights: Vec<Packed>,
+    transposed_weights: Vec<Factor>,
 }
 
 impl Backward<'_> {
-    /// Sets `sums` to the weight and then the bias gradient of `count` rows, and `for_x` to those
-    /// rows' input gradient if that is wanted.
+    /// Sets `sums` to each group's weight gradient and then the bias gradient of `count` rows, and
+    /// `for_x` to those rows' input gradient if that is wanted.
     fn stripe(&self, first: usize, count: usize, sums: &mut [f32], for_x: &mut [f32]) {
         let (inputs, outputs) = (self.x.columns / self.groups, self.gradient.columns);
         let width = outputs / self.groups;
         sums.fill(0.0);
         let (for_weight, for_bias) = sums.split_at_mut(inputs * outputs);
-        let mut packed: Vec<_> =
-            (0..self.groups).map(|_| Packed::new(Kernel::best(), TILE, width)).collect();
-        let mut tile = vec![0.0; TILE * outputs];
+        let (mut tile, mut scratch) =
+            (Padded::new(TILE, outputs), (self.outer.scratch(), Sparse::default()));
         for done in (0..count).step_by(TILE) {
             let (first, rows) = (first + done, TILE.min(count - done));
             vectorised(
                 #[inline(always)]
                 || {
-                    for (k, row) in tile.chunks_exact_mut(outputs).take(rows).enumerate() {
-                        let index = first + k;
+                    for index in first..first + rows {
+                        let row = tile.row_mut(index - first);
                         self.x.prefetch(index);
                         self.finish.backward(
                             index,
@@ -98,37 +95,19 @@ impl Backward<'_> {
                             row,
                         );
                         add_scaled(for_bias, 1.0, row);
-                        for (packed, part) in packed.iter_mut().zip(row.chunks_exact(width)) {
-                            packed.set_row(k, part);
-                        }
                     }
                 },
             );
-            for (group, packed) in packed.iter().enumerate() {
-                let columns_of_x = Left {
-                    rows: inputs,
-                    row_step: 1,
-                    depth_step: self.x.columns,
-                    ..tile_of(self.x, first, rows, group * inputs)
-                };
-                packed.multiply(
-                    columns_of_x,
-                    rows,
-                    &mut for_weight[group * width..],
-                    outputs,
-                    true,
+            for (group, sums) in for_weight.chunks_exact_mut(inputs * width).enumerate() {
+                let (x, gradient) = (
+                    self.x.table().below(first).strip(group * inputs, inputs),
+                    tile.table().strip(group * width, width),
                 );
-            }
-            for (group, weight) in self.transposed_weights.iter().enumerate() {
-                let left =
-                    Left { values: &tile[group * width..], rows, row_step: outputs, depth_step: 1 };
-                weight.multiply(
-                    left,
-                    width,
-                    &mut for_x[done * self.x.columns + group * inputs..],
-                    self.x.columns,
-                    false,
-                );
+                self.outer.add([x, gradient], rows, sums, &mut scratch.0);
+                if let Some(weight) = self.transposed_weights.get(group) {
+                    let for_x = &mut for_x[done * self.x.columns + group * inputs..];
+                    weight.apply(gradient, rows, (for_x, self.x.columns), &mut scratch.1);
+                }
             }
         }
     }
@@ -143,50 +122,44 @@ pub(crate) fn dense_backward(
     finish: &Finish,
     for_input: bool,
 ) -> Result<[Option<Tensor>; 3]> {
-    let (x, weight) = (Matrix::of(x), Matrix::of(weight));
+    let [gradient, x, weight, output] = [gradient, x, weight, output].map(Matrix::of);
     let (inputs, outputs, groups) = (weight.rows, weight.columns, x.columns / weight.rows);
+    // ReLU's gradient is zero wherever its output is.
+    let (width, kept) = (
+        outputs / groups,
+        density(if finish.activation == Activation::Relu { output } else { gradient }),
+    );
     let transpose = |group| {
-        let width = outputs / groups;
-        let mut packed = Packed::new(Kernel::best(), width, inputs);
-        for k in 0..width {
-            packed.set_row(
-                k,
-                &(0..inputs).map(|row| weight.row(row)[group * width + k]).collect::<Vec<_>>(),
-            );
-        }
-        packed
+        Factor::new([width, inputs], kept, |k, row| {
+            let column = weight.values[group * width + k..].iter().step_by(outputs);
+            row.iter_mut().zip(column).for_each(|(to, from)| *to = *from);
+        })
     };
     let transposed_weights = (0..groups).filter(|_| for_input).map(transpose).collect();
-    let (gradient, output, finish) =
-        (Matrix::of(gradient), Matrix::of(output), RowFinish::new(None, finish));
-    let work = Backward { x, gradient, output, finish, groups, transposed_weights };
+    let (finish, outer) =
+        (RowFinish::new(None, finish), Outer::new([inputs, width], [density(x), kept]));
+    let work = Backward { x, gradient, output, finish, groups, outer, transposed_weights };
 
     let values = (inputs + 1) * outputs;
     let most = (MAX_PARTIAL_VALUES / values).clamp(2, MAX_STRIPES);
-    let stripe = x.rows.div_ceil(most).max(4 * TILE).next_multiple_of(TILE);
+    let stripe =
+        x.rows.div_ceil(most).max(2 * TILE).max(inputs.min(x.rows / 2)).next_multiple_of(TILE);
     let stripes = x.rows.div_ceil(stripe);
     let mut partials = allocate(stripes, values, Kind::Float)?;
     let mut for_x = allocate(if for_input { x.rows } else { 0 }, x.columns, Kind::Float)?;
     let mut parts: Vec<&mut [f32]> = write(&mut for_x).chunks_mut(stripe * x.columns).collect();
     parts.resize_with(stripes, Default::default);
-    write(&mut partials).par_chunks_mut(values).zip(parts).enumerate().for_each(
+    write(&mut partials).par_chunks_mut(values).zip(parts).enumerate().with_max_len(1).for_each(
         |(index, (sums, for_x))| {
             work.stripe(index * stripe, stripe.min(x.rows - index * stripe), sums, for_x);
         },
     );
 
-    let partials = read::<f32>(&partials);
-    let sums = build_rows(
-        inputs + 1,
-        outputs,
-        #[inline(always)]
-        |index, row| {
-            row.fill(0.0);
-            for partial in partials.chunks_exact(values) {
-                add_scaled(row, 1.0, &partial[index * outputs..]);
-            }
-        },
-    )?;
-    let (for_weight, for_bias) = (sums.f_narrow(0, 0, inputs as i64)?, sums.f_get(inputs as i64)?);
-    Ok([for_input.then_some(for_x), Some(for_weight), Some(for_bias)])
+    let sums = sum_parts(read(&partials), inputs + 1, outputs)?;
+    let for_weight = outer.matrices(&sums.f_narrow(0, 0, inputs as i64)?)?.f_transpose(0, 1)?;
+    Ok([
+        for_input.then_some(for_x),
+        Some(for_weight.f_reshape([inputs as i64, outputs as i64])?),
+        Some(sums.f_get(inputs as i64)?),
+    ])
 }

@@ -3,33 +3,10 @@
 use std::ops::Range;
 
 use super::host::{Matrix, read};
-use super::simd::add_scaled;
 use crate::Block;
 
 /// About how many values ahead source rows are prefetched.
 const AHEAD: usize = 1024;
-
-/// A hub's edges are summed in runs of this many, or rounding would swallow the later ones.
-const RUN: usize = 1024;
-
-/// Sets `sum` to the total of what `add(sum, edge)` adds for each of `edges`.
-#[inline(always)]
-pub(super) fn sum_over(
-    edges: Range<usize>,
-    sum: &mut [f32],
-    mut add: impl FnMut(&mut [f32], usize),
-) {
-    let mut total = if edges.len() > RUN { vec![0.0; sum.len()] } else { Vec::new() };
-    sum.fill(0.0);
-    for (count, edge) in (1..).zip(edges) {
-        add(sum, edge);
-        if count % RUN == 0 && !total.is_empty() {
-            add_scaled(&mut total, 1.0, sum);
-            sum.fill(0.0);
-        }
-    }
-    add_scaled(sum, 1.0, &total);
-}
 
 /// A [`Block`] on the host.
 #[derive(Clone, Copy)]
@@ -74,13 +51,6 @@ impl<'a> Edges<'a> {
             x.prefetch(later as usize);
         }
         x.row(self.source(edge))
-    }
-
-    /// The destination's own row, prefetching likewise.
-    #[inline(always)]
-    pub fn fetch_own<'x>(&self, x: Matrix<'x>, destination: usize) -> &'x [f32] {
-        x.prefetch(self.own_row((destination + 2).min(self.destinations - 1)));
-        x.row(self.own_row(destination))
     }
 
     /// The uses of each source row, so that a backward pass can sum per row without locks.

@@ -9,12 +9,16 @@ use std::slice;
 use bytemuck::Pod;
 use rayon::prelude::*;
 
-use super::simd::vectorised;
+use super::simd::{add_scaled, vectorised};
+use super::sparse::{Mode, Sparse, Table};
 use crate::Result;
 use crate::tch::{Device, Kind, Tensor};
 
 /// The number of values in a piece of row-wise work: enough to pay for handing it to a thread.
 const PIECE: usize = 1 << 14;
+
+/// A table of at most this many values stays in the cache.
+const CACHED: usize = 1 << 17;
 
 fn len<T>(tensor: &Tensor) -> usize {
     let plain = tensor.device() == Device::Cpu && tensor.is_contiguous();
@@ -63,6 +67,10 @@ impl<'a> Matrix<'a> {
         &self.values[row * self.columns..][..self.columns]
     }
 
+    pub fn table(&self) -> Table<'a> {
+        Table { values: self.values, step: self.columns, columns: self.columns }
+    }
+
     #[inline(always)]
     pub fn prefetch(&self, row: usize) {
         nhop_shm::prefetch(self.values, row * self.columns, self.columns);
@@ -92,6 +100,41 @@ pub(super) fn build_rows(
                 }
             },
         );
+    });
+    Ok(output)
+}
+
+/// The sum of the `[rows, columns]` matrices in `parts`, added in order.
+pub(super) fn sum_parts(parts: &[f32], rows: usize, columns: usize) -> Result<Tensor> {
+    build_rows(
+        rows,
+        columns,
+        #[inline(always)]
+        |index, row| {
+            row.fill(0.0);
+            for part in parts.chunks_exact(rows * columns) {
+                add_scaled(row, 1.0, &part[index * columns..]);
+            }
+        },
+    )
+}
+
+/// A new matrix of `count` rows, each of which is `parts` weighted sums of `table`'s rows side by side.
+/// `describe(index, sparse)` adds those of one row.
+pub(super) fn gather_rows(
+    [count, parts]: [usize; 2],
+    table: Table,
+    describe: impl Fn(usize, &mut Sparse) + Sync,
+) -> Result<Tensor> {
+    let columns = parts * table.columns;
+    let (mut output, per_piece) =
+        (allocate(count, columns, Kind::Float)?, rows_per_piece(table.columns));
+    let mode = if table.values.len() > CACHED { Mode::Gather } else { Mode::Set };
+    let pieces = write::<f32>(&mut output).par_chunks_mut(per_piece * columns).enumerate();
+    pieces.for_each_init(Sparse::default, |sparse, (piece, rows)| {
+        sparse.clear();
+        (0..rows.len() / columns).for_each(|index| describe(piece * per_piece + index, sparse));
+        sparse.multiply(table, rows, table.columns, mode);
     });
     Ok(output)
 }

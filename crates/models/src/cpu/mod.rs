@@ -11,13 +11,18 @@ mod dense;
 mod edges;
 mod gemm;
 mod host;
+mod lanes;
+mod norm;
+mod products;
 mod relational;
 mod simd;
+mod sparse;
 
 pub(crate) use self::activate::{activate, activate_backward};
 pub(crate) use self::adam::{adam, update_rows};
 pub(crate) use self::aggregate::{aggregate, aggregate_backward};
 pub(crate) use self::attention::{attention, attention_backward};
 pub(crate) use self::dense::{dense, dense_backward};
+pub(crate) use self::norm::{moment, norm_backward, norm_sums, normalise};
 pub(crate) use self::relational::{relational, relational_backward};
 pub use self::simd::{instruction_set, supports_bf16};

@@ -31,16 +31,18 @@ pub fn supports_bf16() -> bool {
     false
 }
 
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,fma")]
+pub(super) fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
 /// Runs `work` compiled for this CPU's best instructions. That holds only for code inlined into
 /// it, so the closure and what it calls are marked `#[inline(always)]`.
 #[inline(always)]
 pub(super) fn vectorised<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
     {
-        #[target_feature(enable = "avx2,fma")]
-        fn avx2<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
         #[target_feature(enable = "avx512f")]
         fn avx512<R>(work: impl FnOnce() -> R) -> R {
             work()
@@ -49,7 +51,7 @@ pub(super) fn vectorised<R>(work: impl FnOnce() -> R) -> R {
             // SAFETY: `level` found these instructions.
             Level::Avx512 => return unsafe { avx512(work) },
             // SAFETY: likewise.
-            Level::Avx2 => return unsafe { avx2(work) },
+            Level::Avx2 => return unsafe { with_avx2(work) },
             Level::Portable => {}
         }
     }
@@ -62,23 +64,4 @@ pub(super) fn add_scaled(sum: &mut [f32], factor: f32, x: &[f32]) {
     for (sum, x) in sum.iter_mut().zip(x) {
         *sum += factor * x;
     }
-}
-
-/// The sum of `a * b`, in lanes whose order is the same on every CPU.
-#[inline(always)]
-pub(super) fn dot(a: &[f32], b: &[f32]) -> f32 {
-    let ((a, a_rest), (b, b_rest)) = (a.as_chunks::<8>(), b.as_chunks::<8>());
-    let mut lanes = [0.0; 8];
-    for (a, b) in a.iter().zip(b) {
-        lanes = std::array::from_fn(|lane| lanes[lane] + a[lane] * b[lane]);
-    }
-    let mut halves: [f32; 4] = std::array::from_fn(|lane| lanes[lane] + lanes[lane + 4]);
-    let mut rest = 0.0;
-    if let (Some(a), Some(b)) = (a_rest.first_chunk::<4>(), b_rest.first_chunk::<4>()) {
-        halves = std::array::from_fn(|lane| halves[lane] + a[lane] * b[lane]);
-    }
-    for (a, b) in a_rest.as_chunks::<4>().1.iter().zip(b_rest.as_chunks::<4>().1) {
-        rest += a * b;
-    }
-    (halves[0] + halves[2]) + (halves[1] + halves[3]) + rest
 }

@@ -50,8 +50,8 @@ impl Layer for Gin {
                 self.forward(pass, block, x, &Finish::none())
             });
         }
-        let own = block.own_rows(x)?.f_mul(&self.epsilon.f_add_scalar(1.0)?)?;
-        let mut x = ops::aggregate(pass, block, x, &Reduce::Sum)?.f_add(&own)?;
+        let summed = ops::aggregate(pass, block, x, &Reduce::Sum)?;
+        let mut x = summed.f_add(&block.own_rows(x)?.f_mul(&self.epsilon.f_add_scalar(1.0)?)?)?;
         for ((weight, after), finish) in
             self.weights.iter().zip(&self.afters).zip([&Finish::new(Activation::Relu), finish])
         {

@@ -74,28 +74,26 @@ pub fn attention(
     let scores =
         floats(pass, "the matrix of scores", scores, &[Some(rows), Some(2 * how.heads as i64)])?;
     super::check_dropout(pass, how.dropout.as_ref(), block.destination_count() as i64)?;
-    // For each destination and head, the largest score and the softmax's denominator.
+    // A GPU keeps, for each destination and head, the largest score and the softmax's denominator.
     let (output, softmax) = match pass.kernels() {
-        Some(gpu) => gpu.attention(block, &x, &scores, how)?,
-        None => cpu::attention(block, &x, &scores, how)?,
+        Some(gpu) => gpu
+            .attention(block, &x, &scores, how)
+            .map(|(output, softmax)| (output, Some(softmax)))?,
+        None => (cpu::attention(block, &x, &scores, how)?, None),
     };
-
+    let saved = Vec::from_iter(
+        [&x, &scores].into_iter().chain(softmax.iter().flat_map(|softmax| [&output, softmax])),
+    );
     let (pass, block, how) = (pass.clone(), block.clone(), how.clone());
-    Ok(record(
-        output.shallow_clone(),
-        &[&x, &scores],
-        &[&x, &scores, &output, &softmax],
-        move |back| {
-            let saved = [0, 1, 2, 3].map(|index| back.saved(index));
-            let (for_x, for_scores) = match pass.kernels() {
-                Some(gpu) => {
-                    gpu.attention_backward(&block, back.gradient(), saved, &how, back.needs(0))?
-                }
-                None => {
-                    cpu::attention_backward(&block, back.gradient(), saved, &how, back.needs(0))?
-                }
-            };
-            Ok(vec![for_x, Some(for_scores)])
-        },
-    )?)
+    Ok(record(output.shallow_clone(), &[&x, &scores], &saved, move |back| {
+        let (gradient, saved, for_input) =
+            (back.gradient(), |index| back.saved(index), back.needs(0));
+        let (for_x, for_scores) = match pass.kernels() {
+            Some(gpu) => {
+                gpu.attention_backward(&block, gradient, [0, 1, 2, 3].map(saved), &how, for_input)?
+            }
+            None => cpu::attention_backward(&block, gradient, [0, 1].map(saved), &how, for_input)?,
+        };
+        Ok(vec![for_x, Some(for_scores)])
+    })?)
 }

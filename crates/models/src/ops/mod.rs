@@ -75,7 +75,7 @@ fn source_rows(pass: &Pass, block: &Block, x: &Tensor) -> Result<Tensor> {
 }
 
 /// Checks that `dropout` was made for this pass and for `rows` rows.
-fn check_dropout(pass: &Pass, dropout: Option<&Dropout>, rows: i64) -> Result<()> {
+pub(crate) fn check_dropout(pass: &Pass, dropout: Option<&Dropout>, rows: i64) -> Result<()> {
     let Some(dropout) = dropout else { return Ok(()) };
     check_device(pass, "the key of a dropout", &dropout.key)?;
     let nodes = dropout.nodes.as_ref();

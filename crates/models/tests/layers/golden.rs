@@ -6,8 +6,8 @@ use nhop_models::ops::{self, Norms, Reduce};
 use nhop_models::tch::nn::VarStore;
 use nhop_models::tch::{Device, Tensor};
 use nhop_models::{
-    Aggregator, Block, Decomposition, Finish, Gat, Init, Layer, ModelError, Order, Pass,
-    RelGraphConv, Sage, Skip,
+    Aggregator, Block, Decomposition, Finish, Gat, Gin, Init, Layer, ModelError, Order, Pass,
+    Readout, RelGraphConv, Sage, Skip,
 };
 
 use crate::assert_close;
@@ -206,4 +206,38 @@ fn gcn() {
         },
         |name, get| get(name),
     );
+}
+
+#[test]
+fn gin() {
+    Golden::load("dgl_gin").check(
+        |init| Gin::new(init, [8, 7, 6], [false; 2]),
+        |name, get| match name {
+            "epsilon" => get("eps"),
+            "hidden_weight" => get("apply_func.0.weight").tr(),
+            "hidden_bias" => get("apply_func.0.bias"),
+            "weight" => get("apply_func.2.weight").tr(),
+            _ => get("apply_func.2.bias"),
+        },
+    );
+}
+
+#[test]
+fn readouts() {
+    for (file, readout) in [
+        ("dgl_readout_sum", Readout::Sum),
+        ("dgl_readout_mean", Readout::Mean),
+        ("dgl_readout_max", Readout::Max),
+    ] {
+        let tensors = Golden::load(file).tensors;
+        let offsets = Vec::from_iter(
+            Vec::<i64>::try_from(&tensors["graph_ptr"]).unwrap().into_iter().map(|row| row as u32),
+        );
+        let graphs = Block::of_graphs(&offsets, &[0, 1, 2].map(nhop_graph::NodeId::new)).unwrap();
+        let x = tensors["x"].copy().set_requires_grad(true);
+        let out = readout.apply(&Pass::inference(), &graphs, &x).unwrap();
+        (&out * &tensors["grad_out"]).sum(None).backward();
+        assert_close(file, &out, &tensors["out"], 1e-4);
+        assert_close(file, &x.grad(), &tensors["grad_x"], 1e-4);
+    }
 }

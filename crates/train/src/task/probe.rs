@@ -14,13 +14,13 @@ const PENALTIES: [f64; 3] = [1e-2, 1e-1, 1e-3];
 /// The most nodes that it is fitted to.
 const MAX_NODES: usize = 20_000;
 
-/// The test accuracy, or with several classes per node the micro-F1; `None` without such labels.
-pub(crate) fn probe(data: &Dataset, embeddings: &Tensor) -> Result<Option<f64>> {
+/// The validation and test accuracy, or with several classes per node the micro-F1; `None` without such labels.
+pub(crate) fn probe(data: &Dataset, embeddings: &Tensor) -> Result<[Option<f64>; 2]> {
     let [train, valid, test] = Split::ALL.map(|split| data.splits().nodes(split));
     let Some(labels) =
         data.labels().filter(|labels| labels.kind() != LabelKind::Regression && train.len() > 1)
     else {
-        return Ok(None);
+        return Ok([None; 2]);
     };
     let train = Vec::from_iter(train.iter().copied().step_by(train.len().div_ceil(MAX_NODES)));
     let rows = |nodes: &[nhop_graph::NodeId]| {
@@ -68,5 +68,5 @@ pub(crate) fn probe(data: &Dataset, embeddings: &Tensor) -> Result<Option<f64>> 
         let scores = [score(valid)?, score(test)?];
         best = best.filter(|best| best[0] >= scores[0]).or(Some(scores));
     }
-    Ok(best.and_then(|best| best[1]))
+    Ok(best.unwrap_or_default())
 }
