@@ -182,7 +182,7 @@ impl Config {
         let plain = if is_bare {
             Self { embedding_scale: 0.3, embedding_lr: 0.01, lr: 0.003, ..plain }
         } else {
-            plain
+            Self { aggregator: Aggregator::Gcn, ..plain }
         };
         match data.graph().relations() {
             Some(_) => Self {

@@ -1,4 +1,6 @@
 //! Public data, which `NHOP_TEST_DATA` or `../shared/data` holds. Skipped without it.
+//!
+//! Most accuracies take minutes between them, and are also skipped unless `NHOP_TEST_SLOW` is set.
 
 use std::env;
 use std::os::unix::fs::symlink;
@@ -8,7 +10,7 @@ use libtest_mimic::Trial;
 
 use crate::support::Sandbox;
 
-/// The folder, the flags, the number of seeds, and the least mean test accuracy over them.
+/// The folder, the flags, the number of seeds, and the least mean test score over them.
 const ACCURACIES: &[(&str, &str, u32, f64)] = &[
     ("cora-planetoid", "--undirected --ranks 2", 5, 0.80),
     ("citeseer-planetoid", "--undirected --ranks 2", 5, 0.69),
@@ -23,7 +25,15 @@ const ACCURACIES: &[(&str, &str, u32, f64)] = &[
     ("mutag-rdf", "--model rgcn --no-validation", 10, 0.70),
     ("acm-hetero", "--model rgcn --split per_class_60", 1, 0.85),
     ("pubmed-nofeat", "--undirected", 1, 0.6),
+    ("tu/MUTAG", "--folds 10", 1, 0.82),
+    ("tu/PROTEINS", "--folds 10", 1, 0.71),
+    ("tu/IMDB-BINARY", "--folds 10", 1, 0.70),
+    ("facebook-musae", "--undirected --task link", 1, 0.97),
+    ("umls", "--task link --model rgcn", 1, 0.7),
 ];
+
+/// The folders on which one seed takes seconds.
+const QUICK: [&str; 4] = ["cora-linqs", "aifb-rdf", "pubmed-nofeat", "tu/MUTAG"];
 
 /// The folder, and its published nodes, edges, features and classes.
 const COUNTS: &[(&str, [u64; 4])] = &[
@@ -57,12 +67,18 @@ fn trial(name: String, folder: &str, check: impl FnOnce(&Sandbox) + Send + 'stat
     Trial::test(name, test).with_ignored_flag(is_missing)
 }
 
+fn slow(trial: Trial) -> Trial {
+    let is_skipped = trial.has_ignored_flag() || env::var_os("NHOP_TEST_SLOW").is_none();
+    trial.with_ignored_flag(is_skipped)
+}
+
 pub fn trials() -> Vec<Trial> {
     let accuracies = ACCURACIES.iter().map(|&(folder, flags, seeds, least)| {
-        trial(format!("accuracy on {folder} with {flags}"), folder, move |sandbox| {
+        let trial = trial(format!("accuracy on {folder} with {flags}"), folder, move |sandbox| {
             let mean = mean_accuracy(sandbox, flags, seeds);
-            assert!(mean >= least, "the mean accuracy is {mean}");
-        })
+            assert!(mean >= least, "the mean score is {mean}");
+        });
+        if seeds == 1 && QUICK.contains(&folder) { trial } else { slow(trial) }
     });
     let counts = COUNTS.iter().map(|&(folder, expected)| {
         trial(format!("{folder} has its published counts"), folder, move |sandbox| {
@@ -83,5 +99,9 @@ pub fn trials() -> Vec<Trial> {
             assert!((labor - neighbor).abs() <= 0.01, "{labor} against {neighbor}");
         },
     );
-    accuracies.chain(counts).chain([labor]).collect()
+    let links = trial("links and unsupervised embeddings on cora-planetoid".into(), "cora-planetoid", |sandbox| {
+        let report = sandbox.json("train data --undirected --task link");
+        assert!(report["test"].as_f64() >= Some(0.88) && report["scores"]["probe"].as_f64() >= Some(0.72), "{report}");
+    });
+    accuracies.chain(counts).chain([slow(labor), links]).collect()
 }
