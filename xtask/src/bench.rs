@@ -26,6 +26,9 @@ pub struct Args {
     /// Only the rows whose name contains this
     #[arg(long, default_value = "")]
     only: String,
+    /// A folder with BlogCatalog's edges.csv and group-edges.csv, for DeepWalk against gensim
+    #[arg(long, value_name = "DIR")]
+    blogcatalog: Option<PathBuf>,
 }
 
 /// One piece of work: the flags for all, and each program's own best ones. `CORES` stands for the
@@ -60,6 +63,11 @@ const WORK: &[Work] = &[
         name: "LABOR sampling",
         flags: "--what sample --sampler labor --steps 40 --warmup 6",
         contenders: LABOR,
+    },
+    Work {
+        name: "walks",
+        flags: "--what walk --batch-size 16384",
+        contenders: PLAIN.split_at(2).0,
     },
     Work { name: "SAGE step", flags: "--model sage --steps 10", contenders: SAGE },
     Work {
@@ -192,8 +200,8 @@ fn row(work: &Work, figures: &[Figures]) -> Result<String> {
 
 pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
     let chosen: Vec<_> = WORK.iter().filter(|work| work.name.contains(&args.only)).collect();
-    let imports = "import".contains(&args.only);
-    ensure!(imports || !chosen.is_empty(), "no row's name contains `{}`", args.only);
+    let [imports, embeds] = ["import", "DeepWalk"].map(|name| name.contains(&args.only));
+    ensure!(imports || embeds || !chosen.is_empty(), "no row's name contains `{}`", args.only);
     let peers = cache("gnn-peers")?;
     let programs = Programs {
         nhop: workspace.build()?,
@@ -208,6 +216,13 @@ pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
         let mut script = programs.python("tables", "bench_import.py");
         script.arg(programs.peers.join("edges")).arg("--nhop").arg(&programs.nhop);
         crate::workspace::run(script.arg("--rounds").arg(args.rounds.to_string()))?;
+    }
+    if let Some(data) = args.blogcatalog.as_ref().filter(|_| embeds) {
+        let mut script = programs.python("gensim", "bench_gensim.py");
+        script.arg(data).arg("--nhop").arg(&programs.nhop);
+        crate::workspace::run(script.arg("--rounds").arg(args.rounds.to_string()))?;
+    } else if embeds {
+        eprintln!("DeepWalk is skipped: it needs --blogcatalog.");
     }
     if chosen.is_empty() {
         return Ok(());

@@ -6,11 +6,13 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use nhop_graph::Split;
+use nhop_graph::{Key, NodeId, Split};
+use nhop_sampler::Walker;
 use nhop_train::{
     Batch, Config, Inputs, Loader, Metric, ModelKind, Predictor, Schedule, TaskKind, Trainer,
     Worker,
 };
+use rayon::prelude::*;
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -45,6 +47,9 @@ struct Plan {
     /// Untimed batches before them
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     warmup: u32,
+    /// Hops in a walk
+    #[arg(long, value_name = "N", default_value_t = 80)]
+    walk_length: u16,
     /// Validation batches after training
     #[arg(long, value_name = "N", default_value_t = 0)]
     eval_steps: usize,
@@ -62,6 +67,8 @@ enum What {
     Train,
     /// Exact layer-wise inference for every node
     Infer,
+    /// Uniform random walks from random nodes
+    Walk,
 }
 
 type Figures = Map<String, Value>;
@@ -146,6 +153,39 @@ fn time_inference(worker: &Worker, plan: &Plan, config: &Config) -> Result<Figur
     Ok(figures)
 }
 
+fn time_walks(worker: &Worker, plan: &Plan, config: &Config) -> Result<Figures> {
+    let (walker, nodes) =
+        (Walker::new(worker.data().graph()), worker.data().graph().node_count() as u64);
+    let hops = |step: usize| {
+        let key = Key::new(config.seed).at(step as u64);
+        let starts = Vec::from_iter(
+            (0..config.batch_size as u64)
+                .map(|walk| NodeId::new(key.at(0).at(walk).below(nodes) as u32)),
+        );
+        let count = |(part, starts): (usize, &[NodeId])| {
+            let walks = walker.walk(starts, plan.walk_length.into(), key.at(1).at(part as u64))?;
+            Ok(walks.iter().filter(|&&node| node != Walker::END).count() - starts.len())
+        };
+        starts.par_chunks(256).enumerate().map(count).sum::<Result<usize>>()
+    };
+    let first_batch = hops(0).map(|_| uptime() - plan.born)?;
+    (1..plan.warmup as usize).map(hops).sum::<Result<usize>>()?;
+    let (start, steps) = (Instant::now(), f64::from(plan.steps));
+    let (hops, seconds) =
+        (plan.timed().map(hops).sum::<Result<usize>>()? as f64, start.elapsed().as_secs_f64());
+    let mut figures = settings::entries(json!({
+        "batches_per_s": steps / seconds,
+        "sampled_edges": hops / steps,
+        "layer_edges": hops / steps,
+        "input_nodes": config.batch_size,
+        "first_batch_s": first_batch,
+        "walks_per_s": steps * config.batch_size as f64 / seconds,
+        "hops_per_s": hops / seconds,
+    }))?;
+    figures.extend(memory(worker)?);
+    Ok(figures)
+}
+
 fn memory(worker: &Worker) -> Result<Figures> {
     settings::entries(json!({
         "peak_rss_mib": process_figure("status", "VmHWM:", 0)? as u64 / 1024,
@@ -163,6 +203,7 @@ fn measure(worker: &Worker, (plan, config): (Plan, Config)) -> Result<Figures> {
     let mut final_loss = None;
     let mut figures = match plan.what {
         What::Sample => plan.time(worker, &sampler, |batch, _| Ok(batch.prepare()?))?,
+        What::Walk => return time_walks(worker, &plan, &config),
         What::Infer => return time_inference(worker, &plan, &config),
         What::Train => {
             let mut trainer = Trainer::new(worker, &config)?;

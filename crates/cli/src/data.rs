@@ -97,7 +97,7 @@ pub struct DataFlags {
     no_header: Vec<String>,
     /// Add every edge's reverse, and merge repeated edges
     #[arg(long)]
-    undirected: bool,
+    pub undirected: bool,
     /// One of the source's splits, or the shares of labelled nodes that train, validate and test
     #[arg(long, value_name = "NAME|0.6,0.2,0.2", value_parser = split)]
     split: Option<SplitChoice>,

@@ -3,6 +3,8 @@
 mod bench;
 mod data;
 mod doctor;
+mod embed;
+mod embed_flags;
 mod import;
 mod info;
 mod launch;
@@ -43,6 +45,8 @@ enum Command {
     Train(Box<train::Args>),
     /// Write a trained model's predictions
     Predict(Box<predict::Args>),
+    /// Learn a vector for each node from the edges alone
+    Embed(Box<embed::Args>),
     /// Time sampling, training or inference, on the work that the DGL and PyG benchmarks do
     Bench(Box<bench::Args>),
     /// Run a program as several ranks
@@ -63,6 +67,7 @@ fn main() -> ExitCode {
         Command::Info(args) => info::run(&args, json),
         Command::Train(args) => train::run(&args, json),
         Command::Predict(args) => predict::run(&args, json),
+        Command::Embed(args) => embed::run(&args, json),
         Command::Bench(mut args) => bench::run(&mut args),
         Command::Launch(args) => launch::run(&args),
         Command::Doctor => doctor::run(json),

@@ -1,5 +1,8 @@
 //! Progress on standard error: a bar on a terminal, and a line per epoch everywhere.
 
+use std::io::IsTerminal;
+use std::time::Instant;
+
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
 use nhop_train::{EpochRecord, Event, Worker};
 
@@ -8,11 +11,13 @@ use crate::output::tell;
 pub struct Progress {
     bar: Option<ProgressBar>,
     on_gpu: bool,
+    /// When walks were first told of, how many were done then, and how many tenths have been told.
+    walks: Option<(Instant, usize, usize)>,
 }
 
 impl Progress {
     pub fn new(worker: &Worker) -> Self {
-        Self { bar: None, on_gpu: worker.gpu().is_some() }
+        Self { bar: None, on_gpu: worker.gpu().is_some(), walks: None }
     }
 
     pub fn show(&mut self, event: Event) {
@@ -44,9 +49,28 @@ impl Progress {
                     means.loss
                 ));
             }
+            Event::Walks { done, total, .. } => self.show_walks(done, total),
             Event::Epoch(record) => self.line(epoch_line(record)),
             _ => {}
         }
+    }
+
+    fn show_walks(&mut self, done: usize, total: usize) {
+        let tenths = done / total.div_ceil(10);
+        let Some((start, first, told)) = &mut self.walks else {
+            self.walks = Some((Instant::now(), done, tenths));
+            return (done > 0)
+                .then(|| tell(format!("resuming after {done} of {total} walks")))
+                .unwrap_or(());
+        };
+        let rate = (done - *first) as f64 / start.elapsed().as_secs_f64();
+        if std::mem::replace(told, tenths) < tenths && !std::io::stderr().is_terminal() {
+            tell(format!(
+                "{done} of {total} walks, {rate:.0} a second, {:.0} s left",
+                (total - done) as f64 / rate
+            ));
+        }
+        self.advance(format!("{rate:.0} walks/s"), done, total);
     }
 
     fn advance(&mut self, label: String, done: usize, total: usize) {

@@ -304,6 +304,7 @@ fn is_used(key: &str, &Config { model, task, .. }: &Config) -> bool {
     match key {
         "score" | "hide-links" | "hits-k" => task == TaskKind::Link,
         _ if key.contains("negatives") => task == TaskKind::Link,
+        "walk-length" | "window" | "edge-width" => task == TaskKind::Walk,
         "readout" => task == TaskKind::Graph,
         "class-weights" | "folds" => task != TaskKind::Link,
         "aggregator" => model == ModelKind::Sage,

@@ -32,6 +32,15 @@ pub struct Source {
     notes: Option<Notes>,
     /// The shares of links that train, validate and test, if they were given.
     pub edge_split: Option<[f64; 3]>,
+    #[serde(skip)]
+    is_direction_meant: bool,
+}
+
+pub fn fractions(text: &str) -> Result<[f64; 3], &'static str> {
+    match text.parse() {
+        Ok(nhop_formats::SplitChoice::Fractions(shares)) => Ok(shares),
+        _ => Err("not three fractions that sum to at most 1"),
+    }
 }
 
 impl Source {
@@ -90,6 +99,11 @@ impl Source {
         Ok(Self { import: Some(parse(merged)?), ..self })
     }
 
+    /// Leaves out the warning that the graph is one-directional.
+    pub fn meaning_direction(self) -> Self {
+        Self { is_direction_meant: true, ..self }
+    }
+
     /// Has large tables that are being made kept in `folder`.
     pub fn working_in(self, folder: &Path) -> Self {
         Self { import: self.import.map(|import| import.scratch(folder)), ..self }
@@ -130,7 +144,10 @@ impl Source {
         );
         self.notes.get_or_insert(notes);
         let cut_off = data.share_cut_off_by_direction()?;
-        if cut_off >= CUT_OFF_WARNING && data.graph().relations().is_none() {
+        if cut_off >= CUT_OFF_WARNING
+            && !self.is_direction_meant
+            && data.graph().relations().is_none()
+        {
             tell(format!(
                 "warning: the graph is one-directional, and {:.0} % of its labelled nodes have \
                  out-edges but no in-edge, so no message reaches them; pass --undirected to add \

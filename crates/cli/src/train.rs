@@ -13,7 +13,7 @@ use crate::output::{self, tell};
 use crate::placement::{self, PlacementFlags};
 use crate::progress::Progress;
 use crate::settings::{self, SettingFlags};
-use crate::source::Source;
+use crate::source::{Source, fractions};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -40,13 +40,6 @@ pub struct Args {
     settings: SettingFlags,
     #[command(flatten)]
     placement: PlacementFlags,
-}
-
-fn fractions(text: &str) -> Result<[f64; 3], &'static str> {
-    match text.parse() {
-        Ok(nhop_formats::SplitChoice::Fractions(shares)) => Ok(shares),
-        _ => Err("not three fractions that sum to at most 1"),
-    }
 }
 
 fn prepare(args: &Args, ranks: usize) -> Result<(Dataset, (Option<Run>, Config))> {

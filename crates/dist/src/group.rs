@@ -10,6 +10,9 @@ use nhop_torch::TorchError;
 use nhop_torch::c10d::{Gloo, Store, Work};
 use nhop_torch::tch::Tensor;
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use crate::DistError;
 use crate::nccl::{Communicator, Library};
 use crate::pulse::Pulse;
@@ -116,6 +119,11 @@ impl Group {
         self.size
     }
 
+    /// The number of ranks on this host.
+    pub fn local_size(&self) -> usize {
+        self.size
+    }
+
     /// Whether a connection has broken, so that this rank's failure probably echoes another's.
     pub fn has_lost_a_peer(&self) -> bool {
         self.peers().as_ref().is_some_and(|peers| peers.lost)
@@ -167,6 +175,21 @@ impl Group {
         let received =
             Vec::from_iter(swap(&counts, &ones, &ones)?.into_iter().map(|count| count as usize));
         Ok((swap(ids, sent, &received)?, received))
+    }
+
+    /// Each rank's `value`.
+    pub fn gather<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Vec<T>, DistError> {
+        let mut text = serde_json::to_vec(value)?;
+        text.resize(text.len().next_multiple_of(4), b' ');
+        let words = bytemuck::pod_collect_to_vec::<u8, u32>(&text);
+        let (all, counts) = self.trade(&words.repeat(self.size), &vec![words.len(); self.size])?;
+        let mut rest = bytemuck::cast_slice::<_, u8>(&all);
+        counts
+            .into_iter()
+            .map(|count| {
+                Ok(serde_json::from_slice(rest.split_off(..4 * count).unwrap_or_default())?)
+            })
+            .collect()
     }
 
     /// Queues sending `from[i]` to rank `i`, and receiving `to[i]` from it.

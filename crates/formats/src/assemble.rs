@@ -30,6 +30,8 @@ pub(crate) struct Parts {
     pub membership: Option<Membership>,
     /// The links that validate and test.
     pub held_out: [Vec<Link>; 2],
+    /// The pairs that they are scored against, if the source has any.
+    pub non_links: [Vec<Link>; 2],
 }
 
 /// The graph that each node is in, the number of graphs, and their ids.
@@ -51,6 +53,7 @@ impl Parts {
             notes: None,
             membership: None,
             held_out: Default::default(),
+            non_links: Default::default(),
         })
     }
 }
@@ -103,6 +106,8 @@ impl Import {
             import.assemble(ogb::mag240m::read(&import)?)
         } else if tu::is_at(source) {
             takes_no_tables(tu::read)
+        } else if tables::gatne::is_at(source) {
+            takes_no_tables(tables::gatne::read)
         } else if bundle::is_at(source) {
             takes_no_tables(bundle::read)
         } else if !source.is_dir() {
@@ -134,10 +139,20 @@ impl Import {
     }
 
     fn assemble(&self, parts: Parts) -> Result<Dataset> {
-        let Parts { graph, node_types, labels, splits, notes, membership, held_out: [valid, test] } =
-            parts;
-        let mut data =
-            Dataset::new(graph).with_node_types(node_types)?.with_held_out_links(&valid, &test)?;
+        let Parts {
+            graph,
+            node_types,
+            labels,
+            splits,
+            notes,
+            membership,
+            held_out: [valid, test],
+            non_links,
+        } = parts;
+        let mut data = Dataset::new(graph)
+            .with_node_types(node_types)?
+            .with_held_out_links(&valid, &test)?
+            .with_non_links(&non_links[0], &non_links[1])?;
         if let Some(Membership { homes, count, ids }) = membership {
             data = data
                 .with_graph_set(&homes, count, ids)

@@ -140,6 +140,7 @@ impl TypedGraph {
             notes: None,
             membership: None,
             held_out: Default::default(),
+            non_links: Default::default(),
         })
     }
 }

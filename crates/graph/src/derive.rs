@@ -44,12 +44,14 @@ impl Graph {
         visit(&mut part)
     }
 
+    fn add_to(&self, list: &mut EdgeList, part: &Part) -> Result<(), GraphError> {
+        let edges = Edges::new(&part.sources, &part.destinations)
+            .weights(self.weights.as_ref().map(|_| &part.weights[..]));
+        list.add(&[edges.relations(self.relations.as_ref().map(|_| &part.relations[..]))])
+    }
+
     fn copy(&self, mut list: EdgeList, keep: impl Fn(Link) -> bool) -> Result<Self, GraphError> {
-        self.for_parts(keep, |part| {
-            list.add(&[Edges::new(&part.sources, &part.destinations)
-                .weights(self.weights.as_ref().map(|_| &part.weights[..]))
-                .relations(self.relations.as_ref().map(|_| &part.relations[..]))])
-        })?;
+        self.for_parts(keep, |part| self.add_to(&mut list, part))?;
         list.build(self.node_count(), self.relation_names.to_vec())
     }
 
@@ -68,6 +70,19 @@ impl Graph {
     /// The graph with every edge's reverse, in the same relation, and repeated edges merged.
     pub fn undirected(&self) -> Result<Self, GraphError> {
         self.copy(EdgeList::new(true), |_| true)
+    }
+
+    /// The graph with every edge turned round.
+    pub fn reversed(&self) -> Result<Self, GraphError> {
+        let mut list = EdgeList::new(false);
+        self.for_parts(
+            |_| true,
+            |part| {
+                std::mem::swap(&mut part.sources, &mut part.destinations);
+                self.add_to(&mut list, part)
+            },
+        )?;
+        list.build(self.node_count(), self.relation_names.to_vec())
     }
 
     /// The graph with a relation `rev_NAME` for each `NAME`, which holds its edges reversed. Edges

@@ -69,8 +69,22 @@ impl Dataset {
         self.check_links().map(|()| self)
     }
 
+    /// The pairs that the links of one part are scored against, if the data came with any.
+    pub fn non_links(&self, split: Split) -> &[Link] {
+        bytemuck::cast_slice(&self.non_links[split as usize])
+    }
+
+    /// Sets those pairs.
+    pub fn with_non_links(mut self, valid: &[Link], test: &[Link]) -> Result<Self, GraphError> {
+        self.non_links =
+            [&[], valid, test].map(|links| Array::from(bytemuck::cast_slice(links).to_vec()));
+        self.check_links().map(|()| self)
+    }
+
     pub(crate) fn check_links(&self) -> Result<(), GraphError> {
-        for (split, numbers) in Split::ALL.into_iter().zip(&self.links) {
+        for (split, numbers) in
+            Split::ALL.into_iter().cycle().zip(self.links.iter().chain(&self.non_links))
+        {
             GraphError::check_length(
                 "numbers in the links",
                 numbers.len(),
@@ -81,7 +95,7 @@ impl Dataset {
                 link.source.max(link.destination).index() >= nodes
                     || link.relation as usize >= relations
             };
-            if let Some(link) = self.links(split).iter().find(is_stray) {
+            if let Some(link) = bytemuck::cast_slice::<_, Link>(numbers).iter().find(is_stray) {
                 let (what, id) = (
                     format!("a {split} link of relation {}", link.relation),
                     link.source.max(link.destination).get(),
@@ -141,6 +155,7 @@ impl Dataset {
             test = train.split_off(train.len().saturating_sub(to_test));
             valid = train.split_off(train.len().saturating_sub(to_valid));
             train.truncate(keep);
+            self.non_links = Default::default();
         }
         let twins = |link: &Link| [*link, if symmetric { link.reversed() } else { *link }];
         let mut hidden = Vec::from_iter(valid.iter().chain(&test).flat_map(twins));

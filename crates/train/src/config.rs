@@ -29,6 +29,8 @@ pub enum ModelKind {
     Rgat,
     /// The graph isomorphism network.
     Gin,
+    /// [`Gatne`](nhop_models::Gatne), for [`TaskKind::Walk`].
+    Gatne,
 }
 
 impl ModelKind {
@@ -49,6 +51,14 @@ pub enum TaskKind {
     Link,
     /// The labels of the graphs in a set.
     Graph,
+    /// Which nodes are near each other on random walks within a relation.
+    Walk,
+}
+
+impl TaskKind {
+    pub(crate) fn has_labels(self) -> bool {
+        matches!(self, Self::Node | Self::Graph)
+    }
 }
 
 /// How neighbours are drawn.
@@ -201,6 +211,12 @@ pub struct Config {
     pub eval_negatives: usize,
     /// The rank within which a link counts for [`Metric::Hits`].
     pub hits_k: usize,
+    /// The hops in a walk.
+    pub walk_length: usize,
+    /// The most hops between two nodes of a walk that learn from each other.
+    pub window: usize,
+    /// The width of GATNE's edge vectors.
+    pub edge_width: usize,
     /// How a graph's nodes become one row.
     pub readout: Readout,
     /// The folds for [`cross_validate`](crate::cross_validate); 0 uses the data's own split.
@@ -239,6 +255,9 @@ impl Config {
             ("--negatives", self.negatives, MAX_WIDTH),
             ("--eval-negatives", self.eval_negatives.max(1), MAX_WIDTH),
             ("--hits-k", self.hits_k, MAX_COUNT),
+            ("--walk-length", self.walk_length, 256),
+            ("--window", self.window, 256),
+            ("--edge-width", self.edge_width, 1024),
             ("--bases", self.bases.max(1), MAX_WIDTH),
             ("--embedding-width", self.embedding_width.max(1), MAX_WIDTH),
             ("the number of --fanouts", self.fanouts.len(), MAX_LAYERS),
@@ -295,11 +314,16 @@ impl Config {
         if self.model == ModelKind::Rgat && self.batch_size == 1 {
             return Err(TrainError::setting("--batch-size", 1, "at least 2 for RGAT's batch norm"));
         }
-        if (self.task == TaskKind::Link && self.folds > 0)
+        if (!self.task.has_labels() && self.folds > 0)
             || (self.task != TaskKind::Node && self.inductive)
         {
             return Err(TrainError::Contradiction(
                 "--inductive is for --task node, and --folds for nodes and graphs".into(),
+            ));
+        }
+        if (self.task == TaskKind::Walk) != (self.model == ModelKind::Gatne) {
+            return Err(TrainError::Contradiction(
+                "GATNE learns from walks, and no other model does".into(),
             ));
         }
         if self.one_hot && self.model != ModelKind::Rgcn {
@@ -326,12 +350,23 @@ impl Config {
             (TaskKind::Graph, None) => {
                 return Err(TrainError::Missing("set of graphs; import it with --graph COLUMN"));
             }
-            (TaskKind::Node | TaskKind::Link, Some(_)) => {
+            (TaskKind::Node | TaskKind::Link | TaskKind::Walk, Some(_)) => {
                 return Err(TrainError::setting("--task", "given", "graph for a set of graphs"));
             }
             (TaskKind::Link, _) if data.links(Split::Train).is_empty() => {
                 return Err(TrainError::Missing("links to train on"));
             }
+            (TaskKind::Walk, _) if data.graph().edge_count() == 0 => {
+                return Err(TrainError::Missing("edges to learn from"));
+            }
+            (TaskKind::Walk, _) if self.node_feats && data.features().is_none() => {
+                return Err(TrainError::setting(
+                    "--node-feats",
+                    true,
+                    "false, unless all nodes are of one type and have features",
+                ));
+            }
+            (TaskKind::Walk, _) => return Ok(()),
             (TaskKind::Link, _) => return self.metric.check_for_links(),
             _ => {}
         }

@@ -71,6 +71,9 @@ impl Default for Config {
             hide_links: true,
             eval_negatives: 99,
             hits_k: 10,
+            walk_length: 9,
+            window: 2,
+            edge_width: 10,
             readout: Readout::Sum,
             folds: 0,
             batch_size: 1024,
@@ -117,9 +120,11 @@ impl Config {
             ModelKind::Sage => {
                 Self { aggregator: Aggregator::Gcn, weight_decay: 0.05, ..small.clone() }
             }
-            ModelKind::Gin | ModelKind::Gcn | ModelKind::Rgcn | ModelKind::Rgat => {
-                Self { weight_decay: 0.05, ..small.clone() }
-            }
+            ModelKind::Gatne
+            | ModelKind::Gin
+            | ModelKind::Gcn
+            | ModelKind::Rgcn
+            | ModelKind::Rgat => Self { weight_decay: 0.05, ..small.clone() },
             ModelKind::Gat => Self {
                 heads: 8,
                 skip: false,
@@ -132,6 +137,24 @@ impl Config {
         };
         match task {
             TaskKind::Node => {}
+            TaskKind::Walk => {
+                return Self {
+                    hidden: 200,
+                    fanouts: vec![Fanout::AtMost(10)],
+                    per_relation: true,
+                    node_feats: data.features().is_some(),
+                    sparse_input: false,
+                    negatives: 5,
+                    embedding_scale: 0.1,
+                    embedding_lr: 0.02,
+                    lr: 0.01,
+                    batch_size: 512,
+                    epochs: 40,
+                    patience: 5,
+                    metric: Metric::RocAuc,
+                    ..large
+                };
+            }
             TaskKind::Link => return large.for_links(data).for_relations(data),
             TaskKind::Graph => {
                 let (fanouts, lr_schedule) = (vec![Fanout::All; 3], LrSchedule::Cosine);

@@ -8,7 +8,7 @@ use nhop_torch::tch::{self, Device, Kind, Tensor};
 use crate::inference::{Inferred, Watch, infer};
 use crate::learner::Learner;
 use crate::schedule::share;
-use crate::task::{Ranker, probe};
+use crate::task::{Ranker, link_scores, probe};
 use crate::{Metric, Result, Schedule, TaskKind, TrainError, Trainer};
 
 /// Above this many edges, exact inference after every epoch would take longer than training.
@@ -90,20 +90,36 @@ impl Trainer<'_> {
         self.score_examples(examples, true, &mut |_, _| Ok(()))
     }
 
+    /// The model's output for every node. For links that is its embedding, and for walks a vector for each relation.
+    pub fn vectors(&self) -> Result<Tensor> {
+        let (nodes, config) =
+            (Vec::from_iter(self.worker.data().graph().nodes()).into(), &self.learner.config);
+        let outputs = self.learner.outputs(&nodes, (true, false), &mut |_, _| Ok(()))?.outputs;
+        let contexts = if config.task == TaskKind::Walk { config.hidden } else { 0 };
+        Ok(outputs.f_narrow(1, 0, (self.learner.outputs - contexts) as i64)?.f_contiguous()?)
+    }
+
     /// Whether validation between epochs is exact, rather than sampled.
     pub(crate) fn validates_exactly(&self) -> bool {
         let data = self.worker.data();
         data.graph().edge_count() <= LARGE_GRAPH
             || data.is_inductive()
-            || self.learner.scorer.is_some()
+            || !self.learner.config.task.has_labels()
     }
 
     pub(crate) fn score(&self, split: Split, exact: bool, watch: Watch) -> Result<Option<f64>> {
         let config = &self.learner.config;
         match config.task {
-            TaskKind::Link if self.worker.data().links(split).is_empty() => Ok(None),
+            TaskKind::Link | TaskKind::Walk if self.worker.data().links(split).is_empty() => {
+                Ok(None)
+            }
             TaskKind::Link => {
                 Ok(self.learner.ranker(watch)?.metrics(split, &[config.metric], config)?[0])
+            }
+            TaskKind::Walk => {
+                let data = self.worker.data();
+                Ok(link_scores(data, &self.vectors()?, data.graph().relation_count(), split)?
+                    .map(|scores| scores[0]))
             }
             _ => self.score_examples(self.splits.nodes(split), exact, watch),
         }
@@ -126,8 +142,10 @@ impl Trainer<'_> {
             "probe_valid".into(),
             "probe".into(),
         ];
-        let all =
-            scores[1..].iter().copied().chain(probe(self.worker.data(), ranker.embeddings())?);
+        let all = scores[1..]
+            .iter()
+            .copied()
+            .chain(probe(self.worker.data(), ranker.embeddings())?.map(|scores| Some(scores?[0])));
         Ok((
             scores[0],
             names.into_iter().zip(all).filter_map(|(name, score)| Some((name, score?))).collect(),
@@ -140,7 +158,7 @@ impl Trainer<'_> {
         exact: bool,
         watch: Watch,
     ) -> Result<Option<f64>> {
-        let labels = self.worker.data().labels().filter(|_| self.learner.scorer.is_none());
+        let labels = self.worker.data().labels().filter(|_| self.learner.config.task.has_labels());
         let labels = labels.ok_or(TrainError::Missing("labels that this task predicts"))?;
         if !examples.iter().all(|&own| own.index() < labels.rows() && labels.is_labelled(own)) {
             return Err(TrainError::Missing("label for an example that is to be scored"));

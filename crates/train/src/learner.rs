@@ -34,8 +34,12 @@ impl<'a> Learner<'a> {
         tch::manual_seed(config.seed as i64);
         let (store, data, is_link) =
             (VarStore::new(Device::Cpu), worker.data(), config.task == TaskKind::Link);
-        let (init, outputs) =
-            (Init::new(store.root(), config.seed), if is_link { config.hidden } else { labels });
+        let init = Init::new(store.root(), config.seed);
+        let outputs = match config.task {
+            TaskKind::Link => config.hidden,
+            TaskKind::Walk => (data.graph().relation_count() + 1) * config.hidden,
+            _ => labels,
+        };
         let input = Input::new(worker, config, (&init, outputs), trained)?;
         let model = build(&init, input.width, outputs)?;
         let scorer = is_link.then(|| {
@@ -51,8 +55,8 @@ impl<'a> Learner<'a> {
         Ok((Self { worker, config: config.clone(), input, model, outputs, scorer, pass }, store))
     }
 
-    /// A loader of batches in the form that the model reads. Unless it is `for_training`, a link task's
-    /// examples are nodes.
+    /// A loader of batches in the form that the model reads. Unless it is `for_training`, the examples
+    /// of a task without labels are nodes.
     pub fn loader(
         &self,
         schedule: Schedule,
@@ -64,7 +68,7 @@ impl<'a> Learner<'a> {
             (true, true) => Inputs::InPlace,
             (true, false) => Inputs::Gathered,
         };
-        let examples = if for_training || self.scorer.is_none() {
+        let examples = if for_training || self.config.task.has_labels() {
             Examples::new(&self.config)
         } else {
             Examples::Nodes

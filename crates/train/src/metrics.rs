@@ -147,6 +147,22 @@ pub(crate) fn roc_auc(scored: Vec<(f64, f64)>) -> Option<f64> {
     area_under(scored, roc_area)
 }
 
+/// The ROC-AUC and PR-AUC of marked scores, and their F1 if the best are taken, as many as are marked 1.
+pub(crate) fn ranking_scores(scored: Vec<(f64, f64)>) -> Option<[f64; 3]> {
+    let break_even = |levels: &[(f64, f64)]| {
+        let positives = levels.iter().map(|level| level.0).sum::<f64>();
+        let take = |(found, left): (f64, f64), &(yes, no): &(f64, f64)| {
+            (found + yes * (left / (yes + no)).clamp(0.0, 1.0), left - yes - no)
+        };
+        levels.iter().fold((0.0, positives), take).0 / positives
+    };
+    Some([
+        roc_auc(scored.clone())?,
+        area_under(scored.clone(), average_precision)?,
+        area_under(scored, break_even)?,
+    ])
+}
+
 fn roc_area(levels: &[(f64, f64)]) -> f64 {
     let step = |(area, above, negatives): (f64, f64, f64), &(yes, no): &(f64, f64)| {
         (area + no * (above + yes / 2.0), above + yes, negatives + no)

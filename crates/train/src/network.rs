@@ -1,9 +1,9 @@
 //! The built-in models, from their settings.
 
-use nhop_graph::Graph;
+use nhop_graph::{Dataset, Features, Graph};
 use nhop_models::{
-    Decomposition, Gat, Gcn, Gin, GraphNetwork, Init, Layer, MlpHead, Model, Network, Precision,
-    RelGat, RelGraphConv, RelGraphConvBuilder, Sage, Skip,
+    Decomposition, Gat, Gatne, Gcn, Gin, GraphNetwork, Init, Layer, MlpHead, Model, Network,
+    Precision, RelGat, RelGraphConv, RelGraphConvBuilder, Sage, Skip,
 };
 use nhop_torch::tch;
 
@@ -33,7 +33,15 @@ fn relational(
 }
 
 /// The width of an input that is learned or projected, for a model of `outputs` outputs.
-pub(crate) fn learned_width(config: &Config, graph: &Graph, outputs: usize) -> usize {
+pub(crate) fn learned_width(config: &Config, data: &Dataset, outputs: usize) -> usize {
+    let (graph, features) = (data.graph(), data.features().filter(|_| config.node_feats));
+    if config.model == ModelKind::Gatne {
+        return config.hidden
+            + features.map_or(
+                config.hidden + graph.relation_count() * config.edge_width,
+                Features::width,
+            );
+    }
     let width = if config.embedding_width == 0 { config.hidden } else { config.embedding_width };
     let first = if config.fanouts.len() == 1 && config.task != TaskKind::Graph {
         outputs
@@ -55,6 +63,15 @@ pub(crate) fn build(
         tch::set_num_threads(1);
     }
     let (graph, last) = (worker.data().graph(), config.fanouts.len() - 1);
+    if config.model == ModelKind::Gatne {
+        let features = config.node_feats.then(|| features - config.hidden);
+        return Ok(Box::new(Gatne::new(
+            init,
+            graph.relation_count(),
+            [config.hidden, config.edge_width],
+            features,
+        )?));
+    }
     let widths = [features, classes].map(|width| width.is_multiple_of(config.blocks));
     let has_blocks = last > 1 || (last == 1 && widths.contains(&true)) || widths == [true; 2];
     if config.model == ModelKind::Rgcn && config.blocks > 0 && !has_blocks {
@@ -68,7 +85,9 @@ pub(crate) fn build(
         let inputs = if index == 0 { features } else { config.hidden };
         let outputs = if is_final(index) { classes } else { config.hidden };
         Ok(match config.model {
-            ModelKind::Sage => Box::new(Sage::new(&init, inputs, outputs, config.aggregator)?),
+            ModelKind::Sage | ModelKind::Gatne => {
+                Box::new(Sage::new(&init, inputs, outputs, config.aggregator)?)
+            }
             ModelKind::Gcn => Box::new(Gcn::new(&init, inputs, outputs)?),
             ModelKind::Rgcn => {
                 Box::new(relational(config, graph, index, [inputs, outputs]).build(&init)?)

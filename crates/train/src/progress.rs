@@ -49,6 +49,14 @@ pub enum Event<'a> {
         /// The rows to compute.
         total: usize,
     },
+    /// An [`Embedder`](crate::Embedder) is about to start, or has learned from more walks.
+    #[non_exhaustive]
+    Walks {
+        /// The walks done, by earlier runs too. LINE's are eight edges each.
+        done: usize,
+        /// The walks in all.
+        total: usize,
+    },
     /// An epoch has ended.
     Epoch(&'a EpochRecord),
 }

@@ -16,7 +16,7 @@ use crate::optimizer::{Optimizer, TALLIES};
 use crate::progress::Tally;
 use crate::replay::Replay;
 use crate::run::Position;
-use crate::task::link_loss;
+use crate::task::{link_loss, walk_loss, walk_starts};
 use crate::{
     Batch, Config, Loader, Means, Result, Schedule, TableOptimizer, TaskKind, TrainError, Worker,
     network,
@@ -31,7 +31,7 @@ pub struct Trainer<'a> {
     pub(crate) optimizer: Optimizer,
     /// The examples by number. Of links, only the training ones are listed.
     pub(crate) splits: Splits,
-    /// `None` for links.
+    /// `None` for links and walks.
     objective: Option<Objective>,
     pub(crate) steps_per_epoch: usize,
     pub(crate) position: Position,
@@ -100,6 +100,7 @@ impl<'a> Trainer<'a> {
             TaskKind::Link => {
                 Splits::new((0..links()?).map(NodeId::new).collect(), Vec::new(), Vec::new())
             }
+            TaskKind::Walk => Splits::new(walk_starts(data.graph())?, Vec::new(), Vec::new()),
             _ => data.splits().clone(),
         })
     }
@@ -107,7 +108,7 @@ impl<'a> Trainer<'a> {
     /// Takes `splits` of labelled examples in place of the data's own.
     pub(crate) fn with_splits(self, splits: Splits) -> Result<Self> {
         let (config, train) = (&self.learner.config, splits.nodes(Split::Train));
-        let labels = self.worker.data().labels().filter(|_| config.task != TaskKind::Link);
+        let labels = self.worker.data().labels().filter(|_| config.task.has_labels());
         let objective = labels.map(|labels| {
             Objective::new(labels, train, &config.class_weights, self.worker.device())
         });
@@ -154,7 +155,7 @@ impl<'a> Trainer<'a> {
             (None, Some(scorer)) => {
                 link_loss(&scorer.links(&outputs, &parts.targets)?, self.learner.config.negatives)?
             }
-            (None, None) => return Err(TrainError::Missing("labels")),
+            (None, None) => walk_loss(&outputs, &parts.targets, &self.learner.config)?,
         };
         let rows = Vec::from_iter(lookups.iter().map(|lookup| &lookup.values));
         let gradients = self.optimizer.backward(&loss, [&loss, &hits], &rows)?;
@@ -213,7 +214,7 @@ impl<'a> Trainer<'a> {
         let tallies = self.optimizer.reduce(self.worker)?;
         let waited = reducing.elapsed();
 
-        // A link and its negatives count as two.
+        // A link or a walk and its negatives count as two.
         let twice = 2.0 * batch.global_seeds.len() as f64;
         let (weight, targets) = self
             .objective

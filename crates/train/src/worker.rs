@@ -33,6 +33,15 @@ fn uses_nccl(gpu: &Accelerator) -> bool {
     !gpu.gpu().is_emulated() || env::var_os("NHOP_NCCL").is_some()
 }
 
+fn check_fit(what: &str, needed_and_room: [usize; 2], remedy: &str) -> Result<()> {
+    match needed_and_room.map(|bytes| bytes >> 20) {
+        [needed, room] if needed > room => Err(TrainError::DoesNotFit(format!(
+            "{what} would take {needed} MiB of each rank's {room} MiB; {remedy}"
+        ))),
+        _ => Ok(()),
+    }
+}
+
 #[derive(Debug)]
 struct Peers(Group);
 
@@ -161,26 +170,32 @@ impl Worker {
     /// The bytes that are free on this rank's GPU, or else its share of the host's memory.
     pub(crate) fn room(&self) -> Result<usize> {
         let free = self.gpu().map(|gpu| gpu.gpu().info()).transpose()?.map(|info| info.free_bytes);
-        Ok(free.unwrap_or(memory::limit() / self.group.size()))
+        Ok(free.unwrap_or(self.host_room()))
     }
 
     pub(crate) fn check_room(&self, what: &str, bytes: usize, remedy: &str) -> Result<()> {
-        match [bytes, self.room()?].map(|bytes| bytes >> 20) {
-            [needed, room] if needed > room => Err(TrainError::DoesNotFit(format!(
-                "{what} would take {needed} MiB of each rank's {room} MiB; {remedy}"
-            ))),
-            _ => Ok(()),
-        }
+        check_fit(what, [bytes, self.room()?], remedy)
     }
 
-    /// As [`Group::all_to_all`], for an f32 matrix on this rank's device.
+    pub(crate) fn check_host_room(&self, what: &str, bytes: usize, remedy: &str) -> Result<()> {
+        check_fit(what, [bytes, self.host_room()], remedy)
+    }
+
+    fn host_room(&self) -> usize {
+        memory::limit() / self.group.local_size()
+    }
+
+    /// As [`Group::all_to_all`], for an f32 matrix on the host or on this rank's device.
     pub(crate) fn all_to_all(
         &self,
         rows: &Tensor,
         sent: &[usize],
         received: &[usize],
     ) -> Result<Tensor> {
-        let Some(gpu) = self.gpu().filter(|gpu| uses_nccl(gpu) && self.group.size() > 1) else {
+        let Some(gpu) = self
+            .gpu()
+            .filter(|gpu| uses_nccl(gpu) && self.group.size() > 1 && rows.device() == gpu.device())
+        else {
             return Ok(self.group.all_to_all(rows, sent, received)?);
         };
         let (rows, width) = (rows.f_contiguous()?, rows.size()[1]);

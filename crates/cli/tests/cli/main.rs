@@ -2,6 +2,7 @@
 
 mod commands;
 mod downloads;
+mod embeddings;
 mod failures;
 mod graph_sets;
 mod learning;
@@ -21,6 +22,7 @@ fn main() {
         commands::trials(),
         downloads::trials(),
         failures::trials(),
+        embeddings::trials(),
         own_data::trials(),
         graph_sets::trials(),
         links::trials(),

@@ -32,8 +32,18 @@ const ACCURACIES: &[(&str, &str, u32, f64)] = &[
     ("umls", "--task link --model rgcn", 1, 0.7),
 ];
 
+/// The folder, the flags of `nhop embed`, a score, and the least that it may be. F1 is of nhop's own probe on one split.
+const EMBEDDINGS: &[(&str, &str, &str, f64)] = &[
+    ("wiki", "--split 0.5,0,0.5", "micro_f1", 0.64),
+    ("blogcatalog", "--split 0.5,0,0.5 --ranks 2", "micro_f1", 0.40),
+    ("blogcatalog", "--split 0.5,0,0.5 --method line", "micro_f1", 0.38),
+    ("gatne-example", "--method gatne", "roc_auc", 0.90),
+    ("gatne-amazon", "--method gatne", "roc_auc", 0.96),
+];
+
 /// The folders on which one seed takes seconds.
-const QUICK: [&str; 4] = ["cora-linqs", "aifb-rdf", "pubmed-nofeat", "tu/MUTAG"];
+const QUICK: [&str; 6] =
+    ["wiki", "gatne-example", "cora-linqs", "aifb-rdf", "pubmed-nofeat", "tu/MUTAG"];
 
 /// The folder, and its published nodes, edges, features and classes.
 const COUNTS: &[(&str, [u64; 4])] = &[
@@ -99,9 +109,24 @@ pub fn trials() -> Vec<Trial> {
             assert!((labor - neighbor).abs() <= 0.01, "{labor} against {neighbor}");
         },
     );
-    let links = trial("links and unsupervised embeddings on cora-planetoid".into(), "cora-planetoid", |sandbox| {
-        let report = sandbox.json("train data --undirected --task link");
-        assert!(report["test"].as_f64() >= Some(0.88) && report["scores"]["probe"].as_f64() >= Some(0.72), "{report}");
+    let links = trial(
+        "links and unsupervised embeddings on cora-planetoid".into(),
+        "cora-planetoid",
+        |sandbox| {
+            let report = sandbox.json("train data --undirected --task link");
+            assert!(
+                report["test"].as_f64() >= Some(0.88)
+                    && report["scores"]["probe"].as_f64() >= Some(0.72),
+                "{report}"
+            );
+        },
+    );
+    let embeddings = EMBEDDINGS.iter().map(|&(folder, flags, score, least)| {
+        let trial = trial(format!("embeddings of {folder} with {flags}"), folder, move |sandbox| {
+            let report = sandbox.json(&format!("embed data --out v.npy {flags}"));
+            assert!(report[score].as_f64() >= Some(least), "{report}");
+        });
+        if QUICK.contains(&folder) { trial } else { slow(trial) }
     });
-    accuracies.chain(counts).chain([slow(labor), links]).collect()
+    accuracies.chain(embeddings).chain(counts).chain([slow(labor), links]).collect()
 }

@@ -307,3 +307,32 @@ pub fn rings_and_paths() -> Dataset {
         .with_splits(Splits::new(train, valid, test))
         .unwrap()
 }
+
+pub const EMBED: &str = "embed data --dim 20 --out v.npy";
+
+/// GATNE's files, for 40 nodes with features. Relation 1 joins those alike modulo 2, and relation 2 those in the same half.
+pub fn multiplex() -> Sandbox {
+    let pairs = |part: fn(u32) -> bool| {
+        (1..3).flat_map(move |kind| {
+            (0..40).flat_map(move |a| {
+                (0..a).filter(move |b| part((a * 7 + b * 3) % 11)).map(move |b| (kind, a, b))
+            })
+        })
+    };
+    let is_link =
+        |(kind, a, b): (u32, u32, u32)| if kind == 1 { a % 2 == b % 2 } else { a / 20 == b / 20 };
+    let train = pairs(|part| part > 1)
+        .filter(|&pair| is_link(pair))
+        .map(|(kind, a, b)| format!("{kind} {a} {b}\n"));
+    let marked =
+        |part| {
+            String::from_iter(pairs(part).map(|(kind, a, b)| {
+                format!("{kind} {a} {b} {}\n", u8::from(is_link((kind, a, b))))
+            }))
+        };
+    let features = (0..40).map(|node| format!("{node} {} {} 0.5 \n", node % 2, node / 20));
+    let sandbox = Sandbox::new()
+        .file("train.txt", String::from_iter(train))
+        .file("feature.txt", format!("40 3\n{}", String::from_iter(features)));
+    sandbox.file("valid.txt", marked(|part| part == 0)).file("test.txt", marked(|part| part == 1))
+}

@@ -1,6 +1,7 @@
 //! The GPU path. Each test runs twice: as `emulated::`, on the host, and as `gpu::`, on a real GPU,
 //! which is skipped if there is none.
 
+mod embeddings;
 mod kernels;
 mod nccl;
 mod operators;
@@ -80,6 +81,7 @@ fn main() {
     }
     let groups = [
         kernels::trials(),
+        embeddings::trials(),
         sampler::trials(),
         operators::trials(),
         pipeline::trials(),

@@ -8,6 +8,7 @@ mod edges;
 mod encoder;
 mod features;
 mod fit;
+pub(crate) mod gatne;
 mod given;
 mod graphs;
 mod ids;

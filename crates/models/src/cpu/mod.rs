@@ -16,6 +16,7 @@ mod norm;
 mod products;
 mod relational;
 mod simd;
+mod skip_gram;
 mod sparse;
 
 pub(crate) use self::activate::{activate, activate_backward};
@@ -26,3 +27,4 @@ pub(crate) use self::dense::{dense, dense_backward};
 pub(crate) use self::norm::{moment, norm_backward, norm_sums, normalise};
 pub(crate) use self::relational::{relational, relational_backward};
 pub use self::simd::{instruction_set, supports_bf16};
+pub(crate) use self::skip_gram::skip_gram;

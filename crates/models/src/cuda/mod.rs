@@ -21,6 +21,7 @@ pub static PROGRAM: Program = Program::new(
         include_str!("relational.cu"),
         include_str!("activate.cu"),
         include_str!("adam.cu"),
+        include_str!("skip_gram.cu"),
     ],
 );
 

@@ -16,18 +16,19 @@ use nhop_torch::tch::Tensor;
 
 use self::bag::Bag;
 use self::features::FeatureRows;
-pub(crate) use self::route::{Holding, distinct};
+pub(crate) use self::route::{Holding, Route, distinct};
 pub(crate) use self::table::Lookup;
 use self::table::{Design, Table};
 use crate::run::{Checkpoint, Stored};
-use crate::{Config, Result, TrainError, Worker, network};
+use crate::{Config, ModelKind, Result, TrainError, Worker, network};
 
 #[derive(Debug)]
 enum Source {
     /// With the projection, if there is one.
     Features(FeatureRows, Option<Tensor>),
     Bag(Bag),
-    Learned(Table),
+    /// A learned row for each node, and then perhaps its features.
+    Learned(Table, Option<FeatureRows>),
 }
 
 /// Gives the input rows of nodes.
@@ -42,8 +43,12 @@ pub(crate) struct Input<'a> {
 /// The width that the features of all types have, if they are to be used as they are.
 pub(crate) fn plain_width(data: &Dataset, config: &Config) -> Option<usize> {
     let mut widths = data.node_types().iter().map(|own| own.features().map(Features::width));
-    let first =
-        widths.next()?.filter(|_| config.node_feats && !config.sparse_input && !config.one_hot);
+    let first = widths.next()?.filter(|_| {
+        config.node_feats
+            && !config.sparse_input
+            && !config.one_hot
+            && config.model != ModelKind::Gatne
+    });
     first.filter(|_| widths.all(|width| width == first))
 }
 
@@ -54,13 +59,14 @@ pub(crate) fn used_features<'t>(own: &'t NodeType, config: &Config) -> Option<&'
 
 /// The width of the model's input, and at most how many values its learned tables have.
 pub(crate) fn sizes(data: &Dataset, config: &Config, outputs: usize) -> (usize, usize) {
-    let width = plain_width(data, config)
-        .unwrap_or_else(|| network::learned_width(config, data.graph(), outputs));
+    let width =
+        plain_width(data, config).unwrap_or_else(|| network::learned_width(config, data, outputs));
     let rows = |own: &NodeType| match used_features(own, config) {
         None => own.range().len(),
         Some(table) if config.sparse_input => {
             table.sparse_rows().map_or(usize::MAX, SparseRows::nonzeros).min(table.width())
         }
+        Some(_) if config.model == ModelKind::Gatne => own.range().len(),
         Some(_) => 0,
     };
     (width, data.node_types().iter().map(rows).sum::<usize>().saturating_mul(width))
@@ -107,9 +113,13 @@ impl<'a> Input<'a> {
                 Key::new(config.seed).of(Purpose::Table).at(index as u64),
             );
 
-            Ok(match used_features(own, config) {
+            // GATNE learns a row for each node even if it has features.
+            let features = used_features(own, config);
+            let beside = features.filter(|_| config.model == ModelKind::Gatne);
+            Ok(match features.filter(|_| beside.is_none()) {
                 None => {
-                    let rows = own.range().len();
+                    let (rows, width) =
+                        (own.range().len(), width - beside.map_or(0, Features::width));
                     let bound = config.embedding_scale as f32;
                     let design = Design {
                         name: format!("{name}.rows"),
@@ -119,7 +129,8 @@ impl<'a> Input<'a> {
                         key,
                         numbers: None,
                     };
-                    Source::Learned(Table::new(worker, design, optimizer)?)
+                    let beside = beside.map(|features| FeatureRows::new(worker, own, features));
+                    Source::Learned(Table::new(worker, design, optimizer)?, beside.transpose()?)
                 }
                 Some(features) if config.sparse_input => {
                     let columns = match trained {
@@ -182,11 +193,16 @@ impl<'a> Input<'a> {
                     lookups.push(lookup);
                     part
                 }
-                Source::Learned(table) => {
+                Source::Learned(table, beside) => {
                     let wanted;
                     (wanted, positions) = route::distinct(rows);
+                    let features =
+                        beside.as_ref().map(|table| table.fetch(worker, &wanted)).transpose()?;
                     lookups.push(table.look_up(worker, wanted)?);
-                    lookups[lookups.len() - 1].values.shallow_clone()
+                    let learned = lookups[lookups.len() - 1].values.shallow_clone();
+                    features.map_or(Ok(learned.shallow_clone()), |features| {
+                        Tensor::f_cat(&[learned, features], 1)
+                    })?
                 }
             };
             places.push(positions.into_iter().map(move |position| first + position));
@@ -209,7 +225,7 @@ impl<'a> Input<'a> {
 
     fn tables(&self) -> impl Iterator<Item = &Table> {
         self.sources.iter().filter_map(|source| match source {
-            Source::Bag(Bag { table, .. }) | Source::Learned(table) => Some(table),
+            Source::Bag(Bag { table, .. }) | Source::Learned(table, _) => Some(table),
             Source::Features(..) => None,
         })
     }
@@ -222,7 +238,7 @@ impl<'a> Input<'a> {
         step: RowStep,
     ) -> Result<()> {
         let tables = self.sources.iter_mut().filter_map(|source| match source {
-            Source::Bag(Bag { table, .. }) | Source::Learned(table) => Some(table),
+            Source::Bag(Bag { table, .. }) | Source::Learned(table, _) => Some(table),
             Source::Features(..) => None,
         });
         tables

@@ -25,7 +25,7 @@ impl Holding {
 
 /// Which rows this rank has sent word of to which ranks, and they to it.
 #[derive(Debug)]
-pub(super) struct Route {
+pub(crate) struct Route {
     sent: Vec<usize>,
     received: Vec<usize>,
     /// The rows that the ranks named, in their order, counted from this rank's first.

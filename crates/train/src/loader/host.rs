@@ -12,7 +12,7 @@ use nhop_torch::tch::Tensor;
 use super::{HostFeatures, Inputs, Loader, Parts, indices};
 use crate::placement::Pipeline;
 use crate::schedule::share;
-use crate::task::{Examples, Share, link_tensor};
+use crate::task::{Examples, Share};
 use crate::{Location, Place, Result, Schedule, Timings};
 
 pub(super) struct Made {
@@ -71,10 +71,10 @@ impl HostSide {
         let (key, global_seeds) = (self.schedule.key(step), self.schedule.seeds(step).to_vec());
         let own = share(global_seeds.len(), self.rank, self.ranks);
         let rows = own.len().max(self.padded_seeds);
-        let Share { mut seeds, mut targets, links, hidden, graphs } =
+        let Share { mut seeds, mut targets, positions, hidden, graphs } =
             self.examples.share(&self.data, &global_seeds, own, key)?;
-        let targets = if let Examples::Links(_) = self.examples {
-            link_tensor(&links)?
+        let targets = if let Some(positions) = positions {
+            positions
         } else {
             let columns = self.data.labels().map_or(0, |labels| labels.columns());
             targets.resize(rows * columns, f32::NAN);

@@ -129,7 +129,7 @@ impl Stored {
 }
 
 /// Saves `tensors` and `position` in `path`. All ranks call it, and the first one writes.
-pub(super) fn write(
+pub(crate) fn write(
     path: &Path,
     group: &Group,
     position: &Position,
@@ -195,6 +195,11 @@ fn damaged(path: &Path, cause: impl std::fmt::Display) -> TrainError {
 }
 
 impl Checkpoint {
+    /// The checkpoint at `path`, if there is one.
+    pub fn find(path: &Path, _: &Group) -> Result<Option<Self>> {
+        path.exists().then(|| Self::open(path)).transpose()
+    }
+
     pub fn open(path: &Path) -> Result<Self> {
         let open = || -> Result<_, Box<dyn std::error::Error>> {
             let file = File::open(path)?;

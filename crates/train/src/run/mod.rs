@@ -12,7 +12,7 @@ use nhop_graph::{Dataset, atomic};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) use self::checkpoint::{Checkpoint, Position, Stored};
+pub(crate) use self::checkpoint::{Checkpoint, Position, Stored, write as write_checkpoint};
 use self::shape::DataShape;
 use crate::{Config, EpochRecord, Result, TrainError};
 

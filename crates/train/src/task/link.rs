@@ -7,6 +7,7 @@ use nhop_torch::tch::{Kind, Tensor};
 
 use super::Share;
 use super::negatives::{End, is_in_graph, negative};
+use super::ranking::link_tensor;
 use crate::input::distinct;
 use crate::{Config, Result};
 
@@ -69,7 +70,7 @@ impl LinkExamples {
         let mut hidden = Vec::from_iter(scored.flat_map(|link| End::BOTH.map(|end| end.of(link))));
         hidden.sort_unstable();
         let (seeds, links) = relabelled(&links);
-        Ok(Share { seeds, links, hidden, ..Share::default() })
+        Ok(Share { seeds, positions: Some(link_tensor(&links)?), hidden, ..Share::default() })
     }
 }
 

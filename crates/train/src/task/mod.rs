@@ -1,6 +1,6 @@
 //! What a task adds to the one loader and the one loop.
 //!
-//! A schedule deals out examples by number: nodes, links or graphs. [`Examples`] turns a rank's share
+//! A schedule deals out examples by number: nodes, links, graphs or walks. [`Examples`] turns a rank's share
 //! of them into seeds to sample from, and into what the loss then needs of those seeds' rows.
 
 mod folds;
@@ -8,16 +8,22 @@ mod link;
 mod negatives;
 mod probe;
 mod ranking;
+mod similarity;
+mod walks;
 
 use std::ops::Range;
 
 use nhop_graph::{Dataset, Key, NodeId};
 use nhop_models::Block;
+use nhop_torch::tch::Tensor;
 
 pub use self::folds::cross_validate;
 pub(crate) use self::link::{LinkExamples, link_loss};
 pub(crate) use self::probe::probe;
-pub(crate) use self::ranking::{Ranker, link_tensor};
+pub(crate) use self::ranking::Ranker;
+pub(crate) use self::similarity::link_scores;
+pub use self::similarity::score_vectors;
+pub(crate) use self::walks::{walk_loss, walk_starts};
 use crate::{Config, Result, TaskKind, TrainError};
 
 /// A rank's share of a batch, before sampling.
@@ -26,8 +32,8 @@ pub(crate) struct Share {
     pub seeds: Vec<NodeId>,
     /// The labels of each node or graph.
     pub targets: Vec<f32>,
-    /// Each real link and then its negatives, between positions in `seeds`.
-    pub links: Vec<nhop_graph::Link>,
+    /// In place of labels: links or walks with their negatives, as positions in `seeds`.
+    pub positions: Option<Tensor>,
     /// Pairs of a destination and a source that sampling must not join, ascending.
     pub hidden: Vec<[NodeId; 2]>,
     /// Gathers the seeds into graphs.
@@ -39,6 +45,7 @@ pub(crate) enum Examples {
     Nodes,
     Links(LinkExamples),
     Graphs,
+    Walks(Box<Config>),
 }
 
 impl Examples {
@@ -47,6 +54,7 @@ impl Examples {
             TaskKind::Node => Self::Nodes,
             TaskKind::Link => Self::Links(LinkExamples::new(config)),
             TaskKind::Graph => Self::Graphs,
+            TaskKind::Walk => Self::Walks(Box::new(config.clone())),
         }
     }
 
@@ -61,6 +69,7 @@ impl Examples {
         let (examples, mut share) = (&global[own.clone()], Share::default());
         match self {
             Self::Links(links) => return links.share(data, global, own, key),
+            Self::Walks(config) => return walks::share(config, data, global, own, key),
             Self::Nodes => share.seeds = examples.to_vec(),
             Self::Graphs => {
                 let (set, mut offsets) =

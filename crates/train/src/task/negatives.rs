@@ -1,8 +1,9 @@
 //! Links that are made up, by replacing one end of a real one with another node of its type.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
-use nhop_graph::{Dataset, Key, Link, NodeId};
+use nhop_graph::{Dataset, Key, Link, NodeId, Purpose, Split};
 
 use crate::{Result, TrainError};
 
@@ -49,7 +50,7 @@ pub(super) fn is_in_graph(data: &Dataset, link: Link) -> Result<bool> {
     Ok(is_twin || graph.contains(link)?)
 }
 
-fn draw(data: &Dataset, among: &Range<usize>, by_degree: bool, key: Key) -> usize {
+pub(super) fn draw(data: &Dataset, among: &Range<usize>, by_degree: bool, key: Key) -> usize {
     let starts = &data.graph().offsets()[among.start..=among.end];
     match starts[among.len()].saturating_sub(starts[0]) {
         edges @ 1.. if by_degree => {
@@ -79,4 +80,52 @@ pub(super) fn negative(
         }
     }
     Err(TrainError::NoNegative { from: link.source.get(), to: link.destination.get() })
+}
+
+/// The links that are in the graph or held out of it, and so are no negatives for scoring.
+pub(super) struct Known<'a> {
+    data: &'a Dataset,
+    held_out: HashSet<Link>,
+}
+
+impl<'a> Known<'a> {
+    pub fn new(data: &'a Dataset) -> Self {
+        Self {
+            data,
+            held_out: [Split::Valid, Split::Test]
+                .into_iter()
+                .flat_map(|split| data.links(split))
+                .copied()
+                .collect(),
+        }
+    }
+
+    pub fn contains(&self, link: Link) -> Result<bool> {
+        let is_twin =
+            self.data.graph().relations().is_none() && self.held_out.contains(&link.reversed());
+        Ok(is_twin || self.held_out.contains(&link) || is_in_graph(self.data, link)?)
+    }
+
+    /// Negative `index` of link `position` in a split. It does not depend on the run's seed.
+    pub fn negative(&self, (position, link): (usize, Link), index: usize) -> Result<Link> {
+        let key = Key::new(0).of(Purpose::Evaluation).at(position as u64).at(index as u64);
+        negative(self.data, (link, End::BOTH[(position + index) % 2]), (false, key), |made| {
+            self.contains(made)
+        })
+    }
+
+    /// The data's own negatives for `split`, or else one for each of its links.
+    pub fn non_links(&self, split: Split) -> Result<Vec<Link>> {
+        match self.data.non_links(split) {
+            [] => self
+                .data
+                .links(split)
+                .iter()
+                .copied()
+                .enumerate()
+                .map(|link| self.negative(link, 0))
+                .collect(),
+            given => Ok(given.into()),
+        }
+    }
 }

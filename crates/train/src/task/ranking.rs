@@ -2,13 +2,11 @@
 //!
 //! A link that ties with `n` negatives ranks behind half of them.
 
-use std::collections::HashSet;
-
-use nhop_graph::{Key, Link, NodeId, Purpose, Split};
+use nhop_graph::{Link, NodeId, Split};
 use nhop_models::Scorer;
 use nhop_torch::tch::{self, Tensor};
 
-use super::negatives::{End, is_in_graph, negative};
+use super::negatives::{End, Known};
 use crate::schedule::share;
 use crate::{Config, Metric, Result, Worker, metrics};
 
@@ -43,27 +41,16 @@ pub(crate) struct Ranker<'a> {
     scorer: &'a Scorer,
     /// A row for every node, on the host.
     embeddings: Tensor,
-    held_out: HashSet<Link>,
+    known: Known<'a>,
 }
 
 impl<'a> Ranker<'a> {
     pub fn new(worker: &'a Worker, scorer: &'a Scorer, embeddings: Tensor) -> Self {
-        let held_out = [Split::Valid, Split::Test]
-            .into_iter()
-            .flat_map(|split| worker.data().links(split))
-            .copied()
-            .collect();
-        Self { worker, scorer, embeddings, held_out }
+        Self { worker, scorer, embeddings, known: Known::new(worker.data()) }
     }
 
     pub fn embeddings(&self) -> &Tensor {
         &self.embeddings
-    }
-
-    fn is_real(&self, link: Link) -> Result<bool> {
-        let is_twin = self.worker.data().graph().relations().is_none()
-            && self.held_out.contains(&link.reversed());
-        Ok(is_twin || self.held_out.contains(&link) || is_in_graph(self.worker.data(), link)?)
     }
 
     pub fn scores(&self, links: &[Link]) -> Result<Vec<f32>> {
@@ -116,25 +103,8 @@ impl<'a> Ranker<'a> {
         Ok(())
     }
 
-    /// Negative `index` of link `position` in a split. It does not depend on the run's seed.
-    fn negative(&self, (position, link): (usize, Link), index: usize) -> Result<Link> {
-        let key = Key::new(0).of(Purpose::Evaluation).at(position as u64).at(index as u64);
-        negative(
-            self.worker.data(),
-            (link, End::BOTH[(position + index) % 2]),
-            (false, key),
-            |made| self.is_real(made),
-        )
-    }
-
-    /// The area under the ROC curve of `links` and one negative for each.
-    fn roc_auc(&self, links: &[Link]) -> Result<Option<f64>> {
-        let made = links
-            .iter()
-            .copied()
-            .enumerate()
-            .map(|link| self.negative(link, 0))
-            .collect::<Result<Vec<_>>>()?;
+    fn roc_auc(&self, split: Split) -> Result<Option<f64>> {
+        let (links, made) = (self.worker.data().links(split), self.known.non_links(split)?);
         let marked = |links, truth| {
             Ok::<_, crate::TrainError>(
                 self.scores(links)?.into_iter().map(move |score| (f64::from(score), truth)),
@@ -162,7 +132,8 @@ impl<'a> Ranker<'a> {
                     for (node, &score) in (first..).zip(scores).filter(|(_, score)| {
                         score.partial_cmp(&&own) != Some(std::cmp::Ordering::Less)
                     }) {
-                        rivals.extend((!self.is_real(end.with(link, node))?).then_some(score));
+                        rivals
+                            .extend((!self.known.contains(end.with(link, node))?).then_some(score));
                     }
                     add(rank(own, rivals.into_iter()));
                     Ok(())
@@ -171,7 +142,7 @@ impl<'a> Ranker<'a> {
         }
         for position in own.filter(|_| config.eval_negatives > 0) {
             let made = (0..config.eval_negatives)
-                .map(|index| self.negative((position, links[position]), index));
+                .map(|index| self.known.negative((position, links[position]), index));
             let scores = self.scores(
                 &[Ok(links[position])].into_iter().chain(made).collect::<Result<Vec<_>>>()?,
             )?;
@@ -193,7 +164,7 @@ impl<'a> Ranker<'a> {
             !links.is_empty() && metrics.iter().any(|&metric| metric != Metric::RocAuc);
         let ranks = needs_ranks.then(|| self.ranks(links, config)).transpose()?;
         let value = |metric: &Metric| match metric {
-            Metric::RocAuc => self.roc_auc(links),
+            Metric::RocAuc => self.roc_auc(split),
             _ => Ok(ranks.map(|ranks| ranks[usize::from(*metric == Metric::Hits)])),
         };
         metrics.iter().map(value).collect()
@@ -222,7 +193,7 @@ impl<'a> Ranker<'a> {
                 let link = End::Destination.with(query, node);
                 if (best.len() < count || best.last().is_some_and(|last| score > last.1))
                     && link.source != link.destination
-                    && !self.is_real(link)?
+                    && !self.known.contains(link)?
                 {
                     best.insert(best.partition_point(|other| other.1 >= score), (link, score));
                     best.truncate(count);

@@ -1,0 +1,251 @@
+//! `nhop embed`.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use nhop_formats::VectorFile;
+use nhop_graph::{Dataset, Split};
+use nhop_models::tch::Tensor;
+use nhop_train::{
+    Config, Embedder, Embedding, Location, ModelKind, Run, Settings, TaskKind, TrainError, Trainer,
+    Worker,
+};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Usage;
+use crate::data::DataFlags;
+use crate::embed_flags::MethodFlags;
+use crate::info::Summary;
+use crate::output::{self, tell};
+use crate::placement::{self, PlacementFlags};
+use crate::progress::Progress;
+use crate::source::{Source, fractions};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A data set, an edge list, or anything else that `nhop import` takes
+    data: Option<PathBuf>,
+    /// The file to write: .txt (word2vec's text), .npy, .safetensors, .parquet or .csv
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+    /// Follow edges only from source to destination [default: both ways]
+    #[arg(long, conflicts_with = "undirected")]
+    directed: bool,
+    /// Hold links out, to score the vectors on: the shares that train, validate and test
+    #[arg(long, value_name = "0.85,0.05,0.1", value_parser = fractions)]
+    edge_split: Option<[f64; 3]>,
+    /// Do not score the vectors on labels and held-out links
+    #[arg(long)]
+    no_score: bool,
+    /// Continue from FILE.checkpoint, if there is one
+    #[arg(long, conflicts_with = "force")]
+    resume: bool,
+    /// Discard FILE.checkpoint, if there is one
+    #[arg(long)]
+    force: bool,
+    /// CPU threads that learn beside each GPU
+    #[arg(long, value_name = "N", default_value_t = 0, requires = "gpu", value_parser = clap::value_parser!(u8))]
+    cpu_workers: u8,
+    /// Seconds between checkpoints
+    #[arg(long, value_name = "SECONDS", default_value_t = 600)]
+    checkpoint_every: u32,
+    #[command(flatten)]
+    method: MethodFlags,
+    #[command(flatten)]
+    flags: DataFlags,
+    #[command(flatten)]
+    placement: PlacementFlags,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Learning {
+    SkipGram(Embedding),
+    Gatne(Box<Run>),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Task {
+    learning: Learning,
+    out: PathBuf,
+    checkpoint: (PathBuf, Duration),
+    cpu_workers: usize,
+    scores: bool,
+}
+
+impl Settings for Task {
+    fn config(&self) -> Option<&Config> {
+        if let Learning::Gatne(run) = &self.learning { Some(run.config()) } else { None }
+    }
+}
+
+#[derive(Default, Serialize, Deserialize)]
+struct Outcome {
+    nodes: usize,
+    dimensions: usize,
+    /// Of learning alone.
+    seconds: f64,
+    interrupted: bool,
+    #[serde(flatten)]
+    scores: BTreeMap<String, f64>,
+}
+
+fn warn_of_overlap(data: &Dataset) -> Result<()> {
+    let links = data.links(Split::Test);
+    let known = links
+        .iter()
+        .map(|&link| data.graph().contains(link).map(usize::from))
+        .sum::<Result<usize, _>>()?;
+    if known > 0 {
+        tell(format!(
+            "warning: {known} of the {} test links are also edges to learn from, which flatters the scores",
+            links.len()
+        ));
+    }
+    Ok(())
+}
+
+fn prepare(args: &Args) -> Result<(Dataset, Task)> {
+    let (file, checkpoint) =
+        (VectorFile::new(&args.out)?, args.out.with_added_extension("checkpoint"));
+    let is_saved = checkpoint.is_file() || Run::is_at(&checkpoint);
+    if is_saved && !(args.resume || args.force) {
+        bail!(
+            "{} is of an unfinished run; pass --resume to continue it, or --force to discard it",
+            checkpoint.display()
+        );
+    }
+    let mut flags = args.flags.clone();
+    flags.undirected = !args.directed;
+    let mut source = Source::required(args.data.as_deref(), &flags)?.meaning_direction();
+    let mut data = source.load()?;
+    if data.graph_set().is_some() {
+        return Err(Usage("this is a set of graphs; `nhop embed` takes one graph".into()).into());
+    }
+    source.edge_split = args.edge_split;
+    data = if args.edge_split.is_some() { source.for_links(data)? } else { data };
+    file.check_ids(&data)?;
+    tell(format!("data: {}", Summary::of(&data)));
+    warn_of_overlap(&data)?;
+    let learning = match args.method.skip_gram() {
+        Some(method) => {
+            let defaults = args
+                .method
+                .walks
+                .into_iter()
+                .fold(Embedding::for_data(&data, method), Embedding::with_walks);
+            let settings = args.method.over(&defaults)?;
+            settings.check()?;
+            if args.directed {
+                data = data.clone().with_graph(settings.following(data.graph())?)?;
+            }
+            if args.force && checkpoint.is_file() {
+                fs::remove_file(&checkpoint)?;
+            }
+            Learning::SkipGram(settings)
+        }
+        None => {
+            let config =
+                args.method.over(&Config::for_task(&data, TaskKind::Walk, ModelKind::Gatne))?;
+            config.check().and_then(|()| config.check_data(&data))?;
+            if args.directed {
+                data = data.clone().with_graph(data.graph().reversed()?)?;
+            }
+            let mut run = if is_saved && args.resume {
+                Run::open(&checkpoint)
+            } else {
+                Run::create(&checkpoint, &config, &data, Value::Null, true)
+            }?;
+            if is_saved && args.resume {
+                run.resume(&config, &data, Value::Null)?;
+            }
+            Learning::Gatne(Box::new(run))
+        }
+    };
+    let checkpoint = (checkpoint, Duration::from_secs(args.checkpoint_every.into()));
+    Ok((
+        data,
+        Task {
+            learning,
+            out: args.out.clone(),
+            checkpoint,
+            cpu_workers: args.cpu_workers.into(),
+            scores: !args.no_score,
+        },
+    ))
+}
+
+/// The vectors, and how many of them a node has.
+fn learn(worker: &Worker, task: &Task) -> Result<(Tensor, usize), TrainError> {
+    let mut progress = Progress::new(worker);
+    match &task.learning {
+        Learning::SkipGram(settings) => {
+            let embedder =
+                Embedder::new(worker, settings).checkpoint(&task.checkpoint.0, task.checkpoint.1);
+            Ok((embedder.cpu_workers(task.cpu_workers).run(|event| progress.show(event))?, 1))
+        }
+        Learning::Gatne(run) => {
+            let mut trainer = Trainer::new(worker, run.config())?;
+            if trainer.fit_in(run, |event| progress.show(event))?.interrupted {
+                return Err(TrainError::Interrupted);
+            }
+            Ok((trainer.vectors()?, worker.data().graph().relation_count()))
+        }
+    }
+}
+
+fn embed(worker: &Worker, task: Task) -> Result<Outcome> {
+    placement::announce(worker)?;
+    let (start, data) = (Instant::now(), worker.data());
+    let (vectors, parts) = match learn(worker, &task) {
+        Err(TrainError::Interrupted) => {
+            return Ok(Outcome { interrupted: true, ..Outcome::default() });
+        }
+        learned => learned?,
+    };
+    let (seconds, dimensions, checkpoint) =
+        (start.elapsed().as_secs_f64(), vectors.size()[1] as usize, &task.checkpoint.0);
+    let mut outcome =
+        Outcome { nodes: data.graph().node_count(), dimensions, seconds, ..Outcome::default() };
+    if worker.group().rank() == 0 {
+        nhop_torch::read_matrix(&vectors, |values| {
+            VectorFile::new(&task.out)?.write(data, values, dimensions)
+        })??;
+        // A checkpoint that stays costs only room.
+        let _ = if Run::is_at(checkpoint) {
+            fs::remove_dir_all(checkpoint)
+        } else {
+            fs::remove_file(checkpoint)
+        };
+        if task.scores {
+            outcome.scores = nhop_train::score_vectors(data, &vectors, parts)?;
+        }
+    }
+    Ok(outcome)
+}
+
+pub fn run(args: &Args, json: bool) -> Result<()> {
+    let mut job = args.placement.job()?;
+    if args.placement.leaves_gpu_placement_open() && args.method.skip_gram().is_some() {
+        // Walks are made on the host.
+        job = job.mode(Location::Host);
+    }
+    let outcome = job.run(|| prepare(args), embed)?;
+    if outcome.interrupted {
+        bail!("interrupted; the run is saved, and the same command with --resume continues it");
+    }
+    tell(format!(
+        "wrote {} vectors of {} values to {}, learned in {:.1} s",
+        outcome.nodes,
+        outcome.dimensions,
+        args.out.display(),
+        outcome.seconds
+    ));
+    if json {
+        return output::print(serde_json::to_string(&outcome)?);
+    }
+    outcome.scores.iter().try_for_each(|(name, score)| output::print(format!("{name} {score:.4}")))
+}
