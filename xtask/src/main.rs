@@ -26,6 +26,14 @@ enum Task {
     Train(Rest),
     /// Run all tests; arguments go to `cargo test`
     Test(Rest),
+    /// Test jobs on several hosts, in network namespaces, under torchrun and Slurm
+    ClusterTest {
+        /// Kills at random moments that a run must come through
+        #[arg(long, default_value_t = 4)]
+        kills: u32,
+        #[command(flatten)]
+        rest: Rest,
+    },
     /// Check formatting, and run clippy with warnings denied
     Lint,
     /// Time nhop beside DGL and PyTorch Geometric
@@ -62,10 +70,19 @@ fn perform(task: Task) -> Result<()> {
                 .into());
         }
         Task::Test(rest) => run(workspace()?.cargo_on_all("test").args(rest.arguments))?,
+        Task::ClusterTest { kills, rest } => {
+            let mut cargo = workspace()?.cargo_on_all("test");
+            run(cargo
+                .env("NHOP_TEST_KILLS", kills.to_string())
+                .args(["--test", "cluster", "--"])
+                .args(rest.arguments))?;
+        }
         Task::Lint => {
             run(workspace()?.cargo().args(["fmt", "--all", "--check"]))?;
             run(workspace()?.cargo_on_all("clippy").args([
                 "--all-targets",
+                "--test",
+                "cluster",
                 "--",
                 "--deny",
                 "warnings",

@@ -10,8 +10,8 @@ use nhop_formats::VectorFile;
 use nhop_graph::{Dataset, Split};
 use nhop_models::tch::Tensor;
 use nhop_train::{
-    Config, Embedder, Embedding, Location, ModelKind, Run, Settings, TaskKind, TrainError, Trainer,
-    Worker,
+    Config, Embedder, Embedding, Job, Location, ModelKind, Run, Settings, TaskKind, TrainError,
+    Trainer, Worker,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -23,6 +23,7 @@ use crate::info::Summary;
 use crate::output::{self, tell};
 use crate::placement::{self, PlacementFlags};
 use crate::progress::Progress;
+use crate::runs::{Destination, is_restart};
 use crate::source::{Source, fractions};
 
 #[derive(clap::Args)]
@@ -77,6 +78,13 @@ struct Task {
 }
 
 impl Settings for Task {
+    fn terms(&self) -> serde_json::Result<Value> {
+        match &self.learning {
+            Learning::SkipGram(settings) => serde_json::to_value(settings),
+            Learning::Gatne(run) => serde_json::to_value(run.config()),
+        }
+    }
+
     fn config(&self) -> Option<&Config> {
         if let Learning::Gatne(run) = &self.learning { Some(run.config()) } else { None }
     }
@@ -108,10 +116,11 @@ fn warn_of_overlap(data: &Dataset) -> Result<()> {
     Ok(())
 }
 
-fn prepare(args: &Args) -> Result<(Dataset, Task)> {
-    let (file, checkpoint) =
-        (VectorFile::new(&args.out)?, args.out.with_added_extension("checkpoint"));
-    let is_saved = checkpoint.is_file() || Run::is_at(&checkpoint);
+fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
+    let (is_here, checkpoint) = (job.is_first_host(), args.out.with_added_extension("checkpoint"));
+    let file = is_here.then(|| VectorFile::new(&args.out)).transpose()?;
+    let is_saved =
+        is_here && !is_restart(job)? && (checkpoint.is_file() || Run::is_at(&checkpoint));
     if is_saved && !(args.resume || args.force) {
         bail!(
             "{} is of an unfinished run; pass --resume to continue it, or --force to discard it",
@@ -127,7 +136,7 @@ fn prepare(args: &Args) -> Result<(Dataset, Task)> {
     }
     source.edge_split = args.edge_split;
     data = if args.edge_split.is_some() { source.for_links(data)? } else { data };
-    file.check_ids(&data)?;
+    file.iter().try_for_each(|file| file.check_ids(&data))?;
     tell(format!("data: {}", Summary::of(&data)));
     warn_of_overlap(&data)?;
     let learning = match args.method.skip_gram() {
@@ -142,27 +151,21 @@ fn prepare(args: &Args) -> Result<(Dataset, Task)> {
             if args.directed {
                 data = data.clone().with_graph(settings.following(data.graph())?)?;
             }
-            if args.force && checkpoint.is_file() {
+            if args.force && is_saved && checkpoint.is_file() {
                 fs::remove_file(&checkpoint)?;
             }
             Learning::SkipGram(settings)
         }
         None => {
-            let config =
+            let mut config =
                 args.method.over(&Config::for_task(&data, TaskKind::Walk, ModelKind::Gatne))?;
             config.check().and_then(|()| config.check_data(&data))?;
             if args.directed {
                 data = data.clone().with_graph(data.graph().reversed()?)?;
             }
-            let mut run = if is_saved && args.resume {
-                Run::open(&checkpoint)
-            } else {
-                Run::create(&checkpoint, &config, &data, Value::Null, true)
-            }?;
-            if is_saved && args.resume {
-                run.resume(&config, &data, Value::Null)?;
-            }
-            Learning::Gatne(Box::new(run))
+            config.checkpoint_every = args.checkpoint_every;
+            let destination = Destination::new(job, &checkpoint, args.resume, true)?;
+            Learning::Gatne(Box::new(destination.open(&config, &data, Value::Null)?))
         }
     };
     let checkpoint = (checkpoint, Duration::from_secs(args.checkpoint_every.into()));
@@ -233,7 +236,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         // Walks are made on the host.
         job = job.mode(Location::Host);
     }
-    let outcome = job.run(|| prepare(args), embed)?;
+    let outcome = job.run(|| prepare(args, &job), embed)?;
     if outcome.interrupted {
         bail!("interrupted; the run is saved, and the same command with --resume continues it");
     }

@@ -13,6 +13,7 @@ mod output;
 mod placement;
 mod predict;
 mod progress;
+mod runs;
 mod scripts;
 mod settings;
 mod source;

@@ -2,10 +2,19 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::sync::LazyLock;
+
+use nhop_launch::Rank;
+
+/// A rank's lines carry its number, unless it is the voice of a job that has the log to itself.
+static PREFIX: LazyLock<String> = LazyLock::new(|| {
+    let rank = Rank::current().ok().flatten().filter(|rank| rank.index() > 0 || !rank.is_watched());
+    rank.map(|rank| format!("[rank {}] ", rank.index())).unwrap_or_default()
+});
 
 /// Progress and messages, on standard error.
 pub fn tell(line: impl Display) {
-    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+    let _ = io::stderr().write_all(format!("{}{line}\n", *PREFIX).as_bytes());
 }
 
 /// The result, on standard output.

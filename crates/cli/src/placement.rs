@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use bytesize::ByteSize;
 use clap::ValueEnum;
-use nhop_train::{Job, Location, Worker};
+use nhop_train::{Hosts, Job, Location, TrainError, Worker};
 
 use crate::Usage;
 use crate::output::tell;
@@ -13,7 +13,7 @@ use crate::output::tell;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where it runs")]
 pub struct PlacementFlags {
-    /// Processes; they share one copy of the data and compute what one would [default: 1]
+    /// Processes on this host; they share one copy of the data and compute what one would [default: 1]
     #[arg(long, value_name = "N")]
     ranks: Option<usize>,
     /// The GPUs, with a rank on each; -1 is the CPU
@@ -49,9 +49,44 @@ pub struct PlacementFlags {
     /// Memory for exact inference, over all ranks; beyond it, a file in TMPDIR [default: a quarter]
     #[arg(long, value_name = "BYTES")]
     memory_budget: Option<ByteSize>,
-    /// Seconds without a sign of life after which a rank is taken for dead [default: 300]
+    /// Seconds that a host has to arrive, and that a rank may show no sign of life [default: 300]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<u32>,
+    #[command(flatten)]
+    hosts: HostFlags,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Several hosts (torchrun and srun need none of these)")]
+pub struct HostFlags {
+    /// Hosts, on each of which the same command is run
+    #[arg(long, value_name = "N", requires_all = ["host_rank", "rendezvous"])]
+    hosts: Option<usize>,
+    /// This host's number, from 0
+    #[arg(long, value_name = "I", requires = "hosts")]
+    host_rank: Option<usize>,
+    /// Where they meet: an address of host 0 on a private network, and a free port
+    #[arg(long, value_name = "HOST:PORT", requires = "hosts")]
+    rendezvous: Option<String>,
+    /// Admit only hosts that give the same
+    #[arg(long, value_name = "TEXT", requires = "hosts")]
+    job_id: Option<String>,
+    /// After a crash or a lost host, go on from the last checkpoint at most this often
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub max_restarts: usize,
+}
+
+impl HostFlags {
+    pub fn hosts(&self) -> Result<Option<Hosts>, TrainError> {
+        let Some(((count, index), place)) =
+            self.hosts.zip(self.host_rank).zip(self.rendezvous.as_ref())
+        else {
+            return Ok(None);
+        };
+        Ok(Some(
+            Hosts::new(count, index, place)?.job_id(self.job_id.as_deref().unwrap_or_default()),
+        ))
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -110,6 +145,7 @@ impl PlacementFlags {
             Job::new().gpus(self.gpus()?).sampling_threads(self.num_workers).eager(self.eager);
         let shards = |table: &str| self.shard.iter().any(|name| name == table);
         job = job.shard_embeddings(shards("embeddings")).shard_features(shards("features"));
+        job = given(job.max_restarts(self.hosts.max_restarts), self.hosts.hosts()?, Job::hosts);
         job = given(job, self.ranks, Job::ranks);
         job = given(job, self.threads, Job::threads);
         job = given(job, self.mode.map(|mode| LOCATIONS[mode as usize]), Job::mode);

@@ -9,6 +9,7 @@ use nhop_graph::{Dataset, LabelKind, NodeId, NodeType, Split};
 use nhop_models::Precision;
 use nhop_train::{Location, Predictions, Predictor, Run, Settings, TaskKind, Worker};
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::data::DataFlags;
 use crate::links::{self, LinkFlags, Wanted};
@@ -61,7 +62,19 @@ struct Task {
     out: PathBuf,
 }
 
-impl Settings for Task {}
+impl Settings for Task {
+    fn terms(&self) -> serde_json::Result<Value> {
+        let mut terms = serde_json::to_value(self.run.config())?;
+        for (flag, value) in [
+            ("ids", json!(self.ids)),
+            ("embeddings", json!(self.embeddings)),
+            ("pairs", json!(self.links)),
+        ] {
+            terms[flag] = value;
+        }
+        Ok(terms)
+    }
+}
 
 /// What gets a row: the graphs of a set, or the nodes of one type.
 fn subjects(data: &Dataset, node_type: usize) -> NodeType {
@@ -200,7 +213,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     let rows = job.run(|| prepare(args), predict)?;
     tell(format!("wrote {rows} rows to {}", args.out.display()));
     if json {
-        output::print(serde_json::json!({ "rows": rows, "out": args.out.to_string_lossy() }))
+        output::print(json!({ "rows": rows, "out": args.out.to_string_lossy() }))
     } else {
         Ok(())
     }

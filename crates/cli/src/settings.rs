@@ -154,6 +154,9 @@ pub struct SettingFlags {
     /// How a graph's nodes become one row
     #[arg(long, value_parser = ["sum", "mean", "max"])]
     readout: Option<String>,
+    /// Seconds between checkpoints within an epoch
+    #[arg(long, value_name = "SECONDS")]
+    checkpoint_every: Option<u32>,
     /// Cross-validate over this many stratified folds
     #[arg(long, value_name = "N")]
     folds: Option<usize>,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use nhop_graph::Dataset;
-use nhop_train::{Config, Report, Run, TaskKind, Trainer, Worker, cross_validate};
+use nhop_train::{Config, Job, Report, Run, TaskKind, Trainer, Worker, cross_validate};
 
 use crate::Usage;
 use crate::data::DataFlags;
@@ -12,6 +12,7 @@ use crate::info::Summary;
 use crate::output::{self, tell};
 use crate::placement::{self, PlacementFlags};
 use crate::progress::Progress;
+use crate::runs::Destination;
 use crate::settings::{self, SettingFlags};
 use crate::source::{Source, fractions};
 
@@ -42,43 +43,28 @@ pub struct Args {
     placement: PlacementFlags,
 }
 
-fn prepare(args: &Args, ranks: usize) -> Result<(Dataset, (Option<Run>, Config))> {
-    // Only under `nhop launch` does a rank prepare for itself.
-    let launched = nhop_launch::Rank::current()?.map(|rank| rank.count());
-    if launched.is_some() && args.out.is_some() {
-        return Err(Usage(
-            "--out does not work under `nhop launch`; run `nhop train --ranks N` instead".into(),
-        )
-        .into());
-    }
-    let ranks = launched.unwrap_or(ranks);
+fn prepare(args: &Args, job: &Job) -> Result<(Dataset, (Option<Run>, Config))> {
+    let ranks = job.rank()?.map_or(job.rank_count(), |rank| rank.count());
     // Before the data is read, so that a wrong flag or folder is reported at once.
     let model = args.settings.model(ranks)?;
-    let earlier = args
+    let out = args
         .out
         .as_deref()
-        .filter(|out| args.resume && Run::is_at(out))
-        .map(Run::open)
+        .map(|out| Destination::new(job, out, args.resume, args.force))
         .transpose()?;
-    if let (Some(out), None) = (&args.out, &earlier) {
-        Run::check_destination(out, args.force)?;
-    }
+    let earlier = out.as_ref().and_then(|out| out.earlier.as_ref());
 
     let mut source = earlier
-        .as_ref()
         .map(Source::of)
         .transpose()?
         .unwrap_or_default()
         .overridden(args.data.as_deref().or(args.dataset.as_deref()), &args.flags)?;
     let mut data = source.load_to_train()?;
     source.edge_split = args.edge_split.or(source.edge_split);
-    if args.settings.task()?.or(earlier.as_ref().map(|run| run.config().task))
-        == Some(TaskKind::Link)
-    {
+    if args.settings.task()?.or(earlier.map(|run| run.config().task)) == Some(TaskKind::Link) {
         data = source.for_links(data)?;
     }
     let defaults = earlier
-        .as_ref()
         .map_or_else(|| args.settings.defaults(&data, model), |run| Ok(run.config().clone()))?;
     let mut config = args.settings.over(&defaults, ranks)?;
     config.check_data(&data)?;
@@ -91,11 +77,7 @@ fn prepare(args: &Args, ranks: usize) -> Result<(Dataset, (Option<Run>, Config))
     args.settings.warn_of_unused(&config)?;
 
     let source = serde_json::to_value(source)?;
-    let run = match (earlier, &args.out) {
-        (Some(mut run), _) => run.resume(&config, &data, source).map(|()| Some(run))?,
-        (None, Some(out)) => Some(Run::create(out, &config, &data, source, args.force)?),
-        (None, None) => None,
-    };
+    let run = out.map(|out| out.open(&config, &data, source)).transpose()?;
     if !args.placement.on_gpu() {
         settings::fit_precision_to_cpu(&mut config);
     }
@@ -117,7 +99,7 @@ fn train(worker: &Worker, (run, config): (Option<Run>, Config)) -> Result<Report
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
     let job = args.placement.job()?;
-    let report = job.run(|| prepare(args, job.rank_count()), train)?;
+    let report = job.run(|| prepare(args, &job), train)?;
     if let Some(out) = args.out.as_ref().map(|out| out.display()) {
         if report.interrupted {
             bail!(

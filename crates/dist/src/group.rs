@@ -1,13 +1,14 @@
 //! The group and its collectives.
 
 use std::mem::ManuallyDrop;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use nhop_cuda::{Span, Stream};
 use nhop_launch::Rank;
 use nhop_torch::TorchError;
-use nhop_torch::c10d::{Gloo, Store, Work};
+use nhop_torch::c10d::{Gloo, Work};
 use nhop_torch::tch::Tensor;
 
 use serde::Serialize;
@@ -16,11 +17,12 @@ use serde::de::DeserializeOwned;
 use crate::DistError;
 use crate::nccl::{Communicator, Library};
 use crate::pulse::Pulse;
+use crate::rendezvous::{self, Meeting};
 
 /// The deadline of a collective whose ranks are all alive. Only ranks that disagree about which
 /// collective comes next should ever meet it.
 pub(crate) const LIVE_DEADLINE: Duration = Duration::from_secs(12 * 3600);
-/// The least time that ranks are given to start.
+/// The least time that ranks on one host are given to start.
 const START_DEADLINE: Duration = Duration::from_secs(60);
 
 /// The ranks of a job, as one of them sees it. Clones are the same group, for any thread.
@@ -28,6 +30,8 @@ const START_DEADLINE: Duration = Duration::from_secs(60);
 pub struct Group {
     rank: usize,
     size: usize,
+    /// Each rank's host.
+    hosts: Arc<[usize]>,
     peers: Arc<Mutex<Option<Peers>>>,
 }
 
@@ -37,10 +41,20 @@ struct Peers {
     gloo: ManuallyDrop<Gloo>,
     pulse: Pulse,
     lost: bool,
+    is_cause_known: bool,
     nccl: Option<Communicator>,
 }
 
 impl Peers {
+    fn note(&mut self, error: &DistError) {
+        self.is_cause_known = matches!(error, DistError::Silent { .. });
+        self.lost = self.is_cause_known
+            || matches!(
+                error,
+                DistError::LostPeer(_) | DistError::Nccl(_) | DistError::Failed { .. }
+            );
+    }
+
     /// Runs `work` on the communicator, and aborts that if it fails, which ends its kernels.
     fn on_gpus(
         &mut self,
@@ -51,7 +65,7 @@ impl Peers {
             .as_mut()
             .ok_or_else(|| DistError::Nccl("the GPUs are not connected".into()))?;
         work(communicator, &self.pulse).inspect_err(|error| {
-            self.lost = matches!(error, DistError::Nccl(_));
+            self.note(error);
             self.nccl = None;
         })
     }
@@ -61,41 +75,67 @@ impl Peers {
         start: impl FnOnce(&Gloo) -> Result<Work, TorchError>,
     ) -> Result<(), DistError> {
         let work = start(&self.gloo)?;
-        self.pulse.wait(|patience| {
-            work.wait(patience).map_err(DistError::LostPeer).inspect_err(|_| self.lost = true)
-        })
+        let waited = self.pulse.wait(|patience| work.wait(patience).map_err(DistError::LostPeer));
+        waited.inspect_err(|error| self.note(error))
     }
 }
 
 impl Group {
     /// The group of a process that works alone. Its collectives do nothing.
     pub fn single() -> Self {
-        Self { rank: 0, size: 1, peers: Arc::default() }
+        Self { rank: 0, size: 1, hosts: [0].into(), peers: Arc::default() }
     }
 
-    /// Meets the other ranks, over the loopback interface. From then on, a rank that is silent for
-    /// `timeout` is taken for dead.
+    /// Meets the other ranks. They have `timeout` to arrive, and from then on one that is silent for so long
+    /// is taken for dead. Connections use the interface that leads to the rendezvous, or `GLOO_SOCKET_IFNAME`.
     pub fn join(rank: &Rank, timeout: Duration) -> Result<Self, DistError> {
-        let (index, size) = (rank.index(), rank.count());
-        if size == 1 {
+        if rank.count() == 1 {
             return Ok(Self::single());
         }
-        let connect = |listener| {
-            Store::connect(rank.rendezvous(), listener, timeout.max(START_DEADLINE))
-                .map_err(DistError::Rendezvous)
+        let patience =
+            timeout.max(if rank.is_watched() { START_DEADLINE } else { START_DEADLINE / 10 });
+        let Meeting { stores: [store, for_pulse], rank, hosts, address } =
+            rendezvous::meet(rank, patience)?;
+        let (size, hosts, (sender, receiver)) =
+            (hosts.len(), Arc::<[_]>::from(hosts), mpsc::channel());
+        let pulse = Pulse::start(for_pulse, rank, Arc::clone(&hosts), timeout)?;
+        // On a thread of its own, because Gloo would wait for a dead rank until its own, far deadline.
+        let connect = move || {
+            let interface = std::env::var("GLOO_SOCKET_IFNAME").ok();
+            drop(
+                sender.send(
+                    Gloo::connect(
+                        &store,
+                        rank,
+                        size,
+                        (interface.as_deref(), address),
+                        LIVE_DEADLINE,
+                    )
+                    .map(ManuallyDrop::new),
+                ),
+            );
         };
-        let store = connect(rank.take_listener()?)?;
-        let pulse = Pulse::start(connect(None)?, index, size, timeout)?;
-        // Gloo would wait for a missing rank until its own, far deadline.
-        store.add("nhop/arrived", 1).map_err(DistError::Rendezvous)?;
-        pulse.wait_for(timeout.max(START_DEADLINE), |_| {
-            std::thread::sleep(Duration::from_millis(2));
-            Ok(store.add("nhop/arrived", 0).map_err(DistError::Rendezvous)? == size as i64)
+        thread::Builder::new().name("connect".into()).spawn(connect).map_err(DistError::Spawn)?;
+        let (mut gloo, start) = (None, Instant::now());
+        pulse.wait(|period| {
+            gloo = receiver.recv_timeout(period).ok();
+            Ok(gloo.is_some() || start.elapsed() > patience.max(2 * timeout))
         })?;
-        let gloo = Gloo::connect(&store, index, size, "lo", LIVE_DEADLINE)
-            .map_err(DistError::Rendezvous)?;
-        let peers = Peers { gloo: ManuallyDrop::new(gloo), pulse, lost: false, nccl: None };
-        Ok(Self { rank: index, size, peers: Arc::new(Mutex::new(Some(peers))) })
+        let what = "the ranks met, but cannot connect to each other; open all ports between the hosts, set GLOO_SOCKET_IFNAME".into();
+        let gloo =
+            gloo.ok_or(DistError::Absent { what, patience })?.map_err(DistError::LostPeer)?;
+        Ok(Self {
+            rank,
+            size,
+            hosts,
+            peers: Arc::new(Mutex::new(Some(Peers {
+                gloo,
+                pulse,
+                lost: false,
+                is_cause_known: false,
+                nccl: None,
+            }))),
+        })
     }
 
     fn peers(&self) -> MutexGuard<'_, Option<Peers>> {
@@ -119,12 +159,33 @@ impl Group {
         self.size
     }
 
-    /// The number of ranks on this host.
-    pub fn local_size(&self) -> usize {
-        self.size
+    fn local_ranks(&self) -> impl Iterator<Item = usize> {
+        (0..self.size).filter(|&rank| self.hosts[rank] == self.hosts[self.rank])
     }
 
-    /// Whether a connection has broken, so that this rank's failure probably echoes another's.
+    /// The number of ranks on this host.
+    pub fn local_size(&self) -> usize {
+        self.local_ranks().count()
+    }
+
+    /// The first rank on this host.
+    pub fn local_leader(&self) -> usize {
+        self.local_ranks().next().unwrap_or(self.rank)
+    }
+
+    /// Tells the other ranks why this one is about to exit, and whether a restart would fail too.
+    pub fn announce_failure(&self, cause: &str, is_final: bool) {
+        self.peers()
+            .iter()
+            .for_each(|peers| peers.pulse.announce((self.rank, cause.into(), is_final)));
+    }
+
+    /// Once a peer is lost, takes a few seconds to find the first cause, unless the error has named it.
+    pub fn diagnose(&self) -> Option<DistError> {
+        self.peers().as_ref().filter(|peers| !peers.is_cause_known)?.pulse.diagnose()
+    }
+
+    /// Whether this rank's failure probably echoes another's.
     pub fn has_lost_a_peer(&self) -> bool {
         self.peers().as_ref().is_some_and(|peers| peers.lost)
     }

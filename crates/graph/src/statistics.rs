@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::{Array, Graph, GraphError, Key, NodeId};
+use crate::{Graph, GraphError, NodeId};
 
 /// Counts that take a pass over all edges. A saved data set keeps them.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -66,26 +66,6 @@ impl Graph {
             found.isolated_nodes = self.nodes().filter(is_isolated).count();
         }
         Ok(self.statistics.get_or_init(|| found))
-    }
-
-    /// A number that differs between graphs, except by rare accident. Reads all edges.
-    pub fn digest(&self) -> u64 {
-        let (weights, relations) =
-            (self.weights.as_ref().map(Array::bytes), self.relations.as_ref().map(Array::bytes));
-        let arrays = [self.offsets.bytes(), self.sources.bytes()]
-            .into_iter()
-            .chain(weights)
-            .chain(relations);
-        let of_part = |(index, part): (usize, &[u8])| Key::new(index as u64).of_bytes(part).bits();
-        arrays
-            .fold(Key::new(0), |key, bytes| {
-                key.at(bytes
-                    .par_chunks(1 << 20)
-                    .enumerate()
-                    .map(of_part)
-                    .reduce(|| 0, |a, b| a ^ b))
-            })
-            .bits()
     }
 
     /// A test of whether a node has an out-edge.

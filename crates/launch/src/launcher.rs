@@ -14,8 +14,9 @@ use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 use serde_json::Value;
 
-use crate::watch::{Process, watch};
-use crate::{Interrupt, LaunchError, rank};
+use crate::environment::{INPUT, JOB, LISTENER, REPORT, RESTARTS, THREADS};
+use crate::watch::{Ending, Process, watch};
+use crate::{Hosts, Interrupt, LaunchError};
 
 /// The cores that this process may use, divided among `ranks`; at least one each.
 pub fn threads_per_rank(ranks: usize) -> usize {
@@ -28,7 +29,9 @@ pub fn threads_per_rank(ranks: usize) -> usize {
 pub struct Launcher {
     ranks: usize,
     threads: usize,
-    input: Value,
+    input: Option<Value>,
+    hosts: Option<Hosts>,
+    max_restarts: usize,
 }
 
 impl Launcher {
@@ -37,7 +40,7 @@ impl Launcher {
 
     /// A job of `ranks` processes that divide the cores between them.
     pub fn new(ranks: usize) -> Self {
-        Self { ranks, threads: threads_per_rank(ranks), input: Value::Null }
+        Self { ranks, threads: threads_per_rank(ranks), input: None, hosts: None, max_restarts: 0 }
     }
 
     /// Gives each rank this many threads instead.
@@ -45,13 +48,24 @@ impl Launcher {
         Self { threads: threads.max(1), ..self }
     }
 
-    /// Sets what each rank gets from [`Rank::input`](crate::Rank::input).
+    /// Sets what each rank gets from [`Rank::input`](crate::Rank::input). Null tells them only that their
+    /// result is awaited.
     pub fn input(self, input: Value) -> Self {
-        Self { input, ..self }
+        Self { input: Some(input), ..self }
     }
 
-    /// Starts `command(rank)` for each rank and waits. Returns each rank's result, which is null
-    /// for a program that reports none.
+    /// Makes this host's ranks a part of those of `hosts`.
+    pub fn hosts(self, hosts: Hosts) -> Self {
+        Self { hosts: Some(hosts), ..self }
+    }
+
+    /// Starts the ranks again, at most this often, if one crashes or loses another.
+    pub fn max_restarts(self, max_restarts: usize) -> Self {
+        Self { max_restarts, ..self }
+    }
+
+    /// Starts `command(rank)` for each of this host's ranks and waits. Returns each one's result, which
+    /// is null for a program that reports none.
     pub fn run(
         &self,
         mut command: impl FnMut(usize) -> Command,
@@ -59,39 +73,82 @@ impl Launcher {
         if !(1..=Self::MAX_RANKS).contains(&self.ranks) {
             return Err(LaunchError::RankCount(self.ranks));
         }
-        let interrupt = Interrupt::catch()?;
-        let listen = LaunchError::system("listen on the loopback interface");
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(&listen)?;
-        let address = listener.local_addr().map_err(&listen)?;
-        let input = anonymous_file(self.input.to_string().as_bytes())?;
+        let (interrupt, mut restarts) = (Interrupt::catch()?, 0);
+        let input = self
+            .input
+            .as_ref()
+            .map(|input| anonymous_file(input.to_string().as_bytes()))
+            .transpose()?;
+        loop {
+            match watch(self.start(&mut command, input.as_ref(), restarts)?, &interrupt) {
+                Err(Ending { error, may_pass: true })
+                    if restarts < self.max_restarts && !interrupt.is_requested() =>
+                {
+                    restarts += 1;
+                    let _ = io::stderr().write_all(
+                        format!("{error}\nrestart {restarts} of {}\n", self.max_restarts)
+                            .as_bytes(),
+                    );
+                }
+                result => return result.map_err(|ending| ending.error),
+            }
+        }
+    }
 
-        let mut processes = Vec::new();
-        for rank in 0..self.ranks {
+    fn start(
+        &self,
+        command: &mut impl FnMut(usize) -> Command,
+        input: Option<&File>,
+        restarts: usize,
+    ) -> Result<Vec<Process>, LaunchError> {
+        let listen = LaunchError::system("listen on the loopback interface");
+        let (hosts, listener) = match &self.hosts {
+            Some(hosts) => (hosts.clone(), None),
+            None => {
+                let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).map_err(&listen)?;
+                (
+                    Hosts::new(1, 0, &listener.local_addr().map_err(&listen)?.to_string())?,
+                    Some(listener),
+                )
+            }
+        };
+        let start = |local: usize| {
+            let rank = hosts.index * self.ranks + local;
             let (mut command, report) = (command(rank), anonymous_file(&[])?);
             let numbers = [
                 ("RANK", rank),
-                ("LOCAL_RANK", rank),
-                ("WORLD_SIZE", self.ranks),
+                ("LOCAL_RANK", local),
+                ("GROUP_RANK", hosts.index),
+                ("WORLD_SIZE", hosts.count * self.ranks),
                 ("LOCAL_WORLD_SIZE", self.ranks),
-                ("MASTER_PORT", address.port().into()),
+                ("MASTER_PORT", hosts.rendezvous.1.into()),
                 ("OMP_NUM_THREADS", self.threads),
                 ("RAYON_NUM_THREADS", self.threads),
-                (rank::THREADS, self.threads),
-                (rank::LISTENER, listener.as_raw_fd() as usize),
+                (THREADS, self.threads),
+                (RESTARTS, restarts),
             ];
+            let descriptor = listener.as_ref().filter(|_| rank == 0).map(TcpListener::as_raw_fd);
             command
                 .envs(numbers.map(|(name, number)| (name, number.to_string())))
-                .env("MASTER_ADDR", address.ip().to_string())
-                .env(rank::INPUT, path_for_others(&input))
-                .env(rank::REPORT, path_for_others(&report))
+                .envs([
+                    ("MASTER_ADDR", &hosts.rendezvous.0),
+                    (JOB, &hosts.job),
+                    (REPORT, &path_for_others(&report)),
+                ])
+                .env_remove(INPUT)
+                .env_remove(LISTENER)
+                .envs(input.map(|input| (INPUT, path_for_others(input))))
+                .envs(descriptor.map(|descriptor| (LISTENER, descriptor.to_string())))
                 .stdin(Stdio::null());
-            tie_to_this_thread(&mut command, (rank == 0).then(|| listener.as_raw_fd()));
+            tie_to_this_thread(&mut command, descriptor);
             let program = command.get_program().into();
-            let child = command.spawn().map_err(|cause| LaunchError::Spawn { program, cause })?;
-            processes.push(Process::new(child, report));
-        }
-        drop(listener);
-        watch(processes, &interrupt)
+            Ok(Process::new(
+                rank,
+                command.spawn().map_err(|cause| LaunchError::Spawn { program, cause })?,
+                report,
+            ))
+        };
+        (0..self.ranks).map(start).collect()
     }
 }
 

@@ -2,7 +2,7 @@
 //!
 //! Ranks are fresh processes, never forks, so the launcher may have used threads or a GPU. When a
 //! rank fails, the rest are stopped and the first cause is reported; when the launcher dies, the
-//! kernel kills them all.
+//! kernel kills them all. A [`Rank`] may also have been started by torchrun or by Slurm's `srun`.
 //!
 //! ```
 //! use std::process::Command;
@@ -16,6 +16,8 @@
 //! assert_eq!(error.unwrap_err().to_string(), "rank 1 failed: it exited with status 3");
 //! ```
 
+mod environment;
+mod hosts;
 mod interrupt;
 mod launcher;
 mod rank;
@@ -24,6 +26,7 @@ mod watch;
 use std::io;
 use std::path::PathBuf;
 
+pub use hosts::Hosts;
 pub use interrupt::Interrupt;
 pub use launcher::{Launcher, threads_per_rank};
 pub use rank::{Outcome, Rank};
@@ -41,9 +44,15 @@ pub enum LaunchError {
     System { action: &'static str, cause: io::Error },
     #[error("rank {rank} failed: {cause}")]
     RankFailed { rank: usize, cause: String },
+    #[error("{0}")]
+    Hosts(String),
+    #[error("{0}")]
+    Elsewhere(String),
     #[error("the job was interrupted")]
     Interrupted,
-    #[error("{name} is missing or invalid in this rank's environment; start it with `nhop launch`")]
+    #[error(
+        "{name} is missing or invalid in this rank's environment; start it with `nhop launch`, torchrun or srun"
+    )]
     Environment { name: &'static str },
 }
 

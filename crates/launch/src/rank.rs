@@ -1,10 +1,10 @@
 //! A rank's side of a job: who it is, its input, and its report.
 
 use std::fs::{self, File};
+use std::io::{self, Write};
 use std::net::TcpListener;
 use std::os::fd::{FromRawFd, RawFd};
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::{env, process};
 
@@ -13,12 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::LaunchError;
-
-/// The launcher's own variables; the others are named as torchrun names them.
-pub(crate) const INPUT: &str = "NHOP_INPUT";
-pub(crate) const REPORT: &str = "NHOP_REPORT";
-pub(crate) const LISTENER: &str = "NHOP_LISTENER";
-pub(crate) const THREADS: &str = "NHOP_THREADS";
+use crate::environment::{self, INPUT, LISTENER, variable};
 
 /// How a rank ended.
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,39 +21,82 @@ pub(crate) const THREADS: &str = "NHOP_THREADS";
 pub enum Outcome {
     /// It finished, with this result.
     Done(Value),
-    /// It failed, for this reason.
+    /// It failed, for this reason, and would again.
     Failed(String),
+    /// It panicked or was killed. Another attempt may succeed.
+    Crashed(String),
     /// It lost contact with another rank, which probably failed first.
     LostPeer(String),
+    /// Another rank has failed and would again, or the ranks do not belong together.
+    Refused(String),
 }
 
-/// This process's place in a job that a [`Launcher`](crate::Launcher) started.
+/// This process's place in a job that a [`Launcher`](crate::Launcher), torchrun or `srun` started.
 #[derive(Clone, Debug)]
 pub struct Rank {
-    index: usize,
-    count: usize,
-    threads: usize,
-    host: String,
-    port: u16,
-    report: PathBuf,
-}
-
-fn variable<T: FromStr>(name: &'static str) -> Result<T, LaunchError> {
-    env::var(name).ok().and_then(|text| text.parse().ok()).ok_or(LaunchError::Environment { name })
+    pub(crate) index: usize,
+    pub(crate) count: usize,
+    pub(crate) local_index: usize,
+    pub(crate) local_count: usize,
+    pub(crate) host: usize,
+    pub(crate) threads: usize,
+    pub(crate) rendezvous: (String, u16),
+    pub(crate) is_served: bool,
+    pub(crate) job: String,
+    pub(crate) restarts: usize,
+    /// Where nhop's own launcher reads the outcome.
+    pub(crate) report: Option<PathBuf>,
 }
 
 impl Rank {
-    /// This process's rank, or `None` if no launcher started it.
+    /// This process's rank, or `None` if nothing started it as one.
     pub fn current() -> Result<Option<Self>, LaunchError> {
-        let Some(report) = env::var_os(REPORT) else { return Ok(None) };
-        Ok(Some(Self {
-            index: variable("RANK")?,
-            count: variable("WORLD_SIZE")?,
-            threads: variable(THREADS)?,
-            host: variable("MASTER_ADDR")?,
-            port: variable("MASTER_PORT")?,
-            report: report.into(),
-        }))
+        environment::rank()
+    }
+
+    /// The rank's number on its host.
+    pub fn local_index(&self) -> usize {
+        self.local_index
+    }
+
+    /// The number of ranks on its host.
+    pub fn local_count(&self) -> usize {
+        self.local_count
+    }
+
+    /// Its host's number.
+    pub fn host(&self) -> usize {
+        self.host
+    }
+
+    /// What tells its job from others at the same rendezvous. It may be empty.
+    pub fn job_id(&self) -> &str {
+        &self.job
+    }
+
+    /// Whether the job has failed before, and should go on from its last checkpoint.
+    pub fn is_restart(&self) -> bool {
+        self.restarts > 0
+    }
+
+    /// Whether the job should go ahead without hosts that do not arrive, as a launcher's restart does.
+    pub fn may_shrink(&self) -> bool {
+        self.is_restart() && self.report.is_some()
+    }
+
+    /// Whether something other than rank 0 serves the store at the rendezvous, as torchrun does.
+    pub fn is_served(&self) -> bool {
+        self.is_served
+    }
+
+    /// Whether one launcher watches all the job's ranks.
+    pub fn is_watched(&self) -> bool {
+        self.report.is_some() && self.count == self.local_count
+    }
+
+    /// Whether the process that started this one is waiting for the job's result.
+    pub fn has_parent(&self) -> bool {
+        self.report.is_some() && env::var_os(INPUT).is_some()
     }
 
     /// The rank's number, from 0.
@@ -78,13 +116,18 @@ impl Rank {
 
     /// The host and port at which the ranks meet.
     pub fn rendezvous(&self) -> (&str, u16) {
-        (&self.host, self.port)
+        (&self.rendezvous.0, self.rendezvous.1)
     }
 
-    /// On rank 0, once: the socket already bound to the rendezvous, so no other job can take it.
+    /// On rank 0 of a job on one host, once: the socket already bound to the rendezvous, so that no other
+    /// job can take it.
     pub fn take_listener(&self) -> Result<Option<TcpListener>, LaunchError> {
         static TAKEN: AtomicBool = AtomicBool::new(false);
-        if self.index != 0 || TAKEN.swap(true, Ordering::SeqCst) {
+        if self.index != 0
+            || !self.is_watched()
+            || env::var_os(LISTENER).is_none()
+            || TAKEN.swap(true, Ordering::SeqCst)
+        {
             return Ok(None);
         }
         let descriptor: RawFd = variable(LISTENER)?;
@@ -99,15 +142,30 @@ impl Rank {
 
     /// What the launcher was given as [`input`](crate::Launcher::input), if anything.
     pub fn input<T: DeserializeOwned>(&self) -> Result<Option<T>, LaunchError> {
-        let action = "read the job's input";
-        let bytes = fs::read(variable::<PathBuf>(INPUT)?).map_err(LaunchError::system(action))?;
-        serde_json::from_slice(&bytes).map_err(LaunchError::system(action))
+        let (Some(path), action) =
+            (env::var_os(INPUT).filter(|_| self.has_parent()), "read the job's input")
+        else {
+            return Ok(None);
+        };
+        serde_json::from_slice(&fs::read(path).map_err(LaunchError::system(action))?)
+            .map_err(LaunchError::system(action))
     }
 
-    /// Tells the launcher how this rank ended, and exits.
+    /// Tells the launcher how this rank ended, and exits. Under torchrun or Slurm it prints a failure: its
+    /// own, or another's if it is the first rank of its host.
     pub fn finish(&self, outcome: &Outcome) -> ! {
-        let written = File::create(&self.report)
-            .and_then(|file| Ok(serde_json::to_writer(std::io::BufWriter::new(file), outcome)?));
-        process::exit(i32::from(!(written.is_ok() && matches!(outcome, Outcome::Done(_)))))
+        let (rank, mut log) = (self.index, io::stderr());
+        let told = match (&self.report, outcome) {
+            (Some(report), _) => File::create(report)
+                .and_then(|file| Ok(serde_json::to_writer(io::BufWriter::new(file), outcome)?)),
+            (_, Outcome::Failed(cause) | Outcome::Crashed(cause)) => {
+                log.write_all(format!("[rank {rank}] error: {cause}\n").as_bytes())
+            }
+            (_, Outcome::LostPeer(cause) | Outcome::Refused(cause)) if self.local_index == 0 => {
+                log.write_all(format!("[rank {rank}] stopped: {cause}\n").as_bytes())
+            }
+            _ => Ok(()),
+        };
+        process::exit(i32::from(!(told.is_ok() && matches!(outcome, Outcome::Done(_)))))
     }
 }

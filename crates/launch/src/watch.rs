@@ -19,14 +19,15 @@ const ECHO_GRACE: Duration = Duration::from_secs(3);
 
 /// A rank's process, killed and reaped when dropped.
 pub(crate) struct Process {
+    rank: usize,
     child: Child,
     report: File,
     outcome: Option<Outcome>,
 }
 
 impl Process {
-    pub fn new(child: Child, report: File) -> Self {
-        Self { child, report, outcome: None }
+    pub fn new(rank: usize, child: Child, report: File) -> Self {
+        Self { rank, child, report, outcome: None }
     }
 
     fn poll(&mut self) -> Result<Option<ExitStatus>, LaunchError> {
@@ -34,10 +35,10 @@ impl Process {
         if self.outcome.is_none() {
             self.outcome =
                 status.map(|status| match serde_json::from_reader(BufReader::new(&self.report)) {
-                    Ok(Outcome::Done(_)) if !status.success() => Outcome::Failed(describe(status)),
+                    Ok(Outcome::Done(_)) if !status.success() => Outcome::Crashed(describe(status)),
                     Ok(outcome) => outcome,
                     Err(_) if status.success() => Outcome::Done(Value::Null),
-                    Err(_) => Outcome::Failed(describe(status)),
+                    Err(_) => Outcome::Crashed(describe(status)),
                 });
         }
         Ok(status)
@@ -66,36 +67,55 @@ fn describe(status: ExitStatus) -> String {
     }
 }
 
+/// Why an attempt failed, and whether another might not.
+pub(crate) struct Ending {
+    pub error: LaunchError,
+    pub may_pass: bool,
+}
+
 pub(crate) fn watch(
     mut processes: Vec<Process>,
     interrupt: &Interrupt,
-) -> Result<Vec<Value>, LaunchError> {
-    let (mut echo, mut stopping) = (None, false);
+) -> Result<Vec<Value>, Ending> {
+    let (mut echo, mut stopping, for_good) =
+        (None, false, |error| Ending { error, may_pass: false });
     loop {
         if interrupt.is_requested() && !stopping {
             processes.iter().for_each(Process::ask_to_stop);
             stopping = true;
         }
         let mut running = false;
-        for (rank, process) in processes.iter_mut().enumerate() {
-            let failure = |cause: &String| LaunchError::RankFailed { rank, cause: cause.clone() };
-            let signalled = process.poll()?.is_some_and(|status| status.signal().is_some());
+        for process in &mut processes {
+            let signalled =
+                process.poll().map_err(for_good)?.is_some_and(|status| status.signal().is_some());
+            let may_pass =
+                matches!(process.outcome, Some(Outcome::Crashed(_) | Outcome::LostPeer(_)));
             match &process.outcome {
                 None => running = true,
                 Some(Outcome::Done(_)) => {}
-                Some(Outcome::Failed(_)) if signalled && interrupt.is_requested() => {
-                    return Err(LaunchError::Interrupted);
+                Some(_) if signalled && interrupt.is_requested() => {
+                    return Err(for_good(LaunchError::Interrupted));
                 }
-                Some(Outcome::Failed(cause)) => return Err(failure(cause)),
-                Some(Outcome::LostPeer(cause)) => {
-                    echo.get_or_insert_with(|| (Instant::now(), failure(cause)));
+                Some(Outcome::Failed(cause) | Outcome::Crashed(cause)) => {
+                    return Err(Ending {
+                        error: LaunchError::RankFailed { rank: process.rank, cause: cause.clone() },
+                        may_pass,
+                    });
+                }
+                Some(Outcome::LostPeer(cause) | Outcome::Refused(cause)) => {
+                    echo.get_or_insert_with(|| {
+                        (
+                            Instant::now(),
+                            Ending { error: LaunchError::Elsewhere(cause.clone()), may_pass },
+                        )
+                    });
                 }
             }
         }
-        if let Some((_, error)) =
+        if let Some((_, ending)) =
             echo.take_if(|(since, _)| !running || since.elapsed() > ECHO_GRACE)
         {
-            return Err(error);
+            return Err(ending);
         }
         if !running {
             let result = |process: &mut Process| match process.outcome.take() {

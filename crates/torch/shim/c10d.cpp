@@ -1,5 +1,8 @@
 // libtorch's key-value store and Gloo collectives.
 
+#include <c10/util/Logging.h>
+
+#include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
@@ -16,6 +19,8 @@ extern "C" {
 char* nhop_store_connect(const char* host, uint16_t port, int listener, int64_t timeout,
                          Store** result) {
   return guarded([&] {
+    // c10d logs a stack trace for each broken connection, which is an echo of what nhop reports.
+    if (!getenv("TORCH_CPP_LOG_LEVEL")) FLAGS_caffe2_log_level = c10::GLOG_FATAL;
     c10d::TCPStoreOptions options;
     options.port = port;
     options.isServer = listener >= 0;
@@ -30,13 +35,30 @@ char* nhop_store_add(Store* store, const char* key, int64_t amount, int64_t* res
   return guarded([&] { *result = (*store)->add(key, amount); });
 }
 
+char* nhop_store_below(Store* store, const char* prefix, Store** result) {
+  return guarded([&] { *result = new Store(c10::make_intrusive<c10d::PrefixStore>(prefix, *store)); });
+}
+
+char* nhop_store_set(Store* store, const char* key, const char* value) {
+  return guarded([&] { (*store)->set(key, std::string(value)); });
+}
+
+// Leaves `result` null if the key is not set. The caller frees it.
+char* nhop_store_get(Store* store, const char* key, char** result) {
+  return guarded([&] {
+    if ((*store)->check({key})) *result = strdup((*store)->get_to_str(key).c_str());
+  });
+}
+
 void nhop_store_free(Store* store) { delete store; }
 
-char* nhop_gloo_connect(Store* store, int rank, int size, const char* interface, int64_t timeout,
-                        Gloo** result) {
+// `place` names a network interface, or else is an address of this host.
+char* nhop_gloo_connect(Store* store, int rank, int size, const char* place, bool is_interface,
+                        int64_t timeout, Gloo** result) {
   return guarded([&] {
     auto options = c10d::ProcessGroupGloo::Options::create(Milliseconds(timeout));
-    options->devices.push_back(c10d::ProcessGroupGloo::createDeviceForInterface(interface));
+    options->devices.push_back(is_interface ? c10d::ProcessGroupGloo::createDeviceForInterface(place)
+                                            : c10d::ProcessGroupGloo::createDeviceForHostname(place));
     options->threads = 1;
     *result = new Gloo(c10::make_intrusive<c10d::ProcessGroupGloo>(*store, rank, size, options));
   });

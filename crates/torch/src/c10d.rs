@@ -1,7 +1,7 @@
 //! Owners of libtorch's `TCPStore` and `ProcessGroupGloo`. `nhop-dist` builds its group on them.
 
-use std::ffi::{CString, c_char, c_void};
-use std::net::TcpListener;
+use std::ffi::{CStr, CString, c_char, c_void};
+use std::net::{IpAddr, TcpListener};
 use std::os::fd::IntoRawFd;
 use std::ptr;
 use std::time::Duration;
@@ -22,12 +22,17 @@ unsafe extern "C" {
         result: *mut Raw,
     ) -> Status;
     fn nhop_store_add(store: Raw, key: *const c_char, amount: i64, result: *mut i64) -> Status;
+    fn nhop_store_below(store: Raw, prefix: *const c_char, result: *mut Raw) -> Status;
+    fn nhop_store_set(store: Raw, key: *const c_char, value: *const c_char) -> Status;
+    fn nhop_store_get(store: Raw, key: *const c_char, result: *mut *mut c_char) -> Status;
+    fn free(pointer: *mut c_void);
     fn nhop_store_free(store: Raw);
     fn nhop_gloo_connect(
         store: Raw,
         rank: i32,
         size: i32,
-        interface: *const c_char,
+        place: *const c_char,
+        is_interface: bool,
         timeout: i64,
         result: *mut Raw,
     ) -> Status;
@@ -103,6 +108,36 @@ impl Store {
         Owned::new(nhop_store_free, connect).map(Self)
     }
 
+    /// The same connection, with `prefix` before every key.
+    pub fn below(&self, prefix: &str) -> Result<Self, TorchError> {
+        let prefix = c_text(prefix)?;
+        // SAFETY: the store and `prefix` outlive the call; the result keeps its own hold on the store.
+        Owned::new(nhop_store_free, |result| unsafe {
+            nhop_store_below(self.0.0, prefix.as_ptr(), result)
+        })
+        .map(Self)
+    }
+
+    /// Sets `key`.
+    pub fn set(&self, key: &str, value: &str) -> Result<(), TorchError> {
+        let (key, value) = (c_text(key)?, c_text(value)?);
+        // SAFETY: the store is alive, and the texts outlive the call.
+        unsafe { nhop_store_set(self.0.0, key.as_ptr(), value.as_ptr()) }.check()
+    }
+
+    /// The value of `key`, if it is set. Does not wait for it.
+    pub fn get(&self, key: &str) -> Result<Option<String>, TorchError> {
+        let (key, mut text) = (c_text(key)?, ptr::null_mut());
+        // SAFETY: the store is alive, and the other pointers outlive the call.
+        unsafe { nhop_store_get(self.0.0, key.as_ptr(), &mut text) }.check()?;
+        // SAFETY: unless it is null, it is a C string from `strdup` that nothing else owns.
+        Ok((!text.is_null()).then(|| unsafe {
+            let value = CStr::from_ptr(text).to_string_lossy().into_owned();
+            free(text.cast());
+            value
+        }))
+    }
+
     /// Adds to the counter `key`, which starts at 0, and returns its new value.
     pub fn add(&self, key: &str, amount: i64) -> Result<i64, TorchError> {
         let (key, mut value) = (c_text(key)?, 0);
@@ -117,18 +152,27 @@ impl Store {
 pub struct Gloo(Owned, usize);
 
 impl Gloo {
-    /// Connects to the other ranks over the network `interface`.
+    /// Connects to the other ranks over the network `interface` if one is named, and else from `address`.
     pub fn connect(
         store: &Store,
         rank: usize,
         size: usize,
-        interface: &str,
+        (interface, address): (Option<&str>, IpAddr),
         timeout: Duration,
     ) -> Result<Self, TorchError> {
-        let (name, timeout) = (c_text(interface)?, milliseconds(timeout));
+        let (name, timeout) =
+            (c_text(interface.unwrap_or(&address.to_string()))?, milliseconds(timeout));
         // SAFETY: the store and `name` outlive the call; the group keeps its own hold on the store.
         let connect = |result| unsafe {
-            nhop_gloo_connect(store.0.0, rank as i32, size as i32, name.as_ptr(), timeout, result)
+            nhop_gloo_connect(
+                store.0.0,
+                rank as i32,
+                size as i32,
+                name.as_ptr(),
+                interface.is_some(),
+                timeout,
+                result,
+            )
         };
         Owned::new(nhop_gloo_free, connect).map(|owned| Self(owned, size))
     }

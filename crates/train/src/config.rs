@@ -239,12 +239,14 @@ pub struct Config {
     pub eval_batch_size: usize,
     /// Steps between [`Event::Log`](crate::Event::Log)s; 0 gives none.
     pub log_every: usize,
+    /// Seconds between checkpoints within an epoch. One is also taken at the end of each.
+    pub checkpoint_every: u32,
 }
 
 impl Config {
     /// The keys that may differ when a run is resumed.
-    pub(crate) const RESUMABLE: [&str; 5] =
-        ["epochs", "patience", "eval-every", "eval-batch-size", "log-every"];
+    pub(crate) const RESUMABLE: [&str; 6] =
+        ["epochs", "patience", "eval-every", "eval-batch-size", "log-every", "checkpoint-every"];
 
     /// Checks that every setting is in its range, and that they agree.
     pub fn check(&self) -> Result<()> {

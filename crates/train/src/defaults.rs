@@ -85,6 +85,7 @@ impl Default for Config {
             eval_every: 1,
             eval_batch_size: 4096,
             log_every: 0,
+            checkpoint_every: 600,
         }
     }
 }

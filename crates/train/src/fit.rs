@@ -17,6 +17,7 @@ const GPU_STEPS_BETWEEN_SIGNALS: usize = 16;
 struct Session<'a> {
     run: Option<(&'a Run, Interrupt)>,
     tell: &'a mut dyn FnMut(Event),
+    saved_at: Instant,
 }
 
 impl Trainer<'_> {
@@ -26,7 +27,7 @@ impl Trainer<'_> {
     }
 
     /// As [`fit`](Self::fit), continuing from `run`'s checkpoint if it has one, and saving one after
-    /// each epoch. Ctrl-C or SIGTERM on any rank also saves one, and ends the run.
+    /// each epoch and by the clock. Ctrl-C or SIGTERM on any rank also saves one, and ends the run.
     pub fn fit_in(&mut self, run: &Run, observe: impl FnMut(Event)) -> Result<Report> {
         self.resume(run)?;
         self.fit_with(Some((run, Interrupt::catch()?)), observe)
@@ -43,10 +44,12 @@ impl Trainer<'_> {
                 observe(event);
             }
         };
-        let mut session = Session { run, tell: &mut tell };
+        let mut session = Session { run, tell: &mut tell, saved_at: Instant::now() };
         let scores = match self.run_epochs(&mut session) {
             Ok(()) => self.test(&mut session),
-            Err(TrainError::Interrupted) => self.save(&session).and(Err(TrainError::Interrupted)),
+            Err(TrainError::Interrupted) => {
+                self.save(&mut session).and(Err(TrainError::Interrupted))
+            }
             Err(error) => Err(error),
         };
         let (interrupted, (valid, (test, scores))) = match scores {
@@ -117,8 +120,11 @@ impl Trainer<'_> {
                 (logged, logged_at) = (self.position.tally, Instant::now());
             }
             self.position.seconds += start.elapsed().as_secs_f64();
-            if on_cpu || step.is_multiple_of(GPU_STEPS_BETWEEN_SIGNALS) {
-                self.heed_signals(session)?;
+            if (on_cpu || step.is_multiple_of(GPU_STEPS_BETWEEN_SIGNALS))
+                && self.heed_signals(session)?
+                && done < total
+            {
+                self.save(session)?;
             }
         }
         Ok(())
@@ -199,7 +205,7 @@ impl Trainer<'_> {
     fn watch(&self, session: &mut Session) -> impl FnMut(usize, usize) -> Result<()> {
         |done, total| {
             (session.tell)(Event::Inference { done, total });
-            self.heed_signals(session)
+            self.heed_signals(session).map(drop)
         }
     }
 
@@ -213,17 +219,18 @@ impl Trainer<'_> {
         TrainError::Diverged { epoch: self.position.steps.div_ceil(self.steps_per_epoch) }
     }
 
-    fn heed_signals(&self, session: &Session) -> Result<()> {
-        match &session.run {
-            Some((_, interrupt)) if self.worker.group().any(interrupt.is_requested())? => {
-                Err(TrainError::Interrupted)
-            }
-            _ => Ok(()),
-        }
+    /// Fails if any rank has had a signal. Otherwise tells whether any finds a checkpoint due.
+    fn heed_signals(&self, session: &Session) -> Result<bool> {
+        let Some((_, interrupt)) = &session.run else { return Ok(false) };
+        let is_due =
+            session.saved_at.elapsed().as_secs() >= self.learner.config.checkpoint_every.into();
+        let mut wishes = [interrupt.is_requested(), is_due].map(f64::from);
+        self.worker.group().sum_values(&mut wishes)?;
+        if wishes[0] > 0.0 { Err(TrainError::Interrupted) } else { Ok(wishes[1] > 0.0) }
     }
 
     /// Saves a checkpoint, unless it would replace a good one by one that is not finite.
-    fn save(&mut self, session: &Session) -> Result<()> {
+    fn save(&mut self, session: &mut Session) -> Result<()> {
         self.check_loss()?;
         let mut is_finite = self.optimizer.is_finite()?;
         for [weights, _] in self.learner.input.weights_and_best()? {
@@ -232,6 +239,8 @@ impl Trainer<'_> {
         if self.worker.group().any(!is_finite)? {
             return Err(self.diverged());
         }
-        session.run.as_ref().map_or(Ok(()), |(run, _)| self.checkpoint(run))
+        session.run.iter().try_for_each(|(run, _)| self.checkpoint(run))?;
+        session.saved_at = Instant::now();
+        Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nhop_cuda::Gpu;
 use nhop_graph::{Dataset, Features};
-use nhop_launch::{LaunchError, Launcher, threads_per_rank};
+use nhop_launch::{Hosts, LaunchError, Launcher, Rank, threads_per_rank};
 
 use crate::placement::{Request, Sizes};
 use crate::{
@@ -22,6 +22,10 @@ const MIN_BUDGET: usize = 1 << 20;
 #[must_use]
 pub struct Job {
     ranks: Option<usize>,
+    /// On all hosts, once they have met.
+    total_ranks: Option<usize>,
+    pub(crate) hosts: Option<Hosts>,
+    pub(crate) max_restarts: usize,
     threads: Option<usize>,
     memory_budget: Option<usize>,
     pub(crate) timeout: Duration,
@@ -34,6 +38,9 @@ impl Default for Job {
             Request { share_gpus: env::var_os("NHOP_SHARE_GPU").is_some(), ..Request::default() };
         Self {
             ranks: None,
+            total_ranks: None,
+            hosts: None,
+            max_restarts: 0,
             threads: None,
             memory_budget: None,
             timeout: Duration::from_secs(300),
@@ -48,7 +55,55 @@ impl Job {
         Self::default()
     }
 
-    /// Sets the number of processes.
+    /// Makes this one of several hosts, on each of which the program is run. torchrun and `srun` need no such call.
+    pub fn hosts(self, hosts: Hosts) -> Self {
+        Self { hosts: Some(hosts), ..self }
+    }
+
+    /// Starts the ranks again, at most this often, after a crash or a lost connection. `prepare` then runs again.
+    /// Hosts that do not come back within the timeout are left out, unless one is host 0.
+    pub fn max_restarts(self, max_restarts: usize) -> Self {
+        Self { max_restarts, ..self }
+    }
+
+    /// This process's rank, if it is one. A scheduler's task that is given [`hosts`](Self::hosts) is a launcher.
+    pub fn rank(&self) -> Result<Option<Rank>> {
+        Ok(Rank::current()?.filter(|rank| self.hosts.is_none() || rank.has_parent()))
+    }
+
+    /// Whether this is the host of rank 0, which alone writes files.
+    pub fn is_first_host(&self) -> bool {
+        self.rank()
+            .ok()
+            .flatten()
+            .map_or(self.hosts.as_ref().map_or(0, Hosts::index), |rank| rank.host())
+            == 0
+    }
+
+    pub(crate) fn as_rank(self, rank: &Rank) -> Result<Self> {
+        let count = rank.local_count();
+        if let Some(ranks) = self.ranks.filter(|&ranks| ranks != count) {
+            return Err(TrainError::Contradiction(format!(
+                "--ranks is {ranks}, but {count} were started on this host; leave it out"
+            )));
+        }
+        // Slurm may show each task only its own GPU.
+        let has_own_gpu = self.request.gpus == [0]
+            && Gpu::count().is_ok_and(|visible| visible == 1)
+            && !rank.has_parent();
+        let job = self.default_threads(rank.threads()).ranks(count);
+        Ok(if has_own_gpu {
+            job.with(|request| (request.gpus, request.share_gpus) = (vec![0; count], true))
+        } else {
+            job
+        })
+    }
+
+    pub(crate) fn among(self, total_ranks: usize) -> Self {
+        Self { total_ranks: Some(total_ranks), ..self }
+    }
+
+    /// Sets the number of processes on this host.
     pub fn ranks(self, ranks: usize) -> Self {
         Self { ranks: Some(ranks), ..self }
     }
@@ -58,7 +113,7 @@ impl Job {
         Self { threads: Some(threads), ..self }
     }
 
-    /// Sets how long a rank may show no sign of life. A rank that is only slow still shows them.
+    /// Sets how long a host may take to arrive, and a rank may show no sign of life. A rank that is only slow still shows them.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
     }
@@ -145,7 +200,7 @@ impl Job {
         self.with(|request| request.pipeline.stages.push(Arc::new(stage)))
     }
 
-    /// The number of ranks.
+    /// The number of ranks on this host.
     pub fn rank_count(&self) -> usize {
         self.ranks.unwrap_or(self.request.gpus.len().max(1))
     }
@@ -219,13 +274,13 @@ impl Job {
             config.map_or((plain.unwrap_or(0), 0), |config| input::sizes(data, config, outputs));
         let (width, values) =
             request.pipeline.store.as_ref().map_or((width, values), |store| (store.width(), 0));
-        let mut sizes = Sizes::of(data, width, config, self.rank_count(), loaders);
+        let ranks = self.total_ranks.unwrap_or(self.rank_count());
+        let mut sizes = Sizes::of(data, width, config, ranks, loaders);
         let tables = values.saturating_mul(config.map_or(0, input::bytes_to_train));
         // Tables that cannot fit at all are refused by name once the ranks run.
-        sizes.working +=
-            Some(tables / if request.shard_embeddings { self.rank_count() } else { 1 })
-                .filter(|&bytes| bytes < free)
-                .unwrap_or(0);
+        sizes.working += Some(tables / if request.shard_embeddings { ranks } else { 1 })
+            .filter(|&bytes| bytes < free)
+            .unwrap_or(0);
         let plan = Plan::choose(&request, sizes, free)?;
         if plan.graph == Location::Pinned {
             data.move_graph_to_shared_memory()?;

@@ -34,7 +34,7 @@ impl<'a> Predictor<'a> {
             )
         };
         let checkpoint = run
-            .checkpoint()?
+            .checkpoint(worker.group())?
             .filter(|checkpoint| checkpoint.position.best_epoch > 0)
             .ok_or_else(untrained)?;
         // A model of links gives embeddings, which are numbers.

@@ -77,11 +77,7 @@ fn main() {
         ("the_data_is_prepared_once_and_every_rank_joins", "plain", "[6.0, 400.0, 3.0]"),
         ("a_rank_slower_than_the_timeout_is_waited_for", "slow", "[6.0, 400.0, 3.0]"),
         ("an_error_is_named_with_its_rank", "error", "rank 2 failed: the data set has no luck"),
-        (
-            "a_panic_is_named_with_its_rank",
-            "panic",
-            "rank 1 failed: it panicked, as it printed above",
-        ),
+        ("a_panic_is_named_with_its_rank", "panic", "rank 1 failed: it panicked: a bug"),
     ];
     let trial = |name: &str, check: Box<dyn FnOnce() + Send>| {
         Trial::test(name, || {
@@ -97,7 +93,7 @@ fn main() {
     for (name, scenario, rank) in
         [("a_frozen_rank_is_named", "frozen", 2), ("a_frozen_store_is_named", "frozen host", 0)]
     {
-        let expected = format!("rank {rank} has shown no sign of life");
+        let expected = format!("no sign of life from rank {rank} ");
         trials.push(trial(name, Box::new(move || assert!(run(scenario).contains(&expected)))));
     }
     let one_copy = || {

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use nhop_graph::Key;
+use nhop_graph::{Dataset, Key};
 use nhop_launch::Interrupt;
 use nhop_torch::tch::Tensor;
 
@@ -66,8 +66,8 @@ impl<'a> Embedder<'a> {
         table: &Table,
         use_it: impl FnOnce(&[Stored]) -> Result<()>,
     ) -> Result<()> {
-        let key = Key::from_bits(self.worker.data().graph().digest())
-            .of_bytes(&serde_json::to_vec(&self.settings)?);
+        let graph = Dataset::new(self.worker.data().graph().clone()).digests(false)?;
+        let key = Key::new(0).of_bytes(&serde_json::to_vec(&(graph, &self.settings))?);
         let digest = Stored::whole(
             "digest of graph and settings".into(),
             Tensor::f_from_slice::<i32>(&bytemuck::cast::<_, [i32; 2]>(key.bits()))?,

@@ -176,15 +176,16 @@ pub(crate) fn write(
     streamed.and(written.map_err(TrainError::from))
 }
 
-/// An open checkpoint.
+/// An open checkpoint. With several hosts only rank 0 has the file, and all ranks must make the same calls.
 #[derive(Debug)]
 pub(crate) struct Checkpoint {
     path: PathBuf,
     pub position: Position,
-    file: File,
-    header: Metadata,
-    /// Where the tensors start in the file.
-    start: usize,
+    /// With where the tensors start in it.
+    file: Option<(File, usize)>,
+    tensors: HashMap<String, TensorInfo>,
+    /// The ranks that what is read is passed on to.
+    relay: Option<Group>,
 }
 
 fn damaged(path: &Path, cause: impl std::fmt::Display) -> TrainError {
@@ -195,12 +196,29 @@ fn damaged(path: &Path, cause: impl std::fmt::Display) -> TrainError {
 }
 
 impl Checkpoint {
-    /// The checkpoint at `path`, if there is one.
-    pub fn find(path: &Path, _: &Group) -> Result<Option<Self>> {
-        path.exists().then(|| Self::open(path)).transpose()
+    /// The checkpoint at `path` on the host of rank 0, if there is one. All ranks must call it.
+    pub fn find(path: &Path, group: &Group) -> Result<Option<Self>> {
+        let is_one_host = group.local_size() == group.size();
+        let own = ((is_one_host || group.rank() == 0) && path.exists())
+            .then(|| Self::open(path))
+            .transpose()?;
+        if is_one_host {
+            return Ok(own);
+        }
+        let outline = group
+            .gather(&own.as_ref().map(|own| (own.position.clone(), own.tensors.clone())))?
+            .swap_remove(0);
+        let (file, relay) = (own.and_then(|own| own.file), Some(group.clone()));
+        Ok(outline.map(|(position, tensors)| Self {
+            path: path.into(),
+            position,
+            file,
+            tensors,
+            relay,
+        }))
     }
 
-    pub fn open(path: &Path) -> Result<Self> {
+    fn open(path: &Path) -> Result<Self> {
         let open = || -> Result<_, Box<dyn std::error::Error>> {
             let file = File::open(path)?;
             let bytes =
@@ -221,19 +239,35 @@ impl Checkpoint {
         if position.best_epoch > position.history.len() {
             return Err(damaged(path, "its best epoch has not happened"));
         }
-        Ok(Self { path: path.into(), position, file, header, start: 8 + length })
+        let tensors =
+            header.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect();
+        Ok(Self {
+            path: path.into(),
+            position,
+            file: Some((file, 8 + length)),
+            tensors,
+            relay: None,
+        })
     }
 
     fn read(&self, info: &TensorInfo, values: Range<usize>) -> Result<Vec<u32>> {
-        let (mut words, offset) =
-            (vec![0; values.len()], self.start + info.data_offsets.0 + 4 * values.start);
-        let read = self.file.read_exact_at(bytemuck::cast_slice_mut(&mut words), offset as u64);
-        read.map(|()| words).map_err(|error| damaged(&self.path, error))
+        let mut words = vec![0i32; values.len()];
+        if let Some((file, start)) = &self.file {
+            let offset = start + info.data_offsets.0 + 4 * values.start;
+            file.read_exact_at(bytemuck::cast_slice_mut(&mut words), offset as u64)
+                .map_err(|error| damaged(&self.path, error))?;
+        }
+        if let Some(group) = self.relay.as_ref().filter(|_| !words.is_empty()) {
+            let mut piece = Tensor::f_from_slice(&words)?;
+            group.broadcast(&mut piece, 0)?;
+            piece.f_copy_data(&mut words, values.len())?;
+        }
+        Ok(bytemuck::cast_vec(words))
     }
 
     /// The ascending vector of ids called `name`.
     pub fn ids(&self, name: &str) -> Result<Vec<u32>> {
-        let info = self.header.info(name).filter(|info| info.dtype == Dtype::I32);
+        let info = self.tensors.get(name).filter(|info| info.dtype == Dtype::I32);
         let info = info.ok_or_else(|| {
             TrainError::run(&self.path, format!("has no {name}, so it is of another model"))
         })?;
@@ -257,15 +291,29 @@ impl Checkpoint {
                 )
             };
             let info = self
-                .header
-                .info(name)
+                .tensors
+                .get(name)
                 .filter(|info| info.shape == shape && info.dtype == dtype)
                 .ok_or_else(other)?;
-            for rows in target.pieces(target.holding.own.clone()) {
-                let (words, mut view) =
-                    (self.read(info, rows.start * width..rows.end * width)?, target.view(&rows)?);
+            let own = &target.holding.own;
+            for all in target.pieces(if self.relay.is_some() {
+                0..target.holding.rows
+            } else {
+                own.clone()
+            }) {
+                let (words, rows) = (
+                    self.read(info, all.start * width..all.end * width)?,
+                    all.start.max(own.start)..all.end.min(own.end),
+                );
+                if rows.is_empty() {
+                    continue;
+                }
+                let (words, mut view) = (
+                    &words[(rows.start - all.start) * width..][..rows.len() * width],
+                    target.view(&rows)?,
+                );
                 let piece =
-                    Tensor::f_from_data_size(bytemuck::cast_slice(&words), &view.size(), kind)?;
+                    Tensor::f_from_data_size(bytemuck::cast_slice(words), &view.size(), kind)?;
                 if target.is_fixed && !view.f_equal(&piece)? {
                     return Err(other());
                 }
@@ -292,7 +340,7 @@ impl Trainer<'_> {
     }
 
     pub(crate) fn resume(&mut self, run: &Run) -> Result<()> {
-        if let Some(checkpoint) = run.checkpoint()? {
+        if let Some(checkpoint) = run.checkpoint(self.worker.group())? {
             let (steps, epochs) = (checkpoint.position.steps, checkpoint.position.history.len());
             if !(epochs * self.steps_per_epoch..=(epochs + 1) * self.steps_per_epoch)
                 .contains(&steps)

@@ -69,6 +69,11 @@ impl Run {
         path.join(MANIFEST).is_file() && path.join(CHECKPOINT).is_file()
     }
 
+    /// Whether `path` holds a run's settings, which [`open`](Self::open) reads.
+    pub fn is_described_at(path: &Path) -> bool {
+        path.join(MANIFEST).is_file() && path.join(CONFIG).is_file()
+    }
+
     /// Checks that [`create`](Self::create) would accept `path`.
     pub fn check_destination(path: &Path, replace: bool) -> Result<()> {
         let is_empty = fs::read_dir(path)
@@ -100,16 +105,21 @@ impl Run {
         replace: bool,
     ) -> Result<Self> {
         fs::create_dir_all(path).map_err(|error| TrainError::run(path, error))?;
+        let mut run = Self::elsewhere(path, config, data)?;
+        (run.manifest.source, run.fresh) = (source, true);
+        run.lock()?;
+        Self::check_destination(path, replace).map(|()| run)
+    }
+
+    /// Stands for the run in `path` on the host of rank 0. Other hosts use this, which touches no file.
+    pub fn elsewhere(path: &Path, config: &Config, data: &Dataset) -> Result<Self> {
         let manifest = Manifest {
             format: FORMAT.into(),
             version: VERSION,
             data: DataShape::of(data, config)?,
-            source,
+            source: Value::Null,
         };
-        let mut run =
-            Self { path: path.into(), manifest, config: config.clone(), fresh: true, lock: None };
-        run.lock()?;
-        Self::check_destination(path, replace).map(|()| run)
+        Ok(Self { path: path.into(), manifest, config: config.clone(), fresh: false, lock: None })
     }
 
     /// Opens the run in `path`, to read it.
@@ -231,9 +241,9 @@ impl Run {
     }
 
     /// The last checkpoint, if there is one.
-    pub(crate) fn checkpoint(&self) -> Result<Option<Checkpoint>> {
-        let file = self.path.join(CHECKPOINT);
-        (!self.fresh && file.exists()).then(|| Checkpoint::open(&file)).transpose()
+    pub(crate) fn checkpoint(&self, group: &Group) -> Result<Option<Checkpoint>> {
+        let is_fresh = group.any(self.fresh && group.rank() == 0)?;
+        if is_fresh { Ok(None) } else { Checkpoint::find(&self.path.join(CHECKPOINT), group) }
     }
 
     /// Replaces the checkpoint, and then the metrics, which are a copy of its history.
