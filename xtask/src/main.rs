@@ -1,7 +1,9 @@
 //! The workspace's chores. Links no libtorch, so it builds in seconds.
 
 mod bench;
+mod dist;
 mod gpu_test;
+mod layers;
 mod libtorch;
 mod workspace;
 
@@ -34,12 +36,14 @@ enum Task {
         #[command(flatten)]
         rest: Rest,
     },
-    /// Check formatting, and run clippy with warnings denied
+    /// Check the crates' layering and formatting, and run clippy with warnings denied
     Lint,
     /// Time nhop beside DGL and PyTorch Geometric
     Bench(bench::Args),
     /// Run the tests that need a real GPU, or pack them for a machine that has one
     GpuTest(gpu_test::Args),
+    /// Build a wheel in target/release/wheels
+    Dist,
     /// Run cargo with LIBTORCH set
     #[command(disable_help_flag = true)]
     Cargo(Rest),
@@ -77,7 +81,9 @@ fn perform(task: Task) -> Result<()> {
                 .args(["--test", "cluster", "--"])
                 .args(rest.arguments))?;
         }
+        Task::Dist => dist::wheel(&workspace()?)?,
         Task::Lint => {
+            layers::run(&workspace()?)?;
             run(workspace()?.cargo().args(["fmt", "--all", "--check"]))?;
             run(workspace()?.cargo_on_all("clippy").args([
                 "--all-targets",

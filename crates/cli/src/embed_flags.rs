@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::Usage;
 use crate::output::tell;
-use crate::settings::entries;
+use crate::settings::{entries, plain};
 
 #[derive(clap::Args, Serialize)]
 #[command(next_help_heading = "The method")]
@@ -104,12 +104,9 @@ impl MethodFlags {
             }
             settings.insert(if flag == "dimensions" { width.into() } else { flag }, value);
         }
-        let flags = settings.iter().map(|(key, value)| {
-            (
-                if key == width { "dimensions" } else { key },
-                value.to_string().replace(['"', '[', ']'], ""),
-            )
-        });
+        let flags = settings
+            .iter()
+            .map(|(key, value)| (if key == width { "dimensions" } else { key }, plain(value)));
         let flags = flags
             .filter(|(flag, value)| self.takes(flag) && !value.is_empty())
             .map(|(flag, value)| format!(" --{flag} {value}"));

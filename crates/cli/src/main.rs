@@ -5,6 +5,7 @@ mod data;
 mod doctor;
 mod embed;
 mod embed_flags;
+mod export;
 mod import;
 mod info;
 mod launch;
@@ -13,6 +14,7 @@ mod output;
 mod placement;
 mod predict;
 mod progress;
+mod report;
 mod runs;
 mod scripts;
 mod settings;
@@ -21,7 +23,7 @@ mod train;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use nhop_formats::FormatError;
 use nhop_train::TrainError;
 
@@ -39,21 +41,43 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Check a graph and store it in nhop's layout, which opens at once
+    #[command(after_help = "Examples:\n\
+        \x20 nhop import --edges follows.csv --nodes users.csv --label churned --undirected --out data\n\
+        \x20 nhop import ogbn-products --out products")]
     Import(Box<import::Args>),
     /// Describe a data set
     Info(Box<info::Args>),
     /// Train a model
+    #[command(after_help = "Examples:\n\
+        \x20 nhop train data --ranks 4 --out run\n\
+        \x20 nhop train data --gpu 0,1 --model gat --fanouts 15,10\n\
+        \x20 nhop train --edges follows.csv --undirected --task link\n\
+        \x20 nhop train --out run --resume --epochs 40")]
     Train(Box<train::Args>),
     /// Write a trained model's predictions
+    #[command(after_help = "Examples:\n\
+        \x20 nhop predict run --out predictions.csv\n\
+        \x20 nhop predict run --edges follows2.csv --nodes users2.csv --out tomorrow.parquet")]
     Predict(Box<predict::Args>),
     /// Learn a vector for each node from the edges alone
+    #[command(after_help = "Examples:\n\
+        \x20 nhop embed follows.csv --out vectors.txt\n\
+        \x20 nhop embed data --method node2vec -p 0.5 -q 2 --out vectors.parquet")]
     Embed(Box<embed::Args>),
+    /// Write a page with the curves, times, results and settings of runs
+    #[command(after_help = "Examples:\n\
+        \x20 nhop report run other-run --out report.html")]
+    Report(report::Args),
+    /// Write a run's weights under PyTorch Geometric's names
+    Export(export::Args),
     /// Time sampling, training or inference, on the work that the DGL and PyG benchmarks do
     Bench(Box<bench::Args>),
     /// Run a program as several ranks
     Launch(launch::Args),
     /// Check libtorch, the driver, GPUs, NCCL, shared memory and the CPU
     Doctor,
+    /// Print a script that completes nhop's commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// Flags that contradict each other, found after parsing.
@@ -72,6 +96,13 @@ fn main() -> ExitCode {
         Command::Bench(mut args) => bench::run(&mut args),
         Command::Launch(args) => launch::run(&args),
         Command::Doctor => doctor::run(json),
+        Command::Report(args) => report::run(&args, json),
+        Command::Export(args) => export::run(&args, json),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "nhop", &mut script);
+            output::print(String::from_utf8_lossy(&script))
+        }
     };
     let Err(error) = result else { return ExitCode::SUCCESS };
     output::tell(format!("error: {error:#}"));

@@ -303,7 +303,12 @@ impl SettingFlags {
     }
 }
 
-fn is_used(key: &str, &Config { model, task, .. }: &Config) -> bool {
+/// A setting as it is written after its flag.
+pub fn plain(value: &Value) -> String {
+    value.to_string().replace(['"', '[', ']'], "")
+}
+
+pub fn is_used(key: &str, &Config { model, task, .. }: &Config) -> bool {
     match key {
         "score" | "hide-links" | "hits-k" => task == TaskKind::Link,
         _ if key.contains("negatives") => task == TaskKind::Link,
@@ -341,7 +346,7 @@ pub fn as_flags(config: &Config, data: &Dataset) -> Result<String> {
         ("node-feats", Value::Bool(true)) => None,
         (_, Value::Bool(false)) if usual[&key] == true => Some(format!("--{key}=false")),
         (_, Value::Bool(set)) => set.then(|| format!("--{key}")),
-        (_, value) => Some(format!("--{key} {}", value.to_string().replace(['"', '[', ']'], ""))),
+        (_, value) => Some(format!("--{key} {}", plain(&value))),
     };
     Ok(entries(config)?.into_iter().filter_map(flag).collect::<Vec<_>>().join(" "))
 }

@@ -100,7 +100,8 @@ fn train(worker: &Worker, (run, config): (Option<Run>, Config)) -> Result<Report
 pub fn run(args: &Args, json: bool) -> Result<()> {
     let job = args.placement.job()?;
     let report = job.run(|| prepare(args, &job), train)?;
-    if let Some(out) = args.out.as_ref().map(|out| out.display()) {
+    if let Some(out) = args.out.as_ref().map(|out| out.to_string_lossy()) {
+        let out = shlex::try_quote(&out)?;
         if report.interrupted {
             bail!(
                 "interrupted; the run is saved, and `nhop train --out {out} --resume` continues it"

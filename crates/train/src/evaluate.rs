@@ -2,20 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use nhop_graph::{Array, NodeId, Split};
+use nhop_graph::{Array, Labels, NodeId, Split};
 use nhop_torch::tch::{self, Device, Kind, Tensor};
 
 use crate::inference::{Inferred, Watch, infer};
 use crate::learner::Learner;
 use crate::schedule::share;
 use crate::task::{Ranker, link_scores, probe};
-use crate::{Metric, Result, Schedule, TaskKind, TrainError, Trainer};
+use crate::{Breakdown, Metric, Result, Schedule, TaskKind, TrainError, Trainer, metrics};
 
 /// Above this many edges, exact inference after every epoch would take longer than training.
 const LARGE_GRAPH: usize = 5_000_000;
 
-/// The test score; and for links, all their scores and the probe's, by name.
-pub(crate) type TestScores = (Option<f64>, BTreeMap<String, f64>);
+#[derive(Default)]
+pub(crate) struct TestScores {
+    pub main: Option<f64>,
+    /// For links, all their scores and the probe's, by name.
+    pub others: BTreeMap<String, f64>,
+    pub breakdown: Breakdown,
+}
 
 impl Learner<'_> {
     /// The outputs for the nodes or graphs `examples`. They are exact if that is asked for and the model
@@ -127,8 +132,20 @@ impl Trainer<'_> {
 
     pub(crate) fn test_scores(&self, watch: Watch) -> Result<TestScores> {
         let config = &self.learner.config;
-        if config.task != TaskKind::Link {
-            return Ok((self.score(Split::Test, true, watch)?, BTreeMap::new()));
+        if config.task.has_labels() {
+            let test = self.splits.nodes(Split::Test);
+            let judge = |labels: &Labels, outputs: &[f32]| TestScores {
+                main: config.metric.score(labels, test, outputs),
+                others: BTreeMap::new(),
+                breakdown: metrics::breakdown(labels, test, outputs),
+            };
+            return Ok(self.judge(test, true, watch, judge)?.unwrap_or_default());
+        }
+        if config.task == TaskKind::Walk {
+            return Ok(TestScores {
+                main: self.score(Split::Test, true, watch)?,
+                ..TestScores::default()
+            });
         }
         let (ranker, metrics) = (
             self.learner.ranker(watch)?,
@@ -146,10 +163,9 @@ impl Trainer<'_> {
             .iter()
             .copied()
             .chain(probe(self.worker.data(), ranker.embeddings())?.map(|scores| Some(scores?[0])));
-        Ok((
-            scores[0],
-            names.into_iter().zip(all).filter_map(|(name, score)| Some((name, score?))).collect(),
-        ))
+        let others =
+            names.into_iter().zip(all).filter_map(|(name, score)| Some((name, score?))).collect();
+        Ok(TestScores { main: scores[0], others, breakdown: Breakdown::default() })
     }
 
     fn score_examples(
@@ -158,6 +174,21 @@ impl Trainer<'_> {
         exact: bool,
         watch: Watch,
     ) -> Result<Option<f64>> {
+        Ok(self
+            .judge(examples, exact, watch, |labels, outputs| {
+                self.learner.config.metric.score(labels, examples, outputs)
+            })?
+            .flatten())
+    }
+
+    /// What `judge` makes of the outputs for `examples`, unless there are none.
+    fn judge<T>(
+        &self,
+        examples: &Array<NodeId>,
+        exact: bool,
+        watch: Watch,
+        judge: impl FnOnce(&Labels, &[f32]) -> T,
+    ) -> Result<Option<T>> {
         let labels = self.worker.data().labels().filter(|_| self.learner.config.task.has_labels());
         let labels = labels.ok_or(TrainError::Missing("labels that this task predicts"))?;
         if !examples.iter().all(|&own| own.index() < labels.rows() && labels.is_labelled(own)) {
@@ -167,8 +198,6 @@ impl Trainer<'_> {
             return Ok(None);
         }
         let outputs = self.learner.outputs(examples, (exact, false), watch)?.outputs;
-        Ok(nhop_torch::read_matrix(&outputs, |outputs| {
-            self.learner.config.metric.score(labels, examples, outputs)
-        })?)
+        Ok(Some(nhop_torch::read_matrix(&outputs, |outputs| judge(labels, outputs))?))
     }
 }

@@ -52,12 +52,13 @@ impl Trainer<'_> {
             }
             Err(error) => Err(error),
         };
-        let (interrupted, (valid, (test, scores))) = match scores {
-            Err(TrainError::Interrupted) => (true, Default::default()),
-            scores => (false, scores?),
-        };
+        let (interrupted, (valid, TestScores { main: test, others: scores, breakdown })) =
+            match scores {
+                Err(TrainError::Interrupted) => (true, Default::default()),
+                scores => (false, scores?),
+            };
         let train_loss = self.position.history.iter().map(|record| record.train_loss).collect();
-        Ok(Report {
+        let report = Report {
             train_loss,
             metric: self.learner.config.metric,
             best_epoch: self.position.best_epoch,
@@ -66,7 +67,11 @@ impl Trainer<'_> {
             scores,
             folds: Vec::new(),
             interrupted,
-        })
+        };
+        if let Some((run, _)) = session.run.as_ref().filter(|_| is_first_rank && !interrupted) {
+            run.conclude(&report, breakdown)?;
+        }
+        Ok(report)
     }
 
     fn run_epochs(&mut self, session: &mut Session) -> Result<()> {

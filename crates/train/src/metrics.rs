@@ -1,12 +1,13 @@
 //! Scores of a model's outputs, defined as scikit-learn defines them.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use nhop_graph::{LabelKind, Labels, NodeId};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, TrainError};
+use crate::{Breakdown, Result, TrainError};
 
 /// A score. Missing labels are left out of all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -69,27 +70,40 @@ impl Answers<'_> {
             .filter(|entry| !entry.2.is_nan())
     }
 
-    /// For each class: its true positives, and its false positives and negatives together.
-    fn confusion(&self) -> Vec<(f64, f64)> {
-        let mut counts = vec![(0.0, 0.0); self.labels.outputs()];
+    fn breakdown(&self) -> Breakdown {
+        let (mut classes, mut cells) = (vec![[0; 3]; self.labels.outputs()], BTreeMap::new());
+        let mut count = |class: usize, predicted: bool, actual: bool| match (predicted, actual) {
+            (false, false) => {}
+            _ => classes[class][usize::from(!actual) + 2 * usize::from(!predicted)] += 1,
+        };
         if self.labels.kind() == LabelKind::Class {
             for (predicted, actual) in
                 self.rows().map(|(outputs, targets)| (argmax(outputs), targets[0] as usize))
             {
-                counts[actual].0 += f64::from(predicted == actual);
-                [predicted, actual]
-                    .into_iter()
-                    .for_each(|class| counts[class].1 += f64::from(predicted != actual));
+                count(actual, predicted == actual, true);
+                count(predicted, predicted != actual, false);
+                *cells.entry([actual, predicted]).or_default() += 1;
             }
-            return counts;
+        } else {
+            self.entries()
+                .for_each(|(class, output, target)| count(class, output > 0.0, target == 1.0));
         }
-        for (class, predicted, actual) in
-            self.entries().map(|(class, output, target)| (class, output > 0.0, target == 1.0))
-        {
-            counts[class].0 += f64::from(predicted && actual);
-            counts[class].1 += f64::from(predicted != actual);
+        Breakdown {
+            classes,
+            confusion: cells
+                .into_iter()
+                .map(|([actual, predicted], count)| [actual, predicted, count])
+                .collect(),
         }
-        counts
+    }
+
+    /// For each class: its true positives, and its false positives and negatives together.
+    fn confusion(&self) -> Vec<(f64, f64)> {
+        self.breakdown()
+            .classes
+            .into_iter()
+            .map(|[right, wrong, missed]| (right as f64, (wrong + missed) as f64))
+            .collect()
     }
 
     /// The mean over classes of `area(positives and negatives at each score, best first)`.
@@ -141,6 +155,14 @@ fn area_under(mut scored: Vec<(f64, f64)>, area: fn(&[(f64, f64)]) -> f64) -> Op
     let levels: Vec<_> = scored.chunk_by(|a, b| a.0 == b.0).map(tally).collect();
     (levels.iter().any(|level| level.0 > 0.0) && levels.iter().any(|level| level.1 > 0.0))
         .then(|| area(&levels))
+}
+
+pub(crate) fn breakdown(labels: &Labels, nodes: &[NodeId], outputs: &[f32]) -> Breakdown {
+    if labels.kind() == LabelKind::Regression {
+        Breakdown::default()
+    } else {
+        Answers { labels, nodes, outputs }.breakdown()
+    }
 }
 
 pub(crate) fn roc_auc(scored: Vec<(f64, f64)>) -> Option<f64> {

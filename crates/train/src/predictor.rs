@@ -27,16 +27,7 @@ impl<'a> Predictor<'a> {
     /// The weights of `run`'s best epoch, for the worker's data, which may be another graph.
     pub fn open(worker: &'a Worker, run: &Run) -> Result<Self> {
         run.check_applies_to(worker.data())?;
-        let untrained = || {
-            TrainError::run(
-                run.path(),
-                "has not finished an epoch; continue it with `nhop train --resume`",
-            )
-        };
-        let checkpoint = run
-            .checkpoint(worker.group())?
-            .filter(|checkpoint| checkpoint.position.best_epoch > 0)
-            .ok_or_else(untrained)?;
+        let checkpoint = run.trained(worker.group())?;
         // A model of links gives embeddings, which are numbers.
         let kind = run
             .data()

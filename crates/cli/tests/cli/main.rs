@@ -7,9 +7,12 @@ mod failures;
 mod graph_sets;
 mod learning;
 mod links;
+mod manual;
+mod outside_tools;
 mod own_data;
 mod predictions;
 mod real_data;
+mod reports;
 mod reproducibility;
 mod runs;
 mod support;
@@ -24,6 +27,9 @@ fn main() {
         failures::trials(),
         embeddings::trials(),
         own_data::trials(),
+        manual::trials(),
+        outside_tools::trials(),
+        reports::trials(),
         graph_sets::trials(),
         links::trials(),
         learning::trials(),

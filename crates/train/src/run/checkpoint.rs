@@ -265,6 +265,20 @@ impl Checkpoint {
         Ok(bytemuck::cast_vec(words))
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.tensors.keys()
+    }
+
+    /// The whole f32 tensor called `name`.
+    pub fn tensor(&self, name: &str) -> Result<Tensor> {
+        let shape = self
+            .tensors
+            .get(name)
+            .map_or(Vec::new(), |info| info.shape.iter().map(|&len| len as i64).collect());
+        let values = Tensor::f_zeros(shape, (Kind::Float, Device::Cpu))?;
+        self.load(&[Stored::whole(name.into(), values.shallow_clone())]).map(|()| values)
+    }
+
     /// The ascending vector of ids called `name`.
     pub fn ids(&self, name: &str) -> Result<Vec<u32>> {
         let info = self.tensors.get(name).filter(|info| info.dtype == Dtype::I32);

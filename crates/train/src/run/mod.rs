@@ -1,11 +1,15 @@
 //! The run directory: settings, metrics and the checkpoint. `docs/runs.md` specifies it.
 
 mod checkpoint;
+mod events;
+mod pyg;
+mod records;
 mod shape;
 
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use nhop_dist::Group;
 use nhop_graph::{Dataset, atomic};
@@ -20,7 +24,6 @@ const FORMAT: &str = "nhop-run";
 const VERSION: u32 = 1;
 const MANIFEST: &str = "run.json";
 const CONFIG: &str = "config.toml";
-const METRICS: &str = "metrics.jsonl";
 const CHECKPOINT: &str = "checkpoint.safetensors";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +32,9 @@ struct Manifest {
     version: u32,
     data: DataShape,
     source: Value,
+    /// In seconds after 1970.
+    #[serde(default)]
+    started: f64,
 }
 
 /// A run's directory. It can be handed to ranks as part of a job's settings.
@@ -118,6 +124,7 @@ impl Run {
             version: VERSION,
             data: DataShape::of(data, config)?,
             source: Value::Null,
+            started: UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as f64,
         };
         Ok(Self { path: path.into(), manifest, config: config.clone(), fresh: false, lock: None })
     }
@@ -227,8 +234,8 @@ impl Run {
     /// Writes the directory as it is at the start of training, after the epochs of `history`.
     pub(crate) fn begin(&self, history: &[EpochRecord]) -> Result<()> {
         // First, so that a kill cannot leave the old checkpoint beside the new settings.
-        let old = self.path.join(CHECKPOINT);
-        if self.fresh && old.exists() {
+        let outdated = [records::RESULTS].into_iter().chain(self.fresh.then_some(CHECKPOINT));
+        for old in outdated.map(|name| self.path.join(name)).filter(|old| old.exists()) {
             fs::remove_file(&old).map_err(|error| TrainError::run(&old, error))?;
         }
         let settings = toml::to_string(&self.config)
@@ -246,6 +253,18 @@ impl Run {
         if is_fresh { Ok(None) } else { Checkpoint::find(&self.path.join(CHECKPOINT), group) }
     }
 
+    /// The checkpoint, which must have a best epoch.
+    pub(crate) fn trained(&self, group: &Group) -> Result<Checkpoint> {
+        let checkpoint =
+            self.checkpoint(group)?.filter(|checkpoint| checkpoint.position.best_epoch > 0);
+        checkpoint.ok_or_else(|| {
+            TrainError::run(
+                &self.path,
+                "has not finished an epoch; continue it with `nhop train --resume`",
+            )
+        })
+    }
+
     /// Replaces the checkpoint, and then the metrics, which are a copy of its history.
     pub(crate) fn save(
         &self,
@@ -255,14 +274,6 @@ impl Run {
     ) -> Result<()> {
         checkpoint::write(&self.path.join(CHECKPOINT), group, position, tensors)?;
         if group.rank() == 0 { self.write_metrics(&position.history) } else { Ok(()) }
-    }
-
-    fn write_metrics(&self, history: &[EpochRecord]) -> Result<()> {
-        Ok(atomic::write(&self.path.join(METRICS), |file| {
-            history
-                .iter()
-                .try_for_each(|record| writeln!(file, "{}", serde_json::to_string(record)?))
-        })?)
     }
 }
 

@@ -1,0 +1,196 @@
+//! `nhop report`: one page on some runs. It has no script and loads nothing, and `maud` escapes all text.
+
+mod plots;
+
+use std::collections::BTreeSet;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use nhop_train::{Breakdown, EpochRecord, Report, Run, Timings};
+
+use self::plots::{MAX_CLASSES, key};
+use crate::output::{self, tell};
+use crate::settings::{entries, is_used, plain};
+
+/// The classes that a table lists.
+const MAX_ROWS: usize = 500;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Folders that `nhop train --out` wrote
+    #[arg(required = true, value_name = "RUN")]
+    runs: Vec<PathBuf>,
+    /// The page to write
+    #[arg(long, value_name = "FILE.html", default_value = "report.html")]
+    out: PathBuf,
+}
+
+struct Shown {
+    name: String,
+    run: Run,
+    history: Vec<EpochRecord>,
+    /// `None` until the run has ended.
+    results: Option<(Report, Breakdown)>,
+}
+
+impl Shown {
+    fn open(path: &Path) -> Result<Self> {
+        let run = Run::open(path)?;
+        Ok(Self {
+            name: path.display().to_string(),
+            history: run.history()?,
+            results: run.results()?,
+            run,
+        })
+    }
+
+    fn times(&self) -> [(&'static str, f64); 5] {
+        let mut sum = Timings::default();
+        self.history.iter().for_each(|record| sum += record.time);
+        [
+            ("computing", sum.compute),
+            ("waiting", sum.wait),
+            ("sampling (beside)", sum.sample),
+            ("gathering (beside)", sum.gather),
+            ("copying (beside)", sum.copy),
+        ]
+    }
+}
+
+fn score(value: Option<f64>) -> String {
+    value.filter(|value| value.is_finite()).map_or("–".into(), |value| format!("{value:.4}"))
+}
+
+fn summary(runs: &[Shown]) -> Markup {
+    html! {
+        table {
+            tr { @for name in ["Run", "Metric", "Epochs", "Best", "Validation", "Test", "Training, s", "Other test scores"] { th { (name) } } }
+            @for (index, shown) in runs.iter().enumerate() {
+                tr {
+                    th { (key(index)) (shown.name) }
+                    td { (shown.run.config().metric) }
+                    td { (shown.history.len()) }
+                    @if let Some((report, _)) = &shown.results {
+                        td { (report.best_epoch) } td { (score(report.valid)) } td { (score(report.test)) }
+                    } @else { td colspan="3" { "not finished" } }
+                    td { (format!("{:.1}", shown.history.iter().map(|record| record.seconds).sum::<f64>())) }
+                    td { @for (name, &value) in shown.results.iter().flat_map(|results| &results.0.scores) { div { (name) " " (score(Some(value))) } } }
+                }
+            }
+        }
+    }
+}
+
+fn learning(runs: &[Shown]) -> Markup {
+    let plot = |title: &str, value: &dyn Fn(&Shown, &EpochRecord) -> Option<f64>| {
+        let points = |shown: &Shown| {
+            Vec::from_iter(
+                shown
+                    .history
+                    .iter()
+                    .filter_map(|record| Some([record.epoch as f64, value(shown, record)?])),
+            )
+        };
+        plots::curves(title, &Vec::from_iter(runs.iter().map(points)))
+    };
+    let metric = |shown: &Shown| shown.run.config().metric.to_string();
+    html! {
+        (plot("Training loss", &|_, record| Some(record.train_loss)))
+        @for name in BTreeSet::from_iter(runs.iter().map(metric)) {
+            (plot(&format!("Validation {name}"), &|shown, record| record.valid.filter(|_| metric(shown) == name)))
+        }
+    }
+}
+
+fn classes(run: &Run, breakdown: &Breakdown) -> Markup {
+    let name = |class: usize| run.output_names().get(class).cloned().unwrap_or(class.to_string());
+    let mut largest = Vec::from_iter(breakdown.classes.iter().copied().enumerate());
+    largest.sort_by_key(|(_, [right, _, missed])| std::cmp::Reverse(right + missed));
+    let ratio = |part: usize, whole: usize| score(Some(part as f64 / whole as f64));
+    html! {
+        div.plots {
+            div.wide { table {
+                tr { @for name in ["Class", "Examples", "Precision", "Recall", "F1"] { th { (name) } } }
+                @for &(class, [right, wrong, missed]) in largest.iter().take(MAX_ROWS) {
+                    tr {
+                        th { (name(class)) } td { (right + missed) } td { (ratio(right, right + wrong)) }
+                        td { (ratio(right, right + missed)) } td { (ratio(2 * right, 2 * right + wrong + missed)) }
+                    }
+                }
+                @if largest.len() > MAX_ROWS { tr { td colspan="5" { "and " (largest.len() - MAX_ROWS) " smaller classes" } } }
+            } }
+            @if !breakdown.confusion.is_empty() {
+                figure.wide {
+                    figcaption { "True classes down, predicted ones across" @if largest.len() > MAX_CLASSES { " (the " (MAX_CLASSES) " largest)" } }
+                    (plots::confusion(breakdown, &Vec::from_iter(largest.iter().take(MAX_CLASSES).map(|&(class, _)| (class, name(class))))))
+                }
+            }
+        }
+    }
+}
+
+fn settings(runs: &[Shown]) -> Result<Markup> {
+    let all = runs.iter().map(|shown| entries(shown.run.config())).collect::<Result<Vec<_>>>()?;
+    let flags =
+        all[0].keys().filter(|flag| runs.iter().any(|shown| is_used(flag, shown.run.config())));
+    Ok(html! {
+        table {
+            tr { th { "Flag" } @for (index, shown) in runs.iter().enumerate() { th { (key(index)) (shown.name) } } }
+            @for flag in flags {
+                tr.differs[all.iter().any(|own| own.get(flag) != all[0].get(flag))] {
+                    td { code { "--" (flag) } }
+                    @for own in &all { td { (own.get(flag).map(plain).unwrap_or_default()) } }
+                }
+            }
+        }
+    })
+}
+
+fn page(runs: &[Shown]) -> Result<Markup> {
+    let longest = runs.iter().flat_map(Shown::times).map(|part| part.1).fold(0.0, f64::max);
+    let breakdowns = runs
+        .iter()
+        .enumerate()
+        .filter_map(|(index, shown)| Some((index, shown, &shown.results.as_ref()?.1)));
+    let breakdowns =
+        Vec::from_iter(breakdowns.filter(|(.., breakdown)| !breakdown.classes.is_empty()));
+    Ok(html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "nhop: " (runs[0].name) }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body {
+                h1 { "nhop report" }
+                div.wide { (summary(runs)) }
+                h2 { "Learning" }
+                div.plots { (learning(runs)) }
+                h2 { "Where the time went" }
+                p { "On rank 0. Loading threads sample, gather and copy beside the thread that computes and waits." }
+                div.plots { @for (index, shown) in runs.iter().enumerate() {
+                    figure { figcaption { (key(index)) (shown.name) } (plots::bars(&shown.times(), longest, index)) }
+                } }
+                @if !breakdowns.is_empty() { h2 { "Test results by class" } }
+                @for (index, shown, breakdown) in breakdowns { h3 { (key(index)) (shown.name) } (classes(&shown.run, breakdown)) }
+                h2 { "Settings" }
+                div.wide { (settings(runs)?) }
+            }
+        }
+    })
+}
+
+pub fn run(args: &Args, json: bool) -> Result<()> {
+    let page = page(&args.runs.iter().map(|path| Shown::open(path)).collect::<Result<Vec<_>>>()?)?;
+    nhop_graph::atomic::write(&args.out, |file| file.write_all(page.0.as_bytes()))?;
+    tell(format!("wrote {}", args.out.display()));
+    if json {
+        output::print(serde_json::json!({ "out": args.out.to_string_lossy() }))
+    } else {
+        Ok(())
+    }
+}
