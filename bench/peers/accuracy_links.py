@@ -14,10 +14,18 @@ from torch import Tensor, nn
 def read(folder: Path) -> tuple[list[Tensor], int, int]:
     nodes: dict[str, int] = {}
     relations: dict[str, int] = {}
-    splits = [torch.tensor([
-        [names.setdefault(name, len(names)) for names, name in zip((nodes, relations, nodes), line.split())]
-        for line in (folder / f"{split}.txt").read_text().splitlines()
-    ]) for split in ("train", "valid", "test")]
+    splits = [
+        torch.tensor(
+            [
+                [
+                    names.setdefault(name, len(names))
+                    for names, name in zip((nodes, relations, nodes), line.split())
+                ]
+                for line in (folder / f"{split}.txt").read_text().splitlines()
+            ]
+        )
+        for split in ("train", "valid", "test")
+    ]
     return splits, len(nodes), len(relations)
 
 
@@ -27,7 +35,8 @@ class Model(nn.Module):
         self.table = nn.Parameter(0.3 * torch.randn(nodes, width))
         self.diagonals = nn.Parameter(nn.init.xavier_uniform_(torch.empty(relations, width)))
         self.convs = nn.ModuleList(
-            dglnn.RelGraphConv(width, width, 2 * relations, "basis", bases) for _ in range(2))
+            dglnn.RelGraphConv(width, width, 2 * relations, "basis", bases) for _ in range(2)
+        )
 
     def forward(self, triples: Tensor) -> Tensor:
         heads, kinds, tails = triples.T
@@ -56,7 +65,9 @@ def mrr(model: Model, splits: list[Tensor], triples: Tensor) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    for flag, default in dict(hidden=128, bases=30, negatives=10, batch_size=256, epochs=30, lr=0.01, seed=0).items():
+    for flag, default in dict(
+        hidden=128, bases=30, negatives=10, batch_size=256, epochs=30, lr=0.01, seed=0
+    ).items():
         parser.add_argument("--" + flag.replace("_", "-"), type=type(default), default=default)
     args = parser.parse_args()
     torch.manual_seed(args.seed)
@@ -67,8 +78,12 @@ def main() -> None:
         for batch in torch.randperm(len(train)).split(args.batch_size):
             x = model.train()(train[torch.ones(len(train), dtype=torch.bool).index_fill(0, batch, False)])
             made = train[batch].repeat(args.negatives, 1)
-            made[torch.arange(len(made)), 2 * torch.randint(2, (len(made),))] = torch.randint(nodes, (len(made),))
-            real, fake = ((x[t[:, 0]] * model.diagonals[t[:, 1]] * x[t[:, 2]]).sum(1) for t in (train[batch], made))
+            made[torch.arange(len(made)), 2 * torch.randint(2, (len(made),))] = torch.randint(
+                nodes, (len(made),)
+            )
+            real, fake = (
+                (x[t[:, 0]] * model.diagonals[t[:, 1]] * x[t[:, 2]]).sum(1) for t in (train[batch], made)
+            )
             optimiser.zero_grad()
             (F.softplus(-real).mean() + F.softplus(fake).mean()).backward()
             optimiser.step()

@@ -36,7 +36,11 @@ def score(vectors: KeyedVectors, labels: Path) -> float:
     scores = []
     for seed in range(5):
         train, test = np.array_split(np.random.default_rng(seed).permutation(len(x)), 2)
-        chances = OneVsRestClassifier(LogisticRegression(max_iter=300)).fit(x[train], y[train]).predict_proba(x[test])
+        chances = (
+            OneVsRestClassifier(LogisticRegression(max_iter=300))
+            .fit(x[train], y[train])
+            .predict_proba(x[test])
+        )
         chosen = (-chances).argsort(1).argsort(1) < y[test].sum(1, keepdims=True)
         scores.append(f1_score(y[test], chosen, average="micro"))
     return statistics.mean(scores)
@@ -61,7 +65,7 @@ def with_gensim(edges: Path, folder: Path, walks: int) -> tuple[KeyedVectors, fl
 
 def with_nhop(nhop: Path, edges: Path, folder: Path, walks: int) -> tuple[KeyedVectors, float]:
     start, out = time.perf_counter(), folder / "vectors.txt"
-    flags = f"--walks {walks} --walk-length {HOPS} --window {WINDOW} --dimensions {DIMENSIONS} --threads {THREADS}"
+    flags = f"--walks {walks} --walk-length {HOPS} --window {WINDOW} --dim {DIMENSIONS} --threads {THREADS}"
     subprocess.run([nhop, "embed", edges, "--out", out, *flags.split()], check=True, capture_output=True)
     seconds = time.perf_counter() - start
     return KeyedVectors.load_word2vec_format(out), seconds
@@ -75,7 +79,10 @@ def main() -> None:
     args = parser.parse_args()
     edges, labels = args.data / "edges.csv", args.data / "group-edges.csv"
     with tempfile.TemporaryDirectory() as folder:
-        programs: list[Embed] = [partial(with_nhop, args.nhop, edges, Path(folder)), partial(with_gensim, edges, Path(folder))]
+        programs: list[Embed] = [
+            partial(with_nhop, args.nhop, edges, Path(folder)),
+            partial(with_gensim, edges, Path(folder)),
+        ]
         vectors, first = programs[1](BUDGETS[-1])
         theirs = (BUDGETS[-1], score(vectors, labels), first)
         target = theirs[1] - NOISE
@@ -91,7 +98,8 @@ def main() -> None:
         rounds = [[run[2] for run in found]]
         rounds += [[embed(run[0])[1] for embed, run in zip(programs, found)] for _ in range(args.rounds - 1)]
     seconds = [statistics.median(own) for own in zip(*rounds)]
-    print(f"| DeepWalk to a micro-F1 of {100 * target:.1f} | Walks per node | Micro-F1 | Seconds | Speed |\n|---|---|---|---|---|")
+    print(f"| DeepWalk to a micro-F1 of {100 * target:.1f} | Walks per node | Micro-F1 | Seconds | Speed |")
+    print("|---|---|---|---|---|")
     for name, (walks, f1, _), own in zip(("nhop", "gensim"), found, seconds):
         print(f"| {name} | {walks} | {100 * f1:.1f} | {own:.1f} | {seconds[1] / own:.2f}x |")
 

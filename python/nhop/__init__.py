@@ -11,7 +11,9 @@ def main() -> None:
     # Importing torch would take seconds.
     torch = find_spec("torch")
     if torch is None or torch.origin is None:
-        sys.exit("error: torch is not installed in this environment; install nhop again with its dependencies")
+        sys.exit(
+            "error: torch is not installed in this environment; install nhop again with its dependencies"
+        )
     folders = [str(Path(torch.origin).parent / "lib"), *filter(None, [os.environ.get("LD_LIBRARY_PATH")])]
     # Python ignores these, and a program that it becomes would go on ignoring them.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):

@@ -59,7 +59,7 @@ fn files() -> Sandbox {
     .fold(Sandbox::new(), |sandbox, (name, text)| sandbox.file(name, text));
     // A folder wins over a public data set of the same name.
     for (name, data) in
-        [("DATA", graph_with_seeds(4)), ("aifb", typed_graph()), ("PROTEINS", rings_and_paths())]
+        [("DATA", graph_with_seeds(4)), ("SOURCE", graph_with_seeds(4)), ("aifb", typed_graph()), ("PROTEINS", rings_and_paths())]
     {
         data.save(sandbox.path(name)).unwrap();
     }

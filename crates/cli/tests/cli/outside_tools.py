@@ -15,7 +15,9 @@ def pyg(weights: str, data: str) -> object:
     with safe_open(weights, "pt") as file:
         spec = json.loads(file.metadata()["model"])
     model = torch.nn.Module()
-    model.convs = torch.nn.ModuleList(getattr(torch_geometric.nn, spec["conv"])(**own) for own in spec["layers"])
+    model.convs = torch.nn.ModuleList(
+        getattr(torch_geometric.nn, spec["conv"])(**own) for own in spec["layers"]
+    )
     model.load_state_dict(load_file(weights))
 
     offsets, sources = (np.load(f"{data}/{name}.npy").astype(np.int64) for name in ("offsets", "sources"))
@@ -37,4 +39,8 @@ def tensorboard(run: str) -> object:
 
 if __name__ == "__main__":
     reader, *paths = sys.argv[1:]
-    print(json.dumps(tensorboard(*paths) if reader == "tensorboard" else [pyg(path, paths[0]) for path in paths[1:]]))
+    print(
+        json.dumps(
+            tensorboard(*paths) if reader == "tensorboard" else [pyg(path, paths[0]) for path in paths[1:]]
+        )
+    )
