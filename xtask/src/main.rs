@@ -87,8 +87,6 @@ fn perform(task: Task) -> Result<()> {
             run(workspace()?.cargo().args(["fmt", "--all", "--check"]))?;
             run(workspace()?.cargo_on_all("clippy").args([
                 "--all-targets",
-                "--test",
-                "cluster",
                 "--",
                 "--deny",
                 "warnings",

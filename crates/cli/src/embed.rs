@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
@@ -23,7 +23,7 @@ use crate::info::Summary;
 use crate::output::{self, tell};
 use crate::placement::{self, PlacementFlags};
 use crate::progress::Progress;
-use crate::runs::{Destination, is_restart};
+use crate::runs::{self, Destination};
 use crate::source::{Source, fractions};
 
 #[derive(clap::Args)]
@@ -116,11 +116,18 @@ fn warn_of_overlap(data: &Dataset) -> Result<()> {
     Ok(())
 }
 
+/// GATNE's checkpoint is a run, and the other methods' a file.
+fn remove(checkpoint: &Path) -> std::io::Result<()> {
+    if Run::is_at(checkpoint) { fs::remove_dir_all(checkpoint) } else { fs::remove_file(checkpoint) }
+}
+
 fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
     let (is_here, checkpoint) = (job.is_first_host(), args.out.with_added_extension("checkpoint"));
     let file = is_here.then(|| VectorFile::new(&args.out)).transpose()?;
-    let is_saved =
-        is_here && !is_restart(job)? && (checkpoint.is_file() || Run::is_at(&checkpoint));
+    runs::check_force(job, args.force)?;
+    let begun = runs::restart_of(job)?;
+    let is_own = begun.is_some() && fs::metadata(&checkpoint).and_then(|file| file.modified()).ok() >= begun;
+    let is_saved = is_here && !is_own && (checkpoint.is_file() || Run::is_at(&checkpoint));
     if is_saved && !(args.resume || args.force) {
         bail!(
             "{} is of an unfinished run; pass --resume to continue it, or --force to discard it",
@@ -130,7 +137,9 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
     let mut flags = args.flags.clone();
     flags.undirected = !args.directed;
     let mut source = Source::required(args.data.as_deref(), &flags)?.meaning_direction();
+    source.protect_from(&args.out)?;
     let mut data = source.load()?;
+    source.tell_remarks(&data)?;
     if data.graph_set().is_some() {
         return Err(Usage("this is a set of graphs; `nhop embed` takes one graph".into()).into());
     }
@@ -139,6 +148,7 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
     file.iter().try_for_each(|file| file.check_ids(&data))?;
     tell(format!("data: {}", Summary::of(&data)));
     warn_of_overlap(&data)?;
+    let discard = || if args.force && is_saved { remove(&checkpoint) } else { Ok(()) };
     let learning = match args.method.skip_gram() {
         Some(method) => {
             let defaults = args
@@ -151,9 +161,7 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
             if args.directed {
                 data = data.clone().with_graph(settings.following(data.graph())?)?;
             }
-            if args.force && is_saved && checkpoint.is_file() {
-                fs::remove_file(&checkpoint)?;
-            }
+            discard()?;
             Learning::SkipGram(settings)
         }
         None => {
@@ -163,6 +171,10 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
             if args.directed {
                 data = data.clone().with_graph(data.graph().reversed()?)?;
             }
+            if data.graph().relations().is_none() {
+                tell("warning: the graph has no relations; give GATNE's whole folder, or name their column with --relation");
+            }
+            discard()?;
             config.checkpoint_every = args.checkpoint_every;
             let destination = Destination::new(job, &checkpoint, args.resume, true)?;
             Learning::Gatne(Box::new(destination.open(&config, &data, Value::Null)?))
@@ -205,6 +217,7 @@ fn embed(worker: &Worker, task: Task) -> Result<Outcome> {
     let (start, data) = (Instant::now(), worker.data());
     let (vectors, parts) = match learn(worker, &task) {
         Err(TrainError::Interrupted) => {
+            runs::tell_hosts_of_interrupt(worker)?;
             return Ok(Outcome { interrupted: true, ..Outcome::default() });
         }
         learned => learned?,
@@ -218,11 +231,7 @@ fn embed(worker: &Worker, task: Task) -> Result<Outcome> {
             VectorFile::new(&task.out)?.write(data, values, dimensions)
         })??;
         // A checkpoint that stays costs only room.
-        let _ = if Run::is_at(checkpoint) {
-            fs::remove_dir_all(checkpoint)
-        } else {
-            fs::remove_file(checkpoint)
-        };
+        let _ = remove(checkpoint);
         if task.scores {
             outcome.scores = nhop_train::score_vectors(data, &vectors, parts)?;
         }

@@ -15,7 +15,7 @@ use crate::Usage;
 pub struct LinkFlags {
     /// Score the pairs in this table: a source and a destination, with a relation between them if there are any
     #[arg(long, value_name = "FILE", conflicts_with_all = ["chosen", "top_k", "embeddings"])]
-    pairs: Option<PathBuf>,
+    pub pairs: Option<PathBuf>,
     /// Write each node's best new links [default: 10, unless --pairs or --embeddings is given]
     #[arg(long, value_name = "K", conflicts_with = "embeddings", value_parser = clap::value_parser!(u16).range(1..))]
     top_k: Option<u16>,
@@ -77,7 +77,10 @@ impl LinkFlags {
         let link = example(
             data,
             relation.ok_or_else(|| {
-                Usage(format!("choose a relation with --link-relation, such as {some}"))
+                Usage(match names {
+ [] => "the graph has no relations; leave out --link-relation".into(),
+ _ => format!("choose a relation with --link-relation, such as {some}"),
+})
             })?,
         )?;
         Ok((
@@ -87,7 +90,7 @@ impl LinkFlags {
     }
 }
 
-/// Writes the columns `id`, `target` and `score`, and returns the number of rows.
+/// Writes the columns `id`, `target`, `score` and with several relations `relation`, and returns the number of rows.
 pub fn write(
     worker: &Worker,
     predictor: &Predictor,
@@ -107,9 +110,12 @@ pub fn write(
     if worker.group().rank() == 0 {
         let (sources, targets): (Vec<_>, Vec<_>) =
             links.iter().map(|link| (link.source, link.destination)).unzip();
-        let columns = [Columns::one("target").nodes(targets), Columns::one("score")];
+        let graph = worker.data().graph();
+        let mut columns = vec![Columns::one("target").nodes(targets), Columns::one("score")];
+        columns.extend((graph.forward_relations() > 1).then(|| Columns::one("relation").classes(graph.relation_names())));
         export.write(worker.data().node_types(), &sources, &columns, |rows| {
-            Ok(vec![Vec::new(), scores[rows].to_vec()])
+            let relations = links[rows.clone()].iter().map(|link| link.relation as f32).collect();
+Ok(vec![Vec::new(), scores[rows].to_vec(), relations])
         })?;
     }
     Ok(links.len())

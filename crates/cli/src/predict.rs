@@ -16,7 +16,7 @@ use crate::links::{self, LinkFlags, Wanted};
 use crate::output::{self, tell};
 use crate::placement::PlacementFlags;
 use crate::progress::Progress;
-use crate::source::Source;
+use crate::source::{Source, protect};
 use crate::{Usage, settings};
 
 #[derive(clap::Args)]
@@ -54,8 +54,8 @@ struct Task {
     run: Run,
     precision: Precision,
     links: Option<Wanted>,
-    /// The type whose nodes are meant, unless the data is a set of graphs.
-    node_type: usize,
+    /// The type whose nodes are meant, unless the data is a set of graphs. `None` for all.
+    node_type: Option<usize>,
     /// `None` for all of them.
     ids: Option<Vec<u32>>,
     embeddings: bool,
@@ -76,9 +76,13 @@ impl Settings for Task {
     }
 }
 
-/// What gets a row: the graphs of a set, or the nodes of one type.
-fn subjects(data: &Dataset, node_type: usize) -> NodeType {
-    data.graph_set().map_or_else(|| data.node_types()[node_type].clone(), |set| set.as_type())
+/// What gets a row: the graphs of a set, or nodes.
+fn subjects(data: &Dataset, node_type: Option<usize>) -> Result<NodeType> {
+    Ok(match (data.graph_set(), node_type) {
+        (Some(set), _) => set.as_type(),
+        (_, Some(node_type)) => data.node_types()[node_type].clone(),
+        _ => data.all_nodes()?,
+    })
 }
 
 fn chosen(args: &Args, data: &Dataset, own: &NodeType) -> Result<Option<Vec<NodeId>>> {
@@ -101,7 +105,10 @@ fn chosen(args: &Args, data: &Dataset, own: &NodeType) -> Result<Option<Vec<Node
 fn prepare(args: &Args) -> Result<(Dataset, Task)> {
     let export = Export::new(&args.out).map_err(|error| Usage(error.to_string()))?;
     let run = Run::open(&args.run)?;
-    let data = Source::of(&run)?.overridden(args.data.as_deref(), &args.flags)?.load()?;
+    let mut source = Source::of(&run)?.overridden(args.data.as_deref(), &args.flags)?;
+    source.protect_from(&args.out)?;
+    protect(args.ids_file.as_deref().into_iter().chain(args.links.pairs.as_deref()), &args.out)?;
+    let data = source.load()?;
     run.check_applies_to(&data)?;
     let mut config = run.config().clone();
     if !args.placement.on_gpu() {
@@ -119,7 +126,8 @@ fn prepare(args: &Args) -> Result<(Dataset, Task)> {
     let labelled =
         || data.node_types().iter().position(|own| own.name() == run.labelled_type()).unwrap_or(0);
     let node_type = wanted.as_ref().map_or_else(labelled, |wanted| wanted.1);
-    let own = subjects(&data, node_type);
+    let node_type = (config.task != TaskKind::Link || !args.embeddings).then_some(node_type);
+    let own = subjects(&data, node_type)?;
     let nodes = chosen(args, &data, &own)?;
     export.check_ids(
         std::slice::from_ref(&own),
@@ -176,7 +184,7 @@ fn write(
 }
 
 fn predict(worker: &Worker, task: Task) -> Result<usize> {
-    let (own, export) = (subjects(worker.data(), task.node_type), Export::new(&task.out)?);
+    let (own, export) = (subjects(worker.data(), task.node_type)?, Export::new(&task.out)?);
     let nodes: Vec<_> = task
         .ids
         .map_or_else(|| own.nodes().collect(), |ids| ids.into_iter().map(NodeId::new).collect());

@@ -1,11 +1,14 @@
 //! Opening the folder of a run to train in, which only the host of rank 0 has to have.
 
 use std::path::Path;
+use std::time::SystemTime;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use nhop_graph::Dataset;
-use nhop_train::{Config, Job, Run};
+use nhop_train::{Config, Job, Run, Worker};
 use serde_json::Value;
+
+use crate::Usage;
 
 pub struct Destination<'a> {
     path: &'a Path,
@@ -15,17 +18,35 @@ pub struct Destination<'a> {
     pub earlier: Option<Run>,
 }
 
-/// Whether an earlier attempt of this job has failed, so that its checkpoint is to be continued.
-pub fn is_restart(job: &Job) -> Result<bool> {
-    Ok(job.rank()?.is_some_and(|rank| rank.is_restart()))
+/// When this job began, if an earlier attempt of it has failed. What it has saved since is to be continued.
+pub fn restart_of(job: &Job) -> Result<Option<SystemTime>> {
+    Ok(job.rank()?.and_then(|rank| rank.restart_of()))
+}
+
+pub fn check_force(job: &Job, force: bool) -> Result<()> {
+    if force && job.rank()?.is_some_and(|rank| rank.is_repeatable()) {
+        let problem = "with --force, torchrun's restarts would discard this job's own checkpoint; remove the old run, and pass --resume";
+        return Err(Usage(problem.into()).into());
+    }
+    Ok(())
+}
+
+/// Only host 0 gets a job's result, so after an interrupt the others learn from this that it is not done.
+pub fn tell_hosts_of_interrupt(worker: &Worker) -> Result<()> {
+    let group = worker.group();
+    // Not before rank 0 has saved.
+    if group.any(group.local_size() < group.size())? {
+        bail!("interrupted; the run is saved, and the same command with --resume continues it");
+    }
+    Ok(())
 }
 
 impl<'a> Destination<'a> {
     /// Checks `path`, for `--resume` and `--force`.
     pub fn new(job: &Job, path: &'a Path, resumes: bool, replaces: bool) -> Result<Self> {
-        let (is_here, resumes) = (job.is_first_host(), resumes || is_restart(job)?);
-        let exists = if is_here { Run::is_at(path) } else { Run::is_described_at(path) };
-        let earlier = (resumes && exists).then(|| Run::open(path)).transpose()?;
+        let (is_here, begun) = (job.is_first_host(), restart_of(job)?);
+        let earlier = ((resumes || begun.is_some()) && Run::is_at(path)).then(|| Run::open(path)).transpose()?;
+        let earlier = earlier.filter(|run| resumes || Some(run.started()) >= begun);
         if is_here && earlier.is_none() {
             Run::check_destination(path, replaces)?;
         }

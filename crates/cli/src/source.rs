@@ -4,7 +4,7 @@ use std::path::Path;
 
 use anyhow::Result;
 use nhop_formats::{Import, Notes};
-use nhop_graph::{Communities, Dataset};
+use nhop_graph::{Communities, Dataset, Split};
 use nhop_train::Run;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -41,6 +41,15 @@ pub fn fractions(text: &str) -> Result<[f64; 3], &'static str> {
         Ok(nhop_formats::SplitChoice::Fractions(shares)) => Ok(shares),
         _ => Err("not three fractions that sum to at most 1"),
     }
+}
+
+/// Refuses an `out` that is one of `inputs`.
+pub fn protect<'a>(inputs: impl IntoIterator<Item = &'a Path>, out: &Path) -> Result<(), Usage> {
+    let Ok(target) = out.canonicalize() else { return Ok(()) };
+    if inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target)) {
+        return Err(Usage(format!("--out {} is also an input; choose another name", out.display())));
+    }
+    Ok(())
 }
 
 impl Source {
@@ -115,8 +124,29 @@ impl Source {
         self.load()
     }
 
+    /// Refuses to have one of the source's files replaced by `out`.
+    pub fn protect_from(&self, out: &Path) -> Result<()> {
+        let flags = self.import.as_ref().map(entries).transpose()?.unwrap_or_default();
+        let given = ["source", "edges", "nodes", "labels", "features"].into_iter().filter_map(|flag| flags.get(flag));
+        let paths = given.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+        Ok(protect(paths.filter_map(Value::as_str).map(Path::new), out)?)
+    }
+
+    /// Says how files were read into `data`, unless that is a stored data set, whose import has said so.
+    pub fn tell_remarks(&self, data: &Dataset) -> Result<()> {
+        let flags = self.import.as_ref().map(entries).transpose()?.unwrap_or_default();
+        if !flags.get("source").and_then(Value::as_str).is_some_and(|path| Dataset::is_at(path.as_ref())) {
+            Notes::of(data)?.remarks().iter().for_each(tell);
+        }
+        Ok(())
+    }
+
     /// `data`, which this source gave, with its links split.
     pub fn for_links(&self, data: Dataset) -> Result<Dataset> {
+        let given = data.links(Split::Valid).len() + data.links(Split::Test).len();
+        if given > 0 && self.edge_split.is_some() {
+            tell(format!("warning: with --edge-split, the {given} links that the data holds out are not used at all"));
+        }
         let is_undirected = self.notes.as_ref().is_some_and(Notes::is_undirected);
         Ok(data.for_links(
             self.edge_split,

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use nhop_graph::Dataset;
-use nhop_train::{Config, Job, Report, Run, TaskKind, Trainer, Worker, cross_validate};
+use nhop_train::{Config, Job, Report, Run, Settings, TaskKind, Trainer, Worker, cross_validate};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use crate::Usage;
 use crate::data::DataFlags;
@@ -12,7 +14,7 @@ use crate::info::Summary;
 use crate::output::{self, tell};
 use crate::placement::{self, PlacementFlags};
 use crate::progress::Progress;
-use crate::runs::Destination;
+use crate::runs::{self, Destination};
 use crate::settings::{self, SettingFlags};
 use crate::source::{Source, fractions};
 
@@ -43,7 +45,26 @@ pub struct Args {
     placement: PlacementFlags,
 }
 
-fn prepare(args: &Args, job: &Job) -> Result<(Dataset, (Option<Run>, Config))> {
+#[derive(Serialize, Deserialize)]
+struct Task {
+    run: Option<Run>,
+    config: Config,
+}
+
+impl Settings for Task {
+    fn config(&self) -> Option<&Config> {
+        Some(&self.config)
+    }
+
+    fn terms(&self) -> serde_json::Result<Value> {
+        let mut terms = serde_json::to_value(&self.config)?;
+        terms["out"] = self.run.is_some().into();
+        Ok(terms)
+    }
+}
+
+fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
+    runs::check_force(job, args.force)?;
     let ranks = job.rank()?.map_or(job.rank_count(), |rank| rank.count());
     // Before the data is read, so that a wrong flag or folder is reported at once.
     let model = args.settings.model(ranks)?;
@@ -60,6 +81,7 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, (Option<Run>, Config))> {
         .unwrap_or_default()
         .overridden(args.data.as_deref().or(args.dataset.as_deref()), &args.flags)?;
     let mut data = source.load_to_train()?;
+    source.tell_remarks(&data)?;
     source.edge_split = args.edge_split.or(source.edge_split);
     if args.settings.task()?.or(earlier.map(|run| run.config().task)) == Some(TaskKind::Link) {
         data = source.for_links(data)?;
@@ -83,18 +105,22 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, (Option<Run>, Config))> {
     }
     tell(format!("data: {}", Summary::of(&data)));
     tell(format!("settings: {}", settings::as_flags(&config, &data)?));
-    Ok((data, (run, config)))
+    Ok((data, Task { run, config }))
 }
 
-fn train(worker: &Worker, (run, config): (Option<Run>, Config)) -> Result<Report> {
+fn train(worker: &Worker, Task { run, config }: Task) -> Result<Report> {
     placement::announce(worker)?;
     let mut progress = Progress::new(worker);
     let observe = |event: nhop_train::Event| progress.show(event);
-    Ok(match &run {
+    let report = match &run {
         Some(run) => Trainer::new(worker, &config)?.fit_in(run, observe)?,
         None if config.folds > 0 => cross_validate(worker, &config, observe)?,
         None => Trainer::new(worker, &config)?.fit(observe)?,
-    })
+    };
+    if report.interrupted {
+        runs::tell_hosts_of_interrupt(worker)?;
+    }
+    Ok(report)
 }
 
 pub fn run(args: &Args, json: bool) -> Result<()> {

@@ -30,8 +30,8 @@ struct Hello {
     is_loopback: bool,
 }
 
-/// The ranks that go ahead, each as it was started and with its host; or why none does, and whether for good.
-type Verdict = std::result::Result<Vec<[usize; 2]>, (String, bool)>;
+/// The ranks that go ahead, each by its ticket and with its host; or why none does, and whether for good.
+type Verdict = std::result::Result<Vec<(u64, usize)>, (String, bool)>;
 
 pub(crate) struct Meeting {
     /// Two connections, with the attempt's prefix.
@@ -84,7 +84,14 @@ impl Guest {
             TcpListener::bind(self.rank.rendezvous())
                 .map_err(|cause| DistError::Listen { place: self.place(), cause })
         };
-        self.rank.take_listener()?.map_or_else(bind, Ok)
+        let listener = self.rank.take_listener()?.map_or_else(bind, Ok)?;
+        let name = self.rank.rendezvous().0;
+        let is_meant = name == "localhost" || name.parse::<IpAddr>().is_ok() || self.rank.local_count() == self.rank.count();
+        if !is_meant && listener.local_addr().is_ok_and(|own| own.ip().is_loopback()) {
+            let cause = io::Error::other("here that name means loopback, which other hosts cannot reach; put an address in --rendezvous or MASTER_ADDR");
+            return Err(DistError::Listen { place: self.place(), cause });
+        }
+        Ok(listener)
     }
 
     /// The first address of the rendezvous that answers.
@@ -157,12 +164,18 @@ impl Guest {
                     hellos[rank] = Some(hello);
                 }
             }
+            // A host that counts otherwise may have none of the ranks that are waited for.
+            let stranger = read::<(usize, Hello)>(store, &format!("{}/stranger", self.lobby))?;
+            if let Some((rank, hello)) = stranger.filter(|_| !self.rank.is_served()) {
+                write(store, &format!("{}/answer/{}", self.lobby, hello.ticket), &prefix)?;
+                return Ok(Err((self.judge(own, &hello, rank).unwrap_or_default(), true)));
+            }
             thread::sleep(POLL);
         }
         let per_host = self.rank.local_count();
         let is_whole =
             |rank: &usize| !waited_for.iter().any(|absent| absent / per_host == rank / per_host);
-        let goes_ahead = waited_for.is_empty() || (self.rank.may_shrink() && is_whole(&0));
+        let goes_ahead = waited_for.is_empty() || (self.rank.restart_of().is_some() && is_whole(&0));
         if !goes_ahead {
             return Ok(Err((
                 format!(
@@ -175,7 +188,7 @@ impl Guest {
         }
         Ok(Ok((0..own.ranks)
             .filter(is_whole)
-            .filter_map(|rank| Some([rank, hellos[rank].as_ref()?.host]))
+            .filter_map(|rank| hellos[rank].as_ref().map(|hello| (hello.ticket, hello.host)))
             .collect()))
     }
 
@@ -223,6 +236,7 @@ impl Guest {
         };
         let (prefix, verdict): (String, Verdict) = if index == 0 {
             let prefix = format!("nhop/{:016x}", random());
+            write(&store, &format!("{}/ranks", self.lobby), &hello.ranks)?;
             let verdict = self.admit(&store, &hello, &prefix)?;
             write(&store, &format!("{prefix}/verdict"), &verdict)?;
             // The store goes with this process, and the others have yet to read it.
@@ -230,6 +244,10 @@ impl Guest {
             (prefix, verdict)
         } else {
             write(&store, &format!("{}/hello/{index}", self.lobby), &hello)?;
+            let ranks: usize = self.await_key(&store, &format!("{}/ranks", self.lobby), self.deadline)?;
+            if ranks != hello.ranks {
+                write(&store, &format!("{}/stranger", self.lobby), &(index, &hello))?;
+            }
             let prefix: String = self.await_key(
                 &store,
                 &format!("{}/answer/{}", self.lobby, hello.ticket),
@@ -249,14 +267,14 @@ impl Guest {
                     if is_final { DistError::Mismatch(why) } else { self.absent(why) }
                 },
             )?;
-        let rank = members.iter().position(|member| member[0] == index).ok_or_else(|| {
-            self.absent("the job has gone on without this host; start it again with all".into())
+        let rank = members.iter().position(|member| member.0 == hello.ticket).ok_or_else(|| {
+            self.absent("the job has gone on without this host, or another has its --host-rank; start it again".into())
         })?;
         let stores = [store.below(&prefix)?, connect(None)?.below(&prefix)?];
         Ok(Meeting {
             stores,
             rank,
-            hosts: members.iter().map(|member| member[1]).collect(),
+            hosts: members.iter().map(|member| member.1).collect(),
             address,
         })
     }

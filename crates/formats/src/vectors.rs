@@ -4,7 +4,7 @@ use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use nhop_graph::{Dataset, GraphError, NodeId, NodeType, Texts, atomic, npy};
+use nhop_graph::{Dataset, NodeId, NodeType, atomic, npy};
 use rayon::prelude::*;
 use serde_json::json;
 
@@ -32,17 +32,6 @@ pub struct VectorFile {
     table: Export,
 }
 
-fn all_nodes(data: &Dataset) -> Result<NodeType, GraphError> {
-    if let [only] = data.node_types() {
-        return Ok(only.clone());
-    }
-    let ids = data.node_types().iter().flat_map(|own| {
-        own.nodes().map(move |node| Ok(format!("{}:{}", own.name(), own.id(node)?)))
-    });
-    NodeType::new("node", data.graph().node_count())
-        .with_ids(ids.collect::<Result<Texts, GraphError>>()?)
-}
-
 impl VectorFile {
     /// The file `path`, in the format that its ending names. Checks that its folder exists.
     pub fn new(path: &Path) -> Result<Self> {
@@ -65,7 +54,7 @@ impl VectorFile {
 
     /// Checks that the file can hold the ids of `data`.
     pub fn check_ids(&self, data: &Dataset) -> Result<()> {
-        let all = all_nodes(data)?;
+        let all = data.all_nodes()?;
         for node in
             all.nodes().take_while(|_| self.format == Format::Word2vec && all.ids().is_some())
         {
@@ -91,7 +80,7 @@ impl VectorFile {
     /// If there are not that many.
     pub fn write(&self, data: &Dataset, values: &[f32], width: usize) -> Result<()> {
         self.check_ids(data)?;
-        let (all, bytes) = ([all_nodes(data)?], bytemuck::cast_slice::<_, u8>(values));
+        let (all, bytes) = ([data.all_nodes()?], bytemuck::cast_slice::<_, u8>(values));
         let nodes = Vec::from_iter(all[0].nodes());
         assert_eq!(values.len(), nodes.len() * width);
         match self.format {

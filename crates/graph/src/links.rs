@@ -1,5 +1,7 @@
 //! Edges as examples to learn from and to be scored on.
 
+use std::collections::HashSet;
+
 use bytemuck::{Pod, Zeroable};
 use nhop_shm::Array;
 use rayon::prelude::*;
@@ -158,6 +160,11 @@ impl Dataset {
             self.non_links = Default::default();
         }
         let twins = |link: &Link| [*link, if symmetric { link.reversed() } else { *link }];
+        // A link counts once, and one that tests does not also validate.
+        let mut seen = HashSet::new();
+        for links in [&mut test, &mut valid] {
+            links.retain(|link| seen.insert(twins(link).into_iter().min()));
+        }
         let mut hidden = Vec::from_iter(valid.iter().chain(&test).flat_map(twins));
         hidden.par_sort_unstable();
         let is_kept = |link: Link| {

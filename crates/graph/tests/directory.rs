@@ -109,10 +109,10 @@ fn random_damage_never_panics() {
 #[test]
 fn unknown_keys_are_ignored_unless_required() {
     let (_, _folder, path) = saved();
-    replace_in_manifest(&path, r#""version": 1"#, r#""version": 1, "graphs": {"count": 2}"#);
+    replace_in_manifest(&path, r#""version": 1"#, r#""version": 1, "colours": {"count": 2}"#);
     assert_eq!(problem(&path), None);
-    replace_in_manifest(&path, r#""requires": []"#, r#""requires": ["graphs"]"#);
-    assert!(problem(&path).unwrap().contains("needs graphs"));
+    replace_in_manifest(&path, r#""requires": []"#, r#""requires": ["colours"]"#);
+    assert!(problem(&path).unwrap().contains("needs colours"));
     replace_in_manifest(&path, r#""version": 1"#, r#""version": 2"#);
     assert!(problem(&path).unwrap().contains("format version 2"));
 }

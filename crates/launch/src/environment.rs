@@ -12,7 +12,7 @@ pub(crate) const REPORT: &str = "NHOP_REPORT";
 pub(crate) const LISTENER: &str = "NHOP_LISTENER";
 pub(crate) const THREADS: &str = "NHOP_THREADS";
 pub(crate) const JOB: &str = "NHOP_JOB_ID";
-pub(crate) const RESTARTS: &str = "NHOP_RESTART_COUNT";
+pub(crate) const RESTART_OF: &str = "NHOP_RESTART_OF";
 
 pub(crate) fn variable<T: FromStr>(name: &'static str) -> Result<T, LaunchError> {
     env::var(name).ok().and_then(|text| text.parse().ok()).ok_or(LaunchError::Environment { name })
@@ -31,7 +31,8 @@ fn as_torchrun_has_it() -> Result<Rank, LaunchError> {
         rendezvous: (variable("MASTER_ADDR")?, variable("MASTER_PORT")?),
         is_served: false,
         job: env::var(JOB).unwrap_or_default(),
-        restarts: 0,
+        restart_of: None,
+        is_repeatable: false,
         report: None,
     })
 }
@@ -85,7 +86,7 @@ fn as_slurm_has_it() -> Result<Rank, LaunchError> {
         ),
         is_served: false,
         job: format!("{job}.{step}"),
-        restarts: variable("SLURM_RESTART_COUNT").unwrap_or(0),
+        restart_of: None, is_repeatable: false,
         report: None,
     })
 }
@@ -94,7 +95,7 @@ pub(crate) fn rank() -> Result<Option<Rank>, LaunchError> {
     let rank = if let Some(report) = env::var_os(REPORT).map(PathBuf::from) {
         Rank {
             threads: variable(THREADS)?,
-            restarts: variable(RESTARTS)?,
+            restart_of: variable(RESTART_OF).ok(),
             report: Some(report),
             ..as_torchrun_has_it()?
         }
@@ -103,7 +104,7 @@ pub(crate) fn rank() -> Result<Option<Rank>, LaunchError> {
         Rank {
             job,
             is_served,
-            restarts: variable("TORCHELASTIC_RESTART_COUNT")?,
+            is_repeatable: variable("TORCHELASTIC_MAX_RESTARTS").is_ok_and(|most: usize| most > 0),
             ..as_torchrun_has_it()?
         }
     } else if variable("SLURM_STEP_NUM_TASKS").is_ok_and(|tasks: usize| tasks > 1) {

@@ -8,13 +8,14 @@ use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command, Stdio};
 use std::thread;
+use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 use serde_json::Value;
 
-use crate::environment::{INPUT, JOB, LISTENER, REPORT, RESTARTS, THREADS};
+use crate::environment::{INPUT, JOB, LISTENER, REPORT, RESTART_OF, THREADS};
 use crate::watch::{Ending, Process, watch};
 use crate::{Hosts, Interrupt, LaunchError};
 
@@ -32,6 +33,7 @@ pub struct Launcher {
     input: Option<Value>,
     hosts: Option<Hosts>,
     max_restarts: usize,
+    timeout: Duration,
 }
 
 impl Launcher {
@@ -40,7 +42,7 @@ impl Launcher {
 
     /// A job of `ranks` processes that divide the cores between them.
     pub fn new(ranks: usize) -> Self {
-        Self { ranks, threads: threads_per_rank(ranks), input: None, hosts: None, max_restarts: 0 }
+        Self { ranks, threads: threads_per_rank(ranks), input: None, hosts: None, max_restarts: 0, timeout: Duration::from_secs(300) }
     }
 
     /// Gives each rank this many threads instead.
@@ -64,6 +66,11 @@ impl Launcher {
         Self { max_restarts, ..self }
     }
 
+    /// Gives up on this host's ranks once all have been stopped for so long.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
     /// Starts `command(rank)` for each of this host's ranks and waits. Returns each one's result, which
     /// is null for a program that reports none.
     pub fn run(
@@ -79,8 +86,10 @@ impl Launcher {
             .as_ref()
             .map(|input| anonymous_file(input.to_string().as_bytes()))
             .transpose()?;
+        let begun = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         loop {
-            match watch(self.start(&mut command, input.as_ref(), restarts)?, &interrupt) {
+ let processes = self.start(&mut command, input.as_ref(), (restarts > 0).then_some(begun))?;
+            match watch(processes, &interrupt, self.timeout) {
                 Err(Ending { error, may_pass: true })
                     if restarts < self.max_restarts && !interrupt.is_requested() =>
                 {
@@ -99,7 +108,7 @@ impl Launcher {
         &self,
         command: &mut impl FnMut(usize) -> Command,
         input: Option<&File>,
-        restarts: usize,
+        restart_of: Option<u64>,
     ) -> Result<Vec<Process>, LaunchError> {
         let listen = LaunchError::system("listen on the loopback interface");
         let (hosts, listener) = match &self.hosts {
@@ -125,7 +134,6 @@ impl Launcher {
                 ("OMP_NUM_THREADS", self.threads),
                 ("RAYON_NUM_THREADS", self.threads),
                 (THREADS, self.threads),
-                (RESTARTS, restarts),
             ];
             let descriptor = listener.as_ref().filter(|_| rank == 0).map(TcpListener::as_raw_fd);
             command
@@ -136,7 +144,7 @@ impl Launcher {
                     (REPORT, &path_for_others(&report)),
                 ])
                 .env_remove(INPUT)
-                .env_remove(LISTENER)
+                .env_remove(LISTENER).env_remove(RESTART_OF).envs(restart_of.map(|begun| (RESTART_OF, begun.to_string())))
                 .envs(input.map(|input| (INPUT, path_for_others(input))))
                 .envs(descriptor.map(|descriptor| (LISTENER, descriptor.to_string())))
                 .stdin(Stdio::null());

@@ -6,6 +6,7 @@ use std::net::TcpListener;
 use std::os::fd::{FromRawFd, RawFd};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use std::{env, process};
 
 use serde::de::DeserializeOwned;
@@ -43,7 +44,9 @@ pub struct Rank {
     pub(crate) rendezvous: (String, u16),
     pub(crate) is_served: bool,
     pub(crate) job: String,
-    pub(crate) restarts: usize,
+    /// In seconds after 1970.
+    pub(crate) restart_of: Option<u64>,
+    pub(crate) is_repeatable: bool,
     /// Where nhop's own launcher reads the outcome.
     pub(crate) report: Option<PathBuf>,
 }
@@ -74,14 +77,15 @@ impl Rank {
         &self.job
     }
 
-    /// Whether the job has failed before, and should go on from its last checkpoint.
-    pub fn is_restart(&self) -> bool {
-        self.restarts > 0
+    /// If a [`Launcher`](crate::Launcher) has started the job again: when it first did, to the second below. The job
+    /// should go on from any checkpoint that it has saved since, and without hosts that do not arrive.
+    pub fn restart_of(&self) -> Option<SystemTime> {
+        UNIX_EPOCH.checked_add(Duration::from_secs(self.restart_of?))
     }
 
-    /// Whether the job should go ahead without hosts that do not arrive, as a launcher's restart does.
-    pub fn may_shrink(&self) -> bool {
-        self.is_restart() && self.report.is_some()
+    /// Whether torchrun may start the job again. It does not tell every host when it has.
+    pub fn is_repeatable(&self) -> bool {
+        self.is_repeatable
     }
 
     /// Whether something other than rank 0 serves the store at the rendezvous, as torchrun does.
@@ -152,7 +156,7 @@ impl Rank {
     }
 
     /// Tells the launcher how this rank ended, and exits. Under torchrun or Slurm it prints a failure: its
-    /// own, or another's if it is the first rank of its host.
+    /// own, or another's if it is one of its host's first two ranks, since that other may be the first.
     pub fn finish(&self, outcome: &Outcome) -> ! {
         let (rank, mut log) = (self.index, io::stderr());
         let told = match (&self.report, outcome) {
@@ -161,7 +165,7 @@ impl Rank {
             (_, Outcome::Failed(cause) | Outcome::Crashed(cause)) => {
                 log.write_all(format!("[rank {rank}] error: {cause}\n").as_bytes())
             }
-            (_, Outcome::LostPeer(cause) | Outcome::Refused(cause)) if self.local_index == 0 => {
+            (_, Outcome::LostPeer(cause) | Outcome::Refused(cause)) if self.local_index < 2 => {
                 log.write_all(format!("[rank {rank}] stopped: {cause}\n").as_bytes())
             }
             _ => Ok(()),

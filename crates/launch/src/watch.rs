@@ -1,6 +1,6 @@
 //! Waiting for the ranks, and finding the first cause when one fails.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::BufReader;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
@@ -14,6 +14,7 @@ use signal_hook::low_level::signal_name;
 use crate::{Interrupt, LaunchError, Outcome};
 
 const POLL: Duration = Duration::from_millis(10);
+const POLLS_PER_LOOK: u32 = 50;
 /// How long a rank that lost a peer waits for that peer's own failure to show.
 const ECHO_GRACE: Duration = Duration::from_secs(3);
 
@@ -42,6 +43,12 @@ impl Process {
                 });
         }
         Ok(status)
+    }
+
+    /// Whether SIGSTOP or the like holds it.
+    fn is_stopped(&self) -> bool {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()));
+        status.is_ok_and(|status| status.contains("\nState:\tT"))
     }
 
     fn ask_to_stop(&self) {
@@ -76,9 +83,12 @@ pub(crate) struct Ending {
 pub(crate) fn watch(
     mut processes: Vec<Process>,
     interrupt: &Interrupt,
+    timeout: Duration,
 ) -> Result<Vec<Value>, Ending> {
     let (mut echo, mut stopping, for_good) =
         (None, false, |error| Ending { error, may_pass: false });
+    // Counted in polls, so that a pause of the launcher too is not held against the ranks.
+    let (mut polls, mut stopped_for) = (0u64, Duration::ZERO);
     loop {
         if interrupt.is_requested() && !stopping {
             processes.iter().for_each(Process::ask_to_stop);
@@ -123,6 +133,17 @@ pub(crate) fn watch(
                 _ => Value::Null,
             };
             return Ok(processes.iter_mut().map(result).collect());
+        }
+        // A live rank would miss the others' heartbeats, but there may be none on this host.
+        polls += 1;
+        if polls.is_multiple_of(POLLS_PER_LOOK.into()) {
+            let live = Vec::from_iter(processes.iter().filter(|process| process.outcome.is_none()));
+            let is_frozen = live.iter().all(|process| process.is_stopped());
+            stopped_for = if is_frozen { stopped_for + POLLS_PER_LOOK * POLL } else { Duration::ZERO };
+            if stopped_for > timeout {
+                let cause = format!("it was stopped for {timeout:?}; if that was only a pause, raise --timeout");
+                return Err(Ending { error: LaunchError::RankFailed { rank: live[0].rank, cause }, may_pass: true });
+            }
         }
         thread::sleep(POLL);
     }

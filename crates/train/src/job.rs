@@ -87,6 +87,10 @@ impl Job {
                 "--ranks is {ranks}, but {count} were started on this host; leave it out"
             )));
         }
+        if self.max_restarts > 0 && !rank.has_parent() {
+            let problem = "--max-restarts has no effect on ranks that another program starts; use its restarts, with --resume";
+            return Err(TrainError::Contradiction(problem.into()));
+        }
         // Slurm may show each task only its own GPU.
         let has_own_gpu = self.request.gpus == [0]
             && Gpu::count().is_ok_and(|visible| visible == 1)

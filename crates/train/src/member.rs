@@ -20,6 +20,7 @@ impl Job {
         call_site: &str,
         prepare: impl FnOnce() -> Result<Orders<Dataset, S>, E>,
     ) -> Result<Orders<Dataset, S>, E> {
+        Self::compare_arguments(group)?;
         let mut own = (group.local_leader() == group.rank()).then(prepare).transpose()?;
         self.agree(group, own.as_ref().map(|orders| (&orders.data, &orders.settings)))?;
         let offer =
@@ -97,10 +98,11 @@ fn outcome(
     match joined {
         Some(Err(error)) => return of_another(error),
         Some(Ok(group)) if group.has_lost_a_peer() => {
-            return tells_others
-                .then(|| group.diagnose())
-                .flatten()
-                .map_or(Outcome::LostPeer(cause), of_another);
+            return match tells_others.then(|| group.diagnose()).flatten() {
+                // NCCL's own error may be the first cause.
+                Some(error @ DistError::Gone { .. }) if cause.contains("NCCL") => Outcome::LostPeer(format!("{error} ({cause})")),
+                found => found.map_or(Outcome::LostPeer(cause), of_another),
+            };
         }
         Some(Ok(group)) if tells_others => group.announce_failure(&cause, is_final),
         _ => {}

@@ -131,7 +131,7 @@ fn gatne_learns_on_any_number_of_ranks() {
     let sandbox = multiplex();
     for flags in ["", "--node-feats false"] {
         let embed = |ranks: &str| {
-            let report = sandbox.json(&format!("embed . --method gatne --dim 8 --epochs 5 --batch-size 39 --out v.txt {flags} {ranks}"));
+            let report = sandbox.json(&format!("embed . --method gatne --dim 8 --epochs 12 --batch-size 39 --out v.txt {flags} {ranks}"));
             assert!(
                 report["roc_auc"].as_f64() > Some(0.9) && report["dimensions"] == 16,
                 "{report}"

@@ -74,7 +74,7 @@ fn files() -> Sandbox {
     );
     let programs = Path::new(env!("CARGO_BIN_EXE_nhop")).parent().unwrap().display();
     let path = format!("{programs}:{}", std::env::var("PATH").unwrap());
-    sandbox.inheriting(&["HOME", "XDG_CACHE_HOME"]).env("PATH", path).env("NHOP_EMULATOR", "gpus=4")
+    sandbox.inheriting(&["HOME", "XDG_CACHE_HOME"]).env("PATH", path)
 }
 
 fn run(page: &Path) {
@@ -86,7 +86,9 @@ fn run(page: &Path) {
             " --epochs 1 --fanouts 1,1 --hidden 4 --gpu ",
             usize::from(!line.contains("--num-") && line.starts_with("nhop train")),
         );
-        let output = sandbox.confine(Command::new("sh")).args(["-c", &shortened]).output().unwrap();
+        let mut shell = sandbox.confine(Command::new("sh"));
+        shell.envs(line.contains("--gpu").then_some(("NHOP_EMULATOR", "gpus=4")));
+        let output = shell.args(["-c", &shortened]).output().unwrap();
         assert!(output.status.success(), "{line}\n{}", String::from_utf8_lossy(&output.stderr));
     }
 }

@@ -11,6 +11,9 @@ use safetensors::SafeTensors;
 use crate::hosts::{Cluster, NHOP, Started, TRAIN, wait_until};
 use crate::support::{Sandbox, about, graph_with_seeds, signal, trials};
 
+/// Set by `cargo xtask cluster-test`.
+pub const KILLS: &str = "NHOP_TEST_KILLS";
+
 pub fn trials() -> Vec<Trial> {
     trials![
         kills_at_random_moments_change_nothing,
@@ -23,7 +26,7 @@ pub fn on_hosts() -> Vec<Trial> {
 }
 
 fn kills_at_random_moments_change_nothing() {
-    let kills: u64 = env::var("NHOP_TEST_KILLS").map_or(4, |kills| kills.parse().unwrap());
+    let kills: u64 = env::var(KILLS).map_or(4, |kills| kills.parse().unwrap());
     let sandbox = Sandbox::with(&graph_with_seeds(300));
     let train =
         format!("{TRAIN} --sparse-input --ranks 2 --shard embeddings --epochs {}", 4 * kills);

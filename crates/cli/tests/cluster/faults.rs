@@ -16,6 +16,8 @@ pub fn trials() -> Vec<Trial> {
         rank_0_is_killed,
         a_launcher_is_killed,
         a_rank_is_stopped,
+        all_ranks_of_a_host_are_stopped,
+        an_interrupt_ends_every_host_with_status_1,
         the_link_is_cut,
         a_host_never_arrives,
         the_port_is_in_use,
@@ -69,6 +71,22 @@ fn a_rank_is_stopped() {
         |_, hosts| signal(hosts[1].rank(2).unwrap(), Signal::STOP),
         [Some("rank 2 on host 1"); 2],
     );
+}
+
+fn all_ranks_of_a_host_are_stopped() {
+    assert_named(
+        |_, hosts| (2..4).for_each(|rank| signal(hosts[1].rank(rank).unwrap(), Signal::STOP)),
+        [Some("ranks 2, 3 on host 1"), Some("rank 2 failed: it was stopped")],
+    );
+}
+
+fn an_interrupt_ends_every_host_with_status_1() {
+    let cluster = Cluster::new();
+    let hosts = cluster.both(&format!("{TRAIN} {ENDLESS} --out run"));
+    hosts[0].wait_for("epoch");
+    signal(hosts[0].child.id(), Signal::TERM);
+    hosts.into_iter().for_each(|host| host.fails("the run is saved"));
+    cluster.assert_clean();
 }
 
 fn the_link_is_cut() {

@@ -1,5 +1,5 @@
 //! Jobs on several hosts, which are network namespaces of the tests' own making. `cargo xtask cluster-test`
-//! runs these. Each is skipped, with the reason, where it lacks the rights or a program.
+//! runs these, and a plain `cargo test` does not. Each is skipped, with the reason, where it lacks the rights or a program.
 
 mod endurance;
 mod faults;
@@ -48,5 +48,8 @@ fn main() {
     ];
     let mut trials = needing("root and iproute2", &probe, on_hosts);
     trials.extend(endurance::trials());
+    if env::var_os(endurance::KILLS).is_none() {
+        trials = trials.into_iter().map(|trial| trial.with_ignored_flag(true)).collect();
+    }
     libtest_mimic::run(&Arguments::from_args(), trials).exit();
 }

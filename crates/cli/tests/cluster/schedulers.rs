@@ -82,6 +82,8 @@ fn hosts_that_differ_are_refused() {
         (format!("{TRAIN} --lr 0.5"), "--lr is 0.5 on the host of rank 2"),
         (TRAIN.replace("data", "other"), "the data's `features`"),
         (format!("{TRAIN} --hosts 3"), "counts 6 ranks in all"),
+(format!("{TRAIN} --ranks 4"), "counts 8 ranks in all"),
+(format!("{TRAIN} --out run"), "--out is true on the host of rank 2"),
     ] {
         [
             cluster.join(0, &format!("{TRAIN} --timeout 6")),
@@ -110,7 +112,7 @@ fn torchrun_starts_and_restarts_a_job() {
     assert_like_one_process(&cluster, |arguments| result(start(arguments)));
 
     let long = format!("{TRAIN} --epochs 100 --lr 0.0001 --timeout 10");
-    let hosts = start(&format!("{long} --out run"));
+    let hosts = start(&format!("{long} --out run --resume"));
     hosts[0].wait_for("epoch   2");
     signal(hosts[1].rank(3).unwrap(), Signal::KILL);
     hosts[0].wait_for("resuming after");

@@ -63,7 +63,7 @@ fn nccl_ranks_exchange_the_rows_of_tables(target: Target) {
 fn a_dead_or_frozen_nccl_rank_is_named(target: Target) {
     for (how, message) in [
         (Signal::KILL, "rank 1 failed: it was killed"),
-        (Signal::STOP, "rank 1 has shown no sign of life"),
+        (Signal::STOP, "no sign of life from rank 1"),
     ] {
         let sandbox = with_nccl(target);
         let job =

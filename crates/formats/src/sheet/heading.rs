@@ -28,6 +28,10 @@ pub(crate) fn is_source_name(name: &str) -> bool {
     is_one_of(name, &["src", "source", "from", "id1", "node1", "head", "subject"])
 }
 
+pub(crate) fn is_relation_name(name: &str) -> bool {
+["relation", "rel", "predicate", "edge_type"].contains(&&*name.to_lowercase())
+}
+
 pub(crate) fn is_destination_name(name: &str) -> bool {
     is_one_of(
         name,

@@ -12,7 +12,7 @@ use super::ids::{Ids, Keys};
 use super::keyed::split_of;
 use crate::error::listed;
 use crate::matrix::Matrix;
-use crate::sheet::heading::{is_destination_name, is_index_name, is_source_name};
+use crate::sheet::heading::{is_destination_name, is_index_name, is_relation_name, is_source_name};
 use crate::sheet::{Reading, Role, Row, Sheet};
 use crate::{FormatError, Import, Result, files, numpy, table};
 
@@ -39,7 +39,7 @@ fn holds_triples(sheet: &Sheet) -> bool {
     };
     let [_, middle, _] = &sheet.names[..] else { return false };
     if sheet.has_header() {
-        return ["relation", "rel", "predicate", "edge_type"].contains(&&*middle.to_lowercase());
+        return is_relation_name(middle);
     }
     let [heads, relations, tails] = [0, 1, 2].map(column);
     let are_words = relations.iter().all(|cell| cell.parse::<f64>().is_err());

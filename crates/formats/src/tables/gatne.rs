@@ -1,13 +1,14 @@
 //! GATNE's text files: `train.txt` of `relation source destination`; `valid.txt` and `test.txt`, which add
 //! 1 for a link or 0 for none; and perhaps `feature.txt`, in word2vec's format.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use nhop_graph::{Features, Graph, GraphBuilder, GraphError, Link, NodeType};
 
 use super::ids::Ids;
 use crate::assemble::Parts;
-use crate::sheet::cell::whole_number;
+use crate::error::excerpt;
 use crate::sheet::{Reading, Role, Row, Sheet};
 use crate::{FormatError, Import, Result};
 
@@ -25,7 +26,7 @@ fn filled<'a>(row: &'a Row) -> &'a [&'a str] {
 
 pub(crate) fn is_at(folder: &Path) -> bool {
     let is_marked = |row: &Vec<String>| {
-        row.len() >= 4 && whole_number(&row[0]).is_some() && ["0", "1"].contains(&&*row[3])
+        row.len() >= 4 && ["0", "1"].contains(&&*row[3])
     };
     folder.join("train.txt").exists()
         && open(&folder.join("valid.txt"))
@@ -80,7 +81,14 @@ fn features(path: &Path, nodes: &mut Ids) -> Result<Features> {
         matches!(&rows[..], [(.., counts), (.., first), ..] if counts[..] == [first.len() as f32]);
     let rows = &rows[usize::from(has_counts)..];
     let (width, mut values) = (rows.first().map_or(0, |row| row.2.len()), Vec::new());
+    if !rows.iter().any(|row| nodes.find(&row.1).is_some()) {
+        return Err(FormatError::table(path, "none of its ids is that of a node", "check that the files belong together"));
+    }
+    let mut seen = HashSet::new();
     for (line, id, row) in rows {
+        if !seen.insert(id) {
+            return Err(FormatError::line(path, *line, format!("repeats the id `{}`", excerpt(id)), "remove one"));
+        }
         if row.len() != width {
             return Err(FormatError::line(
                 path,

@@ -32,6 +32,7 @@ pub(super) fn node_key<'a>(
 /// Reads the graphs' labels, and makes the split and then the features.
 pub(super) fn conclude(
     import: &Import,
+    of_nodes: &Import,
     graph: Graph,
     nodes: Nodes,
     mut remarks: Vec<String>,
@@ -65,7 +66,7 @@ pub(super) fn conclude(
     splits.nodes(Split::Train).iter().for_each(|graph| trains[graph.index()] = true);
     let training =
         Vec::from_iter(graph.nodes().filter(|node| trains[homes[node.index()] as usize]));
-    let (features, fitted) = nodes.features(import, &training)?;
+    let (features, fitted) = nodes.features(of_nodes, &training)?;
     notes.encoding =
         Some(Encoding { types: vec![fitted], relations: graph.relation_names().into() });
     Ok(Parts {

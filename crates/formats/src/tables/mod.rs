@@ -55,9 +55,12 @@ pub(crate) fn read(import: &Import) -> Result<Parts> {
             split: None,
             ..import.clone()
         };
-        let (graph, mut types) = read_one_type(&of_nodes, &mut remarks, &mut held_out)?;
+        // A table of nodes may repeat its graph's label, which must not become a feature.
+        let mut unlabelled = of_nodes.clone();
+        unlabelled.ignore.extend(import.label.iter().filter(|name| name.parse::<i64>().is_err()).cloned());
+        let (graph, mut types) = read_one_type(&unlabelled, &mut remarks, &mut held_out)?;
         check_columns(&of_nodes, &types)?;
-        return graphs::conclude(import, graph, types.swap_remove(0), remarks);
+        return graphs::conclude(import, &unlabelled, graph, types.swap_remove(0), remarks);
     }
     let (graph, types) = if is_typed {
         typed::read(import, &mut remarks)

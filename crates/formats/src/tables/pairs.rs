@@ -5,21 +5,38 @@ use std::path::Path;
 use nhop_graph::{Dataset, Link, NodeId};
 
 use super::edges::EdgeSheet;
-use crate::error::excerpt;
+use crate::error::{excerpt, listed};
+use crate::sheet::heading::{is_destination_name, is_index_name, is_relation_name, is_source_name};
 use crate::{FormatError, Import, Result};
 
 /// The links in a table of a source and a destination; or if `data` has several relations, of a source,
 /// a relation and a destination.
 pub fn read_links(path: &Path, data: &Dataset) -> Result<Vec<Link>> {
     let (graph, types) = (data.graph(), data.node_types());
-    let import = if graph.forward_relations() > 1 {
-        Import::default().relation("2")
-    } else {
-        Import::default()
-    };
     let is_known =
         |id: &str| types.iter().any(|own| own.find(&[id]).is_ok_and(|found| found[0].is_some()));
-    let table = EdgeSheet::open(&import, &[path.into()], Some(&is_known))?;
+    let open = |import: Import| EdgeSheet::open(&import, &[path.into()], Some(&is_known));
+    let mut table = open(Import::default())?;
+    let names = table.sheet.names.clone();
+    if graph.forward_relations() > 1 || (graph.relations().is_some() && names.len() == 3) {
+        let column = names.iter().position(|name| is_relation_name(name)).unwrap_or(1);
+        table = open(Import::default().relation(&(column + 1).to_string()))?;
+    }
+    let others = (0..names.len()).filter(|&at| Some(at) != table.triple[1] && !is_index_name(&names[at]));
+    if others.count() > 2 && !(is_source_name(&names[table.ends[0]]) && is_destination_name(&names[table.ends[1]])) {
+        let problem = format!("has further columns, so it is unclear which are the pairs: {}", listed(&names));
+        return Err(FormatError::table(path, problem, "call them `src` and `dst` in a header"));
+    }
+    // A header that names the types says which end is which.
+    if let [from, to] = table.ends && let (Some(first), Some(second)) = (names.get(from), names.get(to)) {
+        let joins = |from: &str, to: &str| {
+            let forward = graph.relation_names().iter().take(graph.forward_relations());
+            forward.into_iter().any(|name| name.starts_with(&format!("{from}:")) && name.ends_with(&format!(":{to}")))
+        };
+        if joins(second, first) && !joins(first, second) {
+            table.ends = [to, from];
+        }
+    }
     let rows = table.sheet.collect(|row| {
         let relation =
             table.triple[1].filter(|_| graph.relations().is_some()).map_or(Ok(0), |column| {

@@ -82,7 +82,11 @@ impl<'a> Embedder<'a> {
         let Some((path, _)) = &self.checkpoint else { return Ok(0) };
         let Some(checkpoint) = Checkpoint::find(path, self.worker.group())? else { return Ok(0) };
         let loads = table.holding.is_sharded || self.worker.group().rank() == 0;
-        self.with_stored(table, |stored| checkpoint.load(&stored[..1 + usize::from(loads)]))?;
+        let problem = "is of another graph or other settings; repeat its flags, or pass --force";
+        self.with_stored(table, |stored| {
+            checkpoint.load(&stored[..1]).map_err(|_| TrainError::run(path, problem))?;
+            checkpoint.load(&stored[1..1 + usize::from(loads)])
+        })?;
         Ok(checkpoint.position.steps)
     }
 

@@ -15,6 +15,9 @@ use crate::run::Stored;
 use crate::schedule::share;
 use crate::{Result, TrainError, Worker};
 
+/// Sound vectors have values near one.
+const RUNAWAY: f32 = 1e3;
+
 /// Rows of f32, two values to a cell, and after them a counter.
 pub(super) struct Table {
     cells: Cells,
@@ -113,12 +116,12 @@ impl Table {
         Ok(Stored::rows("vectors".into(), view, self.holding.clone()))
     }
 
-    /// Whether all ranks' values are finite. All ranks must call it.
+    /// Refuses values that have run away. All ranks must call it.
     pub fn check(&self, worker: &Worker) -> Result<()> {
-        let is_finite =
-            self.cells().par_chunks(1 << 16).all(|cells| values(cells).all(f32::is_finite));
-        if worker.group().any(!is_finite)? {
-            Err(TrainError::Diverged { epoch: 1 })
+        let is_sane =
+            self.cells().par_chunks(1 << 16).all(|cells| values(cells).all(|value| value.abs() < RUNAWAY));
+        if worker.group().any(!is_sane)? {
+            Err(TrainError::RanAway)
         } else {
             Ok(())
         }

@@ -9,7 +9,7 @@ mod shape;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nhop_dist::Group;
 use nhop_graph::{Dataset, atomic};
@@ -73,11 +73,6 @@ impl Run {
     /// Whether `path` holds a run that has saved a checkpoint. One that has not counts as empty.
     pub fn is_at(path: &Path) -> bool {
         path.join(MANIFEST).is_file() && path.join(CHECKPOINT).is_file()
-    }
-
-    /// Whether `path` holds a run's settings, which [`open`](Self::open) reads.
-    pub fn is_described_at(path: &Path) -> bool {
-        path.join(MANIFEST).is_file() && path.join(CONFIG).is_file()
     }
 
     /// Checks that [`create`](Self::create) would accept `path`.
@@ -193,6 +188,11 @@ impl Run {
     /// The name of the type of node that has the labels.
     pub fn labelled_type(&self) -> &str {
         &self.manifest.data.labelled_type
+    }
+
+    /// When the run was created, to the second below.
+    pub fn started(&self) -> SystemTime {
+        UNIX_EPOCH + Duration::from_secs((self.manifest.started as u32).into())
     }
 
     /// The directory.

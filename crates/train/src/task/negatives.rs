@@ -79,7 +79,8 @@ pub(super) fn negative(
             }
         }
     }
-    Err(TrainError::NoNegative { from: link.source.get(), to: link.destination.get() })
+    let id = |node| data.node_types()[data.type_of(node)].id(node).map(String::from);
+    Err(TrainError::NoNegative { from: id(link.source)?, to: id(link.destination)? })
 }
 
 /// The links that are in the graph or held out of it, and so are no negatives for scoring.
