@@ -118,7 +118,11 @@ fn warn_of_overlap(data: &Dataset) -> Result<()> {
 
 /// GATNE's checkpoint is a run, and the other methods' a file.
 fn remove(checkpoint: &Path) -> std::io::Result<()> {
-    if Run::is_at(checkpoint) { fs::remove_dir_all(checkpoint) } else { fs::remove_file(checkpoint) }
+    if Run::is_at(checkpoint) {
+        fs::remove_dir_all(checkpoint)
+    } else {
+        fs::remove_file(checkpoint)
+    }
 }
 
 fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
@@ -126,7 +130,8 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
     let file = is_here.then(|| VectorFile::new(&args.out)).transpose()?;
     runs::check_force(job, args.force)?;
     let begun = runs::restart_of(job)?;
-    let is_own = begun.is_some() && fs::metadata(&checkpoint).and_then(|file| file.modified()).ok() >= begun;
+    let is_own =
+        begun.is_some() && fs::metadata(&checkpoint).and_then(|file| file.modified()).ok() >= begun;
     let is_saved = is_here && !is_own && (checkpoint.is_file() || Run::is_at(&checkpoint));
     if is_saved && !(args.resume || args.force) {
         bail!(
@@ -172,7 +177,9 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
                 data = data.clone().with_graph(data.graph().reversed()?)?;
             }
             if data.graph().relations().is_none() {
-                tell("warning: the graph has no relations; give GATNE's whole folder, or name their column with --relation");
+                tell(
+                    "warning: the graph has no relations; give GATNE's whole folder, or name their column with --relation",
+                );
             }
             discard()?;
             config.checkpoint_every = args.checkpoint_every;

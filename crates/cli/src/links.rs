@@ -78,9 +78,9 @@ impl LinkFlags {
             data,
             relation.ok_or_else(|| {
                 Usage(match names {
- [] => "the graph has no relations; leave out --link-relation".into(),
- _ => format!("choose a relation with --link-relation, such as {some}"),
-})
+                    [] => "the graph has no relations; leave out --link-relation".into(),
+                    _ => format!("choose a relation with --link-relation, such as {some}"),
+                })
             })?,
         )?;
         Ok((
@@ -112,10 +112,13 @@ pub fn write(
             links.iter().map(|link| (link.source, link.destination)).unzip();
         let graph = worker.data().graph();
         let mut columns = vec![Columns::one("target").nodes(targets), Columns::one("score")];
-        columns.extend((graph.forward_relations() > 1).then(|| Columns::one("relation").classes(graph.relation_names())));
+        columns.extend(
+            (graph.forward_relations() > 1)
+                .then(|| Columns::one("relation").classes(graph.relation_names())),
+        );
         export.write(worker.data().node_types(), &sources, &columns, |rows| {
             let relations = links[rows.clone()].iter().map(|link| link.relation as f32).collect();
-Ok(vec![Vec::new(), scores[rows].to_vec(), relations])
+            Ok(vec![Vec::new(), scores[rows].to_vec(), relations])
         })?;
     }
     Ok(links.len())

@@ -45,7 +45,9 @@ impl<'a> Destination<'a> {
     /// Checks `path`, for `--resume` and `--force`.
     pub fn new(job: &Job, path: &'a Path, resumes: bool, replaces: bool) -> Result<Self> {
         let (is_here, begun) = (job.is_first_host(), restart_of(job)?);
-        let earlier = ((resumes || begun.is_some()) && Run::is_at(path)).then(|| Run::open(path)).transpose()?;
+        let earlier = ((resumes || begun.is_some()) && Run::is_at(path))
+            .then(|| Run::open(path))
+            .transpose()?;
         let earlier = earlier.filter(|run| resumes || Some(run.started()) >= begun);
         if is_here && earlier.is_none() {
             Run::check_destination(path, replaces)?;

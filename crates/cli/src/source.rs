@@ -47,7 +47,10 @@ pub fn fractions(text: &str) -> Result<[f64; 3], &'static str> {
 pub fn protect<'a>(inputs: impl IntoIterator<Item = &'a Path>, out: &Path) -> Result<(), Usage> {
     let Ok(target) = out.canonicalize() else { return Ok(()) };
     if inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target)) {
-        return Err(Usage(format!("--out {} is also an input; choose another name", out.display())));
+        return Err(Usage(format!(
+            "--out {} is also an input; choose another name",
+            out.display()
+        )));
     }
     Ok(())
 }
@@ -127,15 +130,22 @@ impl Source {
     /// Refuses to have one of the source's files replaced by `out`.
     pub fn protect_from(&self, out: &Path) -> Result<()> {
         let flags = self.import.as_ref().map(entries).transpose()?.unwrap_or_default();
-        let given = ["source", "edges", "nodes", "labels", "features"].into_iter().filter_map(|flag| flags.get(flag));
-        let paths = given.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+        let given = ["source", "edges", "nodes", "labels", "features"]
+            .into_iter()
+            .filter_map(|flag| flags.get(flag));
+        let paths = given
+            .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
         Ok(protect(paths.filter_map(Value::as_str).map(Path::new), out)?)
     }
 
     /// Says how files were read into `data`, unless that is a stored data set, whose import has said so.
     pub fn tell_remarks(&self, data: &Dataset) -> Result<()> {
         let flags = self.import.as_ref().map(entries).transpose()?.unwrap_or_default();
-        if !flags.get("source").and_then(Value::as_str).is_some_and(|path| Dataset::is_at(path.as_ref())) {
+        if !flags
+            .get("source")
+            .and_then(Value::as_str)
+            .is_some_and(|path| Dataset::is_at(path.as_ref()))
+        {
             Notes::of(data)?.remarks().iter().for_each(tell);
         }
         Ok(())
@@ -145,7 +155,9 @@ impl Source {
     pub fn for_links(&self, data: Dataset) -> Result<Dataset> {
         let given = data.links(Split::Valid).len() + data.links(Split::Test).len();
         if given > 0 && self.edge_split.is_some() {
-            tell(format!("warning: with --edge-split, the {given} links that the data holds out are not used at all"));
+            tell(format!(
+                "warning: with --edge-split, the {given} links that the data holds out are not used at all"
+            ));
         }
         let is_undirected = self.notes.as_ref().is_some_and(Notes::is_undirected);
         Ok(data.for_links(

@@ -86,9 +86,13 @@ impl Guest {
         };
         let listener = self.rank.take_listener()?.map_or_else(bind, Ok)?;
         let name = self.rank.rendezvous().0;
-        let is_meant = name == "localhost" || name.parse::<IpAddr>().is_ok() || self.rank.local_count() == self.rank.count();
+        let is_meant = name == "localhost"
+            || name.parse::<IpAddr>().is_ok()
+            || self.rank.local_count() == self.rank.count();
         if !is_meant && listener.local_addr().is_ok_and(|own| own.ip().is_loopback()) {
-            let cause = io::Error::other("here that name means loopback, which other hosts cannot reach; put an address in --rendezvous or MASTER_ADDR");
+            let cause = io::Error::other(
+                "here that name means loopback, which other hosts cannot reach; put an address in --rendezvous or MASTER_ADDR",
+            );
             return Err(DistError::Listen { place: self.place(), cause });
         }
         Ok(listener)
@@ -175,7 +179,8 @@ impl Guest {
         let per_host = self.rank.local_count();
         let is_whole =
             |rank: &usize| !waited_for.iter().any(|absent| absent / per_host == rank / per_host);
-        let goes_ahead = waited_for.is_empty() || (self.rank.restart_of().is_some() && is_whole(&0));
+        let goes_ahead =
+            waited_for.is_empty() || (self.rank.restart_of().is_some() && is_whole(&0));
         if !goes_ahead {
             return Ok(Err((
                 format!(
@@ -244,7 +249,8 @@ impl Guest {
             (prefix, verdict)
         } else {
             write(&store, &format!("{}/hello/{index}", self.lobby), &hello)?;
-            let ranks: usize = self.await_key(&store, &format!("{}/ranks", self.lobby), self.deadline)?;
+            let ranks: usize =
+                self.await_key(&store, &format!("{}/ranks", self.lobby), self.deadline)?;
             if ranks != hello.ranks {
                 write(&store, &format!("{}/stranger", self.lobby), &(index, &hello))?;
             }

@@ -91,7 +91,10 @@ impl Dataset {
         if let [only] = self.node_types() {
             return Ok(only.clone());
         }
-        let ids = self.node_types().iter().flat_map(|own| own.nodes().map(move |node| Ok(format!("{}:{}", own.name(), own.id(node)?))));
-        NodeType::new("node", self.graph().node_count()).with_ids(ids.collect::<Result<Texts, GraphError>>()?)
+        let ids = self.node_types().iter().flat_map(|own| {
+            own.nodes().map(move |node| Ok(format!("{}:{}", own.name(), own.id(node)?)))
+        });
+        NodeType::new("node", self.graph().node_count())
+            .with_ids(ids.collect::<Result<Texts, GraphError>>()?)
     }
 }

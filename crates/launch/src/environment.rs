@@ -86,7 +86,8 @@ fn as_slurm_has_it() -> Result<Rank, LaunchError> {
         ),
         is_served: false,
         job: format!("{job}.{step}"),
-        restart_of: None, is_repeatable: false,
+        restart_of: None,
+        is_repeatable: false,
         report: None,
     })
 }

@@ -42,7 +42,14 @@ impl Launcher {
 
     /// A job of `ranks` processes that divide the cores between them.
     pub fn new(ranks: usize) -> Self {
-        Self { ranks, threads: threads_per_rank(ranks), input: None, hosts: None, max_restarts: 0, timeout: Duration::from_secs(300) }
+        Self {
+            ranks,
+            threads: threads_per_rank(ranks),
+            input: None,
+            hosts: None,
+            max_restarts: 0,
+            timeout: Duration::from_secs(300),
+        }
     }
 
     /// Gives each rank this many threads instead.
@@ -88,7 +95,8 @@ impl Launcher {
             .transpose()?;
         let begun = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         loop {
- let processes = self.start(&mut command, input.as_ref(), (restarts > 0).then_some(begun))?;
+            let processes =
+                self.start(&mut command, input.as_ref(), (restarts > 0).then_some(begun))?;
             match watch(processes, &interrupt, self.timeout) {
                 Err(Ending { error, may_pass: true })
                     if restarts < self.max_restarts && !interrupt.is_requested() =>
@@ -144,7 +152,9 @@ impl Launcher {
                     (REPORT, &path_for_others(&report)),
                 ])
                 .env_remove(INPUT)
-                .env_remove(LISTENER).env_remove(RESTART_OF).envs(restart_of.map(|begun| (RESTART_OF, begun.to_string())))
+                .env_remove(LISTENER)
+                .env_remove(RESTART_OF)
+                .envs(restart_of.map(|begun| (RESTART_OF, begun.to_string())))
                 .envs(input.map(|input| (INPUT, path_for_others(input))))
                 .envs(descriptor.map(|descriptor| (LISTENER, descriptor.to_string())))
                 .stdin(Stdio::null());

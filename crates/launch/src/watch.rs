@@ -139,10 +139,16 @@ pub(crate) fn watch(
         if polls.is_multiple_of(POLLS_PER_LOOK.into()) {
             let live = Vec::from_iter(processes.iter().filter(|process| process.outcome.is_none()));
             let is_frozen = live.iter().all(|process| process.is_stopped());
-            stopped_for = if is_frozen { stopped_for + POLLS_PER_LOOK * POLL } else { Duration::ZERO };
+            stopped_for =
+                if is_frozen { stopped_for + POLLS_PER_LOOK * POLL } else { Duration::ZERO };
             if stopped_for > timeout {
-                let cause = format!("it was stopped for {timeout:?}; if that was only a pause, raise --timeout");
-                return Err(Ending { error: LaunchError::RankFailed { rank: live[0].rank, cause }, may_pass: true });
+                let cause = format!(
+                    "it was stopped for {timeout:?}; if that was only a pause, raise --timeout"
+                );
+                return Err(Ending {
+                    error: LaunchError::RankFailed { rank: live[0].rank, cause },
+                    may_pass: true,
+                });
             }
         }
         thread::sleep(POLL);

@@ -1,6 +1,6 @@
 //! Models: what the training loop calls.
 
-use crate::tch::Tensor;
+use crate::tch::{Device, Tensor};
 use crate::{Activation, Block, Finish, Layer, ModelError, Pass, Result, ops};
 
 /// Maps the features of a sampled neighbourhood to one output row per seed.
@@ -10,7 +10,7 @@ pub trait Model {
 
     /// Whether the model touches only those rows of `x` that its first block names. If so it is
     /// given the whole feature table, and no rows are copied.
-    fn reads_table_in_place(&self) -> bool {
+    fn reads_table_in_place(&self, _device: Device) -> bool {
         false
     }
 
@@ -102,7 +102,8 @@ impl Model for Network {
         self.layers.iter().all(|layer| layer.is_replayable())
     }
 
-    fn reads_table_in_place(&self) -> bool {
-        self.input_dropout == 0.0 && self.layers.first().is_some_and(|layer| layer.reads_in_place())
+    fn reads_table_in_place(&self, device: Device) -> bool {
+        self.input_dropout == 0.0
+            && self.layers.first().is_some_and(|layer| layer.reads_in_place(device))
     }
 }

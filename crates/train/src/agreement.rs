@@ -39,12 +39,16 @@ impl Job {
 
     /// Only a host's first rank reads its arguments, so the others must have the same. All ranks must call it.
     pub(crate) fn compare_arguments(group: &Group) -> Result<()> {
-        let own = Vec::from_iter(std::env::args_os().skip(1).map(|text| text.to_string_lossy().into_owned()));
+        let own = Vec::from_iter(
+            std::env::args_os().skip(1).map(|text| text.to_string_lossy().into_owned()),
+        );
         let (rank, leader) = (group.rank(), group.local_leader());
         if group.gather(&own)?[leader] == own {
             return Ok(());
         }
-        let problem = format!("ranks {leader} and {rank} are one job on one host, but have different arguments; give them the same, or start a job for each");
+        let problem = format!(
+            "ranks {leader} and {rank} are one job on one host, but have different arguments; give them the same, or start a job for each"
+        );
         Err(DistError::Mismatch(problem).into())
     }
 

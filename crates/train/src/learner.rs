@@ -63,11 +63,12 @@ impl<'a> Learner<'a> {
         sampling: Sampling,
         for_training: bool,
     ) -> Result<Loader<'a>> {
-        let inputs = match (self.input.is_loaded(), self.model.reads_table_in_place()) {
-            (false, _) => Inputs::None,
-            (true, true) => Inputs::InPlace,
-            (true, false) => Inputs::Gathered,
-        };
+        let inputs =
+            match (self.input.is_loaded(), self.model.reads_table_in_place(self.worker.device())) {
+                (false, _) => Inputs::None,
+                (true, true) => Inputs::InPlace,
+                (true, false) => Inputs::Gathered,
+            };
         let examples = if for_training || self.config.task.has_labels() {
             Examples::new(&self.config)
         } else {

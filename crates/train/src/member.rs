@@ -100,7 +100,9 @@ fn outcome(
         Some(Ok(group)) if group.has_lost_a_peer() => {
             return match tells_others.then(|| group.diagnose()).flatten() {
                 // NCCL's own error may be the first cause.
-                Some(error @ DistError::Gone { .. }) if cause.contains("NCCL") => Outcome::LostPeer(format!("{error} ({cause})")),
+                Some(error @ DistError::Gone { .. }) if cause.contains("NCCL") => {
+                    Outcome::LostPeer(format!("{error} ({cause})"))
+                }
                 found => found.map_or(Outcome::LostPeer(cause), of_another),
             };
         }

@@ -205,7 +205,8 @@ impl Job {
         let program = env::current_exe().map_err(TrainError::system("find this program's file"))?;
         let launcher = Launcher::new(self.rank_count())
             .threads(self.thread_count())
-            .max_restarts(self.max_restarts).timeout(self.timeout);
+            .max_restarts(self.max_restarts)
+            .timeout(self.timeout);
         let mut results =
             self.hosts.iter().cloned().fold(launcher, Launcher::hosts).input(orders).run(
                 |rank| {

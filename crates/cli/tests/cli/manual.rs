@@ -58,9 +58,12 @@ fn files() -> Sandbox {
     .into_iter()
     .fold(Sandbox::new(), |sandbox, (name, text)| sandbox.file(name, text));
     // A folder wins over a public data set of the same name.
-    for (name, data) in
-        [("DATA", graph_with_seeds(4)), ("SOURCE", graph_with_seeds(4)), ("aifb", typed_graph()), ("PROTEINS", rings_and_paths())]
-    {
+    for (name, data) in [
+        ("DATA", graph_with_seeds(4)),
+        ("SOURCE", graph_with_seeds(4)),
+        ("aifb", typed_graph()),
+        ("PROTEINS", rings_and_paths()),
+    ] {
         data.save(sandbox.path(name)).unwrap();
     }
     assert!(

@@ -36,7 +36,7 @@ const ENDLESS: &str = "--epochs 1000000 --timeout 4";
 fn assert_named(fault: impl FnOnce(&Cluster, &[Started; 2]), causes: [Option<&str>; 2]) {
     let cluster = Cluster::new();
     let hosts = cluster.both(&format!("{TRAIN} {ENDLESS}"));
-    hosts[0].wait_for("epoch");
+    hosts[0].wait_for("epoch   1");
     fault(&cluster, &hosts);
     hosts
         .into_iter()
@@ -83,7 +83,7 @@ fn all_ranks_of_a_host_are_stopped() {
 fn an_interrupt_ends_every_host_with_status_1() {
     let cluster = Cluster::new();
     let hosts = cluster.both(&format!("{TRAIN} {ENDLESS} --out run"));
-    hosts[0].wait_for("epoch");
+    hosts[0].wait_for("epoch   1");
     signal(hosts[0].child.id(), Signal::TERM);
     hosts.into_iter().for_each(|host| host.fails("the run is saved"));
     cluster.assert_clean();
@@ -108,7 +108,7 @@ fn a_host_never_arrives() {
 fn the_port_is_in_use() {
     let cluster = Cluster::new();
     let running = cluster.both(&format!("{TRAIN} {ENDLESS}"));
-    running[0].wait_for("epoch");
+    running[0].wait_for("epoch   1");
     let [first, second] = cluster.both(&format!("{TRAIN} {ENDLESS}"));
     first.fails("cannot listen at host0:29500: Address already in use");
     second.fails("it is of another job, or has begun");

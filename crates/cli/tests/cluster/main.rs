@@ -42,10 +42,7 @@ fn main() {
         .into_iter()
         .flatten()
         .collect();
-    let probe = [
-        "unshare", "--net", "--mount", "--uts", "ip", "link", "add", "a", "type", "veth", "peer",
-        "b",
-    ];
+    let probe = ["unshare", "--net", "--mount", "--uts", "ip", "link", "add", "type", "veth"];
     let mut trials = needing("root and iproute2", &probe, on_hosts);
     trials.extend(endurance::trials());
     if env::var_os(endurance::KILLS).is_none() {

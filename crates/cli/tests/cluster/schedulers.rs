@@ -28,7 +28,7 @@ pub fn trials() -> Vec<Trial> {
     ));
     trials.extend(needing(
         "slurmctld, slurmd and slurm-client",
-        &["sh", "-c", "slurmctld -V && slurmd -V && srun -V"],
+        &["which", "slurmctld", "slurmd", "srun"],
         trials![srun_starts_a_job],
     ));
     trials
@@ -82,8 +82,8 @@ fn hosts_that_differ_are_refused() {
         (format!("{TRAIN} --lr 0.5"), "--lr is 0.5 on the host of rank 2"),
         (TRAIN.replace("data", "other"), "the data's `features`"),
         (format!("{TRAIN} --hosts 3"), "counts 6 ranks in all"),
-(format!("{TRAIN} --ranks 4"), "counts 8 ranks in all"),
-(format!("{TRAIN} --out run"), "--out is true on the host of rank 2"),
+        (format!("{TRAIN} --ranks 4"), "counts 8 ranks in all"),
+        (format!("{TRAIN} --out run"), "--out is true on the host of rank 2"),
     ] {
         [
             cluster.join(0, &format!("{TRAIN} --timeout 6")),

@@ -29,7 +29,7 @@ pub(crate) fn is_source_name(name: &str) -> bool {
 }
 
 pub(crate) fn is_relation_name(name: &str) -> bool {
-["relation", "rel", "predicate", "edge_type"].contains(&&*name.to_lowercase())
+    ["relation", "rel", "predicate", "edge_type"].contains(&&*name.to_lowercase())
 }
 
 pub(crate) fn is_destination_name(name: &str) -> bool {

@@ -25,9 +25,7 @@ fn filled<'a>(row: &'a Row) -> &'a [&'a str] {
 }
 
 pub(crate) fn is_at(folder: &Path) -> bool {
-    let is_marked = |row: &Vec<String>| {
-        row.len() >= 4 && ["0", "1"].contains(&&*row[3])
-    };
+    let is_marked = |row: &Vec<String>| row.len() >= 4 && ["0", "1"].contains(&&*row[3]);
     folder.join("train.txt").exists()
         && open(&folder.join("valid.txt"))
             .is_ok_and(|sheet| sheet.sample.first().is_some_and(is_marked))
@@ -82,12 +80,21 @@ fn features(path: &Path, nodes: &mut Ids) -> Result<Features> {
     let rows = &rows[usize::from(has_counts)..];
     let (width, mut values) = (rows.first().map_or(0, |row| row.2.len()), Vec::new());
     if !rows.iter().any(|row| nodes.find(&row.1).is_some()) {
-        return Err(FormatError::table(path, "none of its ids is that of a node", "check that the files belong together"));
+        return Err(FormatError::table(
+            path,
+            "none of its ids is that of a node",
+            "check that the files belong together",
+        ));
     }
     let mut seen = HashSet::new();
     for (line, id, row) in rows {
         if !seen.insert(id) {
-            return Err(FormatError::line(path, *line, format!("repeats the id `{}`", excerpt(id)), "remove one"));
+            return Err(FormatError::line(
+                path,
+                *line,
+                format!("repeats the id `{}`", excerpt(id)),
+                "remove one",
+            ));
         }
         if row.len() != width {
             return Err(FormatError::line(

@@ -57,7 +57,9 @@ pub(crate) fn read(import: &Import) -> Result<Parts> {
         };
         // A table of nodes may repeat its graph's label, which must not become a feature.
         let mut unlabelled = of_nodes.clone();
-        unlabelled.ignore.extend(import.label.iter().filter(|name| name.parse::<i64>().is_err()).cloned());
+        unlabelled
+            .ignore
+            .extend(import.label.iter().filter(|name| name.parse::<i64>().is_err()).cloned());
         let (graph, mut types) = read_one_type(&unlabelled, &mut remarks, &mut held_out)?;
         check_columns(&of_nodes, &types)?;
         return graphs::conclude(import, &unlabelled, graph, types.swap_remove(0), remarks);

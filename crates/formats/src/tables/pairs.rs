@@ -22,16 +22,26 @@ pub fn read_links(path: &Path, data: &Dataset) -> Result<Vec<Link>> {
         let column = names.iter().position(|name| is_relation_name(name)).unwrap_or(1);
         table = open(Import::default().relation(&(column + 1).to_string()))?;
     }
-    let others = (0..names.len()).filter(|&at| Some(at) != table.triple[1] && !is_index_name(&names[at]));
-    if others.count() > 2 && !(is_source_name(&names[table.ends[0]]) && is_destination_name(&names[table.ends[1]])) {
-        let problem = format!("has further columns, so it is unclear which are the pairs: {}", listed(&names));
+    let others =
+        (0..names.len()).filter(|&at| Some(at) != table.triple[1] && !is_index_name(&names[at]));
+    if others.count() > 2
+        && !(is_source_name(&names[table.ends[0]]) && is_destination_name(&names[table.ends[1]]))
+    {
+        let problem = format!(
+            "has further columns, so it is unclear which are the pairs: {}",
+            listed(&names)
+        );
         return Err(FormatError::table(path, problem, "call them `src` and `dst` in a header"));
     }
     // A header that names the types says which end is which.
-    if let [from, to] = table.ends && let (Some(first), Some(second)) = (names.get(from), names.get(to)) {
+    if let [from, to] = table.ends
+        && let (Some(first), Some(second)) = (names.get(from), names.get(to))
+    {
         let joins = |from: &str, to: &str| {
             let forward = graph.relation_names().iter().take(graph.forward_relations());
-            forward.into_iter().any(|name| name.starts_with(&format!("{from}:")) && name.ends_with(&format!(":{to}")))
+            forward.into_iter().any(|name| {
+                name.starts_with(&format!("{from}:")) && name.ends_with(&format!(":{to}"))
+            })
         };
         if joins(second, first) && !joins(first, second) {
             table.ends = [to, from];

@@ -75,7 +75,10 @@ fn ogbg_numbers_each_graphs_nodes_from_zero() {
 #[test]
 fn held_out_links_are_read_and_leave_the_graph_with_their_reverses() {
     let files = Files::new(&[
-        ("e.csv", "src,dst,part\n0,1,train\n1,2,Valid\n2,1,train\n2,3,test\n3,2,test\n2,3,valid\n0,3,\n"),
+        (
+            "e.csv",
+            "src,dst,part\n0,1,train\n1,2,Valid\n2,1,train\n2,3,test\n3,2,test\n2,3,valid\n0,3,\n",
+        ),
         ("t/train.txt", "0\tr\t1\n3\tr\t0\n"),
         ("t/valid.txt", "1\tr\t2\n"),
         ("t/test.txt", "2\tr\t3\n"),

@@ -34,6 +34,11 @@ impl<'a> Edges<'a> {
         self.offsets[destination] as usize..self.offsets[destination + 1] as usize
     }
 
+    /// The edges of the destinations before this one.
+    pub fn before(&self, destination: usize) -> usize {
+        self.offsets[destination] as usize
+    }
+
     #[inline(always)]
     pub fn source(&self, edge: usize) -> usize {
         self.sources[edge] as usize

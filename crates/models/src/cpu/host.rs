@@ -122,9 +122,19 @@ pub(super) fn sum_parts(parts: &[f32], rows: usize, columns: usize) -> Result<Te
 /// A new matrix of `count` rows, each of which is `parts` weighted sums of `table`'s rows side by side.
 /// `describe(index, sparse)` adds those of one row.
 pub(super) fn gather_rows(
+    shape: [usize; 2],
+    table: Table,
+    describe: impl Fn(usize, &mut Sparse) + Sync,
+) -> Result<Tensor> {
+    gather_rows_and(shape, table, describe, |_, _, _| {})
+}
+
+/// As [`gather_rows`], with `then(first, rows, scratch)` called on some rows at a time while they are in the cache.
+pub(super) fn gather_rows_and(
     [count, parts]: [usize; 2],
     table: Table,
     describe: impl Fn(usize, &mut Sparse) + Sync,
+    then: impl Fn(usize, &mut [f32], &mut Sparse) + Sync,
 ) -> Result<Tensor> {
     let columns = parts * table.columns;
     let (mut output, per_piece) =
@@ -135,6 +145,7 @@ pub(super) fn gather_rows(
         sparse.clear();
         (0..rows.len() / columns).for_each(|index| describe(piece * per_piece + index, sparse));
         sparse.multiply(table, rows, table.columns, mode);
+        then(piece * per_piece, rows, sparse);
     });
     Ok(output)
 }

@@ -14,6 +14,9 @@ pub(super) trait Lanes: Pod {
     /// The sum of each one's lanes, and two zeros.
     fn sums(six: [Self; 6]) -> [f32; 8];
 
+    /// The sum of each one's lanes.
+    fn four_sums(four: [Self; 4]) -> [f32; 4];
+
     /// A bit for each lane that is not zero.
     fn nonzeros(self) -> u8;
 
@@ -47,6 +50,11 @@ impl Lanes for Portable {
     #[inline(always)]
     fn sums(six: [Self; 6]) -> [f32; 8] {
         array::from_fn(|index| six.get(index).map_or(0.0, |own| own.0.iter().sum()))
+    }
+
+    #[inline(always)]
+    fn four_sums(four: [Self; 4]) -> [f32; 4] {
+        four.map(|own| own.0.iter().sum())
     }
 
     #[inline(always)]
@@ -89,6 +97,15 @@ pub(super) mod x86 {
                     _mm256_permute2f128_ps::<0x20>(first, last),
                     _mm256_permute2f128_ps::<0x31>(first, last),
                 )
+            })
+        }
+
+        #[inline(always)]
+        fn four_sums([a, b, c, d]: [Self; 4]) -> [f32; 4] {
+            // SAFETY: likewise.
+            bytemuck::cast(unsafe {
+                let halves = _mm256_hadd_ps(_mm256_hadd_ps(a.0, b.0), _mm256_hadd_ps(c.0, d.0));
+                _mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps::<1>(halves))
             })
         }
 

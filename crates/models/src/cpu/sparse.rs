@@ -7,7 +7,7 @@ use std::array;
 use super::lanes::{Lanes, on_best_lanes};
 
 /// A hub's terms are summed in runs of this many, or rounding would swallow the later ones.
-const RUN: usize = 1024;
+pub(super) const RUN: usize = 1024;
 /// The most vectors that are summed at once, which leaves three registers.
 const STRIP: usize = 13;
 /// About how many values ahead of the sums a table in main memory is prefetched.
@@ -21,7 +21,7 @@ pub(super) struct Table<'a> {
     pub columns: usize,
 }
 
-impl Table<'_> {
+impl<'a> Table<'a> {
     /// The rows from `first` on.
     pub fn below(self, first: usize) -> Self {
         Self { values: &self.values[first * self.step..], ..self }
@@ -33,7 +33,7 @@ impl Table<'_> {
     }
 
     #[inline(always)]
-    pub fn row(&self, row: u32) -> &[f32] {
+    pub fn row(&self, row: u32) -> &'a [f32] {
         &self.values[row as usize * self.step..][..self.columns]
     }
 

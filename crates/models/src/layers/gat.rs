@@ -2,8 +2,8 @@
 
 use super::over_batch;
 use crate::ops::{self, Attention};
-use crate::tch::{Kind, Tensor};
-use crate::{Block, Finish, Init, Layer, Pass, Result, Workload};
+use crate::tch::{Device, Kind, Tensor};
+use crate::{Block, Finish, Init, Layer, Pass, Result, Workload, cpu};
 
 /// What a [`Gat`] layer adds of each destination's own input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,8 +146,8 @@ impl Gat {
         ])?)
     }
 
-    /// Each row's scores, with the attention vectors folded into the weights.
-    fn scores(&self, pass: &Pass, x: &Tensor) -> Result<Tensor> {
+    /// The attention vectors folded into the weights: a column for each score of a row.
+    fn folded(&self) -> Result<Tensor> {
         let fold = |weight, attention| -> Result<_> {
             Ok(self.by_head(weight)?.f_mul(attention)?.f_sum_dim_intlist(2, false, Kind::Float)?)
         };
@@ -155,9 +155,11 @@ impl Gat {
             self.destination_weight.as_ref().unwrap_or(&self.weight),
             &self.destination_attention,
         )?;
-        let folded =
-            Tensor::f_cat(&[fold(&self.weight, &self.source_attention)?, as_destination], 1)?;
-        ops::dense(pass, x, &folded, None, &Finish::none())
+        Ok(Tensor::f_cat(&[fold(&self.weight, &self.source_attention)?, as_destination], 1)?)
+    }
+
+    fn scores(&self, pass: &Pass, x: &Tensor) -> Result<Tensor> {
+        ops::dense(pass, x, &self.folded()?, None, &Finish::none())
     }
 
     fn attention(&self, pass: &Pass, block: &Block) -> Result<Attention> {
@@ -203,13 +205,10 @@ impl Layer for Gat {
         if order == Order::ProjectFirst || (order == Order::Cheaper && cheaper) {
             return self.combine(pass, block, &self.project(pass, &block.nodes, x)?, finish);
         }
-        let summed = ops::attention(
-            pass,
-            block,
-            x,
-            &self.scores(pass, x)?,
-            &self.attention(pass, block)?.whole_rows(true),
-        )?;
+        let by_vectors = pass.kernels().is_none() && cpu::scores_by_vectors(inputs);
+        let how = Attention { by_vectors, ..self.attention(pass, block)?.whole_rows(true) };
+        let scores = if by_vectors { self.folded()?.f_tr()? } else { self.scores(pass, x)? };
+        let summed = ops::attention(pass, block, x, &scores, &how)?;
         let apply = |bias, finish: &Finish| match average {
             true => {
                 let stacked =
@@ -222,6 +221,15 @@ impl Layer for Gat {
             Skip::None => apply(Some(&self.bias), finish),
             _ => self.conclude(pass, block, Some(x), apply(None, &Finish::none())?, finish),
         }
+    }
+
+    /// Wider inputs are cheaper to project, which needs the distinct ones.
+    fn reads_in_place(&self, device: Device) -> bool {
+        let GatBuilder { inputs, heads, width, order, .. } = self.settings;
+        device == Device::Cpu
+            && order != Order::ProjectFirst
+            && cpu::scores_by_vectors(inputs)
+            && inputs <= heads * width
     }
 
     fn is_replayable(&self) -> bool {

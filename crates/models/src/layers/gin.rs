@@ -2,7 +2,7 @@
 
 use super::over_batch;
 use crate::ops::{self, Reduce};
-use crate::tch::Tensor;
+use crate::tch::{Device, Tensor};
 use crate::{Activation, BatchNorm, Block, Finish, Init, Layer, Pass, Result};
 
 /// The GIN layer: a perceptron on the sum of a node's neighbours and `1 + epsilon` times itself. Its
@@ -68,7 +68,7 @@ impl Layer for Gin {
         Ok(x)
     }
 
-    fn reads_in_place(&self) -> bool {
+    fn reads_in_place(&self, _device: Device) -> bool {
         true
     }
 }

@@ -17,7 +17,7 @@ pub use self::gin::Gin;
 pub use self::rgat::{MlpHead, RelGat};
 pub use self::rgcn::{Decomposition, RelGraphConv, RelGraphConvBuilder};
 pub use self::sage::{Aggregator, Sage};
-use crate::tch::Tensor;
+use crate::tch::{Device, Tensor};
 use crate::{Block, Finish, Pass, Result};
 
 /// How much a layer has to do.
@@ -56,8 +56,8 @@ pub trait Layer: Debug {
     /// The built-in layers also take a batch of such matrices, through [`over_batch`].
     fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor>;
 
-    /// Whether `forward` touches only those rows of `x` that the block names.
-    fn reads_in_place(&self) -> bool {
+    /// Whether on `device`, `forward` touches only those rows of `x` that the block names.
+    fn reads_in_place(&self, _device: Device) -> bool {
         false
     }
 

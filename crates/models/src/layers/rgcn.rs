@@ -255,7 +255,7 @@ impl Layer for RelGraphConv {
         self.forward_with(pass, block, x, &EdgeNorm::Mean, finish)
     }
 
-    fn reads_in_place(&self) -> bool {
+    fn reads_in_place(&self, _device: Device) -> bool {
         !self.settings.one_hot
     }
 }

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::over_batch;
 use crate::ops::{self, Reduce};
-use crate::tch::Tensor;
+use crate::tch::{Device, Tensor};
 use crate::{Activation, Block, Finish, Init, Layer, Pass, Result, Workload};
 
 /// How [`Sage`] combines a node's neighbours. No neighbours give zeros.
@@ -70,7 +70,7 @@ impl Layer for Sage {
         ops::dense(pass, &gathered, &self.weight, Some(&self.bias), finish)
     }
 
-    fn reads_in_place(&self) -> bool {
+    fn reads_in_place(&self, _device: Device) -> bool {
         self.pool.is_none()
     }
 

@@ -18,13 +18,16 @@ pub struct Attention {
     pub(crate) heads: usize,
     pub(crate) whole_rows: bool,
     pub(crate) self_loops: bool,
+    /// The scores are the products of whole rows with the `[2 * heads, columns]` vectors that are given in
+    /// their place, and are computed edge by edge. Only for a CPU, and rows that it [can](cpu::scores_by_vectors).
+    pub(crate) by_vectors: bool,
     pub(crate) dropout: Option<Dropout>,
 }
 
 impl Attention {
     /// `heads` heads, each of which sums its own slice of the input's columns.
     pub fn new(heads: usize) -> Self {
-        Self { heads, whole_rows: false, self_loops: false, dropout: None }
+        Self { heads, whole_rows: false, self_loops: false, by_vectors: false, dropout: None }
     }
 
     /// Has every head sum whole rows instead, so the output is `heads` times as wide as the input.
@@ -71,8 +74,9 @@ pub fn attention(
             format!("a divisor of {columns}"),
         ));
     }
-    let scores =
-        floats(pass, "the matrix of scores", scores, &[Some(rows), Some(2 * how.heads as i64)])?;
+    let roles = 2 * how.heads as i64;
+    let shape = if how.by_vectors { [roles, columns] } else { [rows, roles] };
+    let scores = floats(pass, "the matrix of scores", scores, &shape.map(Some))?;
     super::check_dropout(pass, how.dropout.as_ref(), block.destination_count() as i64)?;
     // A GPU keeps, for each destination and head, the largest score and the softmax's denominator.
     let (output, softmax) = match pass.kernels() {

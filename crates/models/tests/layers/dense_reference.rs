@@ -4,7 +4,7 @@ use nhop_graph::Key;
 use nhop_models::ops::{self, Attention};
 use nhop_models::tch::nn::VarStore;
 use nhop_models::tch::{Device, Kind, Tensor};
-use nhop_models::{Block, Finish, Gcn, Init, Layer, Pass};
+use nhop_models::{Block, Finish, Gat, Gcn, Init, Layer, Order, Pass};
 
 use crate::{assert_close, random};
 
@@ -70,6 +70,43 @@ fn attention_dropout_has_the_gradients_of_its_mask() {
         .iter()
         .zip(gradients(&expected))
         .for_each(|(found, expected)| assert_close("gradient", found, &expected, 1e-5));
+}
+
+#[test]
+fn gat_gives_the_same_in_either_order_over_a_table() {
+    let (destinations, x) = (300, random(1, &[400, 29]));
+    let offsets = Vec::from_iter((0..=destinations).map(|end| end / 3 * 11 + end % 3 / 2));
+    let sources = Vec::from_iter((0..offsets[300]).map(|edge| edge * 37 % 400));
+    let own = Vec::from_iter((0..destinations).map(|row| row * 7 % 400));
+    let block =
+        Block::over_table(&offsets, &sources, 400, &own, bytemuck::cast_slice(&own)).unwrap();
+    for (heads, self_loops) in [(1, false), (4, true), (7, false)] {
+        let [found, expected] = [Order::AggregateFirst, Order::ProjectFirst].map(|order| {
+            let store = VarStore::new(Device::Cpu);
+            let builder = Gat::builder(29, heads, 3)
+                .order(order)
+                .self_loops(self_loops)
+                .attention_dropout(0.3, 0);
+            let layer = builder.build(&Init::new(store.root(), 0)).unwrap();
+            let output = layer
+                .forward(&Pass::training(Key::new(1)).unwrap(), &block, &x, &Finish::none())
+                .unwrap();
+            let (variables, loss) = (store.variables(), output.square().sum(None));
+            let inputs = [
+                &x,
+                &variables["weight"],
+                &variables["source_attention"],
+                &variables["destination_attention"],
+            ];
+            Vec::from_iter(
+                Tensor::run_backward(&[loss], &inputs, false, false).into_iter().chain([output]),
+            )
+        });
+        found
+            .iter()
+            .zip(&expected)
+            .for_each(|(found, expected)| assert_close("value", found, expected, 1e-4));
+    }
 }
 
 #[test]

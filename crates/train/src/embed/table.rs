@@ -118,13 +118,11 @@ impl Table {
 
     /// Refuses values that have run away. All ranks must call it.
     pub fn check(&self, worker: &Worker) -> Result<()> {
-        let is_sane =
-            self.cells().par_chunks(1 << 16).all(|cells| values(cells).all(|value| value.abs() < RUNAWAY));
-        if worker.group().any(!is_sane)? {
-            Err(TrainError::RanAway)
-        } else {
-            Ok(())
-        }
+        let is_sane = self
+            .cells()
+            .par_chunks(1 << 16)
+            .all(|cells| values(cells).all(|value| value.abs() < RUNAWAY));
+        if worker.group().any(!is_sane)? { Err(TrainError::RanAway) } else { Ok(()) }
     }
 
     /// On rank 0, every node's vector; on the others, no rows. LINE's parts each get length one.

@@ -223,10 +223,11 @@ impl Inference<'_> {
         // All ranks must agree, because the answer decides the size of the chunks.
         let fits = !self.worker.group().any(bytes > free / 2)?;
         let copies = tables.iter().map(|table| table.f_to_device(self.pass.device()));
-        let in_place =
-            (fits && !tables.is_empty() && (level.projects || level.layer.reads_in_place()))
-                .then(|| copies.collect())
-                .transpose()?;
+        let in_place = (fits
+            && !tables.is_empty()
+            && (level.projects || level.layer.reads_in_place(self.pass.device())))
+        .then(|| copies.collect())
+        .transpose()?;
         Ok(Inputs { tables, by_node, in_place })
     }
 

@@ -3,7 +3,7 @@
 //! Tensors pass to and from the file a piece at a time. So a table that the ranks share out is never
 //! whole in any of them, and is stored as if it had been: any number of ranks can load it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, Write};
 use std::ops::Range;
@@ -183,7 +183,7 @@ pub(crate) struct Checkpoint {
     pub position: Position,
     /// With where the tensors start in it.
     file: Option<(File, usize)>,
-    tensors: HashMap<String, TensorInfo>,
+    tensors: BTreeMap<String, TensorInfo>,
     /// The ranks that what is read is passed on to.
     relay: Option<Group>,
 }
@@ -293,6 +293,9 @@ impl Checkpoint {
 
     /// Sets this rank's part of each of `targets`.
     pub fn load(&self, targets: &[Stored]) -> Result<()> {
+        // Ranks that are passed the values must ask in the same order.
+        let mut targets = Vec::from_iter(targets);
+        targets.sort_by_key(|target| &target.name);
         for target in targets {
             let (name, shape, width, (kind, dtype)) =
                 (&target.name, target.shape(), target.width(), target.types());
