@@ -98,10 +98,8 @@ def main() -> None:
         rounds = [[run[2] for run in found]]
         rounds += [[embed(run[0])[1] for embed, run in zip(programs, found)] for _ in range(args.rounds - 1)]
     seconds = [statistics.median(own) for own in zip(*rounds)]
-    print(f"| DeepWalk to a micro-F1 of {100 * target:.1f} | Walks per node | Micro-F1 | Seconds | Speed |")
-    print("|---|---|---|---|---|")
-    for name, (walks, f1, _), own in zip(("nhop", "gensim"), found, seconds):
-        print(f"| {name} | {walks} | {100 * f1:.1f} | {own:.1f} | {seconds[1] / own:.2f}x |")
+    cells = [f"{own:.1f} s: {walks} walks, F1 {100 * f1:.1f}" for (walks, f1, _), own in zip(found, seconds)]
+    print(f"| DeepWalk to gensim's F1 | {' | '.join(cells)} | **{seconds[1] / seconds[0]:.2f}x** | 5x |")
 
 
 if __name__ == "__main__":

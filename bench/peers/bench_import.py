@@ -57,7 +57,7 @@ def measure(*command: object) -> tuple[float, float]:
 def compare(folder: Path, nhop: Path, rounds: int) -> None:
     folder.mkdir(exist_ok=True)
     this, out = (sys.executable, "-B", __file__), folder / "out"
-    print("| Edges | nhop s | pandas s (pyarrow, C) | Speed | Peak MiB: nhop, result, pandas |")
+    print("| Work | nhop s | pandas s (pyarrow, C) | Speed | Peak MiB: nhop, result, pandas |")
     print("|---|---|---|---|---|")
     for edges in SIZES:
         file = folder / f"{edges}.csv"
@@ -78,7 +78,7 @@ def compare(folder: Path, nhop: Path, rounds: int) -> None:
         arrow, c, ours = ([*map(statistics.median, zip(*own, strict=True))] for own in runs)
         peer = min(arrow, c)
         print(
-            f"| {edges:,} | {ours[0]:.2f} | {arrow[0]:.2f}, {c[0]:.2f} "
+            f"| Importing {edges // 10**6} million edges | {ours[0]:.2f} | {arrow[0]:.2f}, {c[0]:.2f} "
             f"| **{peer[0] / ours[0]:.2f}x** | {ours[1]:.0f}, {result:.0f}, {peer[1]:.0f} |"
         )
 

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use nhop_graph::{Key, NodeId, Split};
+use nhop_models::Meter;
 use nhop_sampler::Walker;
 use nhop_train::{
     Batch, Config, Inputs, Loader, Metric, ModelKind, Predictor, Schedule, TaskKind, Trainer,
@@ -53,6 +54,9 @@ struct Plan {
     /// Validation batches after training
     #[arg(long, value_name = "N", default_value_t = 0)]
     eval_steps: usize,
+    /// Also measure the CPU's peak arithmetic and its bandwidth for gathers
+    #[arg(long)]
+    limits: bool,
     /// When this command's process was created, in seconds since the machine started.
     #[arg(skip)]
     born: f64,
@@ -87,6 +91,14 @@ fn process_figure(file: &str, label: &str, index: usize) -> Result<f64> {
     figure.with_context(|| format!("cannot read /proc/self/{file}"))
 }
 
+/// What the CPU's kernels have done in each of the `seconds` since `before`.
+fn rates(mut before: Meter, seconds: f64) -> Value {
+    let now = Meter::read();
+    before.flops = (now.flops - before.flops) / seconds;
+    before.gathered_bytes = (now.gathered_bytes - before.gathered_bytes) / seconds;
+    json!(before)
+}
+
 impl Plan {
     fn timed(&self) -> Range<usize> {
         self.warmup as usize..self.warmup as usize + self.steps as usize
@@ -106,13 +118,15 @@ impl Plan {
             worker.synchronize()?;
             first_batch.get_or_insert_with(|| uptime() - self.born);
         }
-        let start = Instant::now();
+        let (before, start) = (Meter::read(), Instant::now());
         for (batch, done) in loader.batches(self.timed())?.zip(1..) {
             step(&batch?, done == self.steps)?;
         }
         worker.synchronize()?;
-        let rate = f64::from(self.steps) / start.elapsed().as_secs_f64();
+        let seconds = start.elapsed().as_secs_f64();
+        let rate = f64::from(self.steps) / seconds;
         Ok(Map::from_iter([
+            ("per_s".into(), rates(before, seconds)),
             ("batches_per_s".into(), json!(rate)),
             ("first_batch_s".into(), json!(first_batch)),
         ]))
@@ -136,6 +150,7 @@ impl Plan {
 fn time_inference(worker: &Worker, plan: &Plan, config: &Config) -> Result<Figures> {
     let (predictor, nodes) =
         (Predictor::untrained(worker, config)?, Vec::from_iter(worker.data().graph().nodes()));
+    let before = Meter::read();
     let (mut batches, mut first_batch, start) = (0.0, None, Instant::now());
     let predictions = predictor.predict(&nodes, false, |_| {
         batches += 1.0;
@@ -144,6 +159,7 @@ fn time_inference(worker: &Worker, plan: &Plan, config: &Config) -> Result<Figur
     let seconds = start.elapsed().as_secs_f64();
     let mut figures = settings::entries(json!({
         "seconds": seconds,
+        "per_s": rates(before, seconds),
         "nodes_per_s": nodes.len() as f64 / seconds,
         "batches_per_s": batches / seconds,
         "output_mean_abs": predictions.outputs().f_abs()?.f_mean(None)?.f_double_value(&[])?,
@@ -283,6 +299,9 @@ pub fn run(args: &mut Args) -> Result<()> {
 
     let mut report = Map::from_iter([("peer".into(), json!("nhop"))]);
     report.extend(figures);
+    if plan.limits {
+        report.insert("limits_per_s".into(), json!(Meter::limits()?));
+    }
     let mut echoed = json!({
         "data": args.data.file_name().map(|name| name.to_string_lossy()),
         "what": plan.what,

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 use super::edges::Edges;
 use super::heads::{self, MIN_COLUMNS};
 use super::host::{Matrix, allocate, gather_rows_and, read, sum_parts, write};
+use super::meter;
 use super::simd::add_scaled;
 use super::softmax::{Inputs, PIECE, Piece, Plain, lanes};
 use super::sparse::{Mode, Table};
@@ -40,6 +41,17 @@ impl<'a> Work<'a> {
     fn table(&self, head: usize) -> (Table<'a>, Mode) {
         let mode = if head > 0 && self.step == 0 { Mode::Set } else { Mode::Gather };
         (self.inputs.x.table().strip(head * self.step, self.width), mode)
+    }
+
+    /// Counts a fetch of the piece's rows, and `passes` of each head over them. [`Sparse`](super::sparse::Sparse) counts its own.
+    fn count(&self, piece: &Piece, passes: usize) {
+        if self.inputs.how.by_vectors {
+            meter::count((piece.sparse.terms.len() + piece.own.len()) * self.width, true);
+            meter::count(
+                passes * piece.sparse.terms.len() * self.inputs.how.heads * self.width,
+                false,
+            );
+        }
     }
 
     /// Sets the parts of `output` that the heads of `group` give.
@@ -106,6 +118,7 @@ impl<'a> Work<'a> {
         for_vectors.fill(0.0);
         for index in (index * STRIPE..inputs.edges.destinations.div_ceil(PIECE)).take(STRIPE) {
             inputs.list(index, piece);
+            self.count(piece, 3);
             let slots = slots.split_off_mut(..piece.sparse.terms.len() * heads).unwrap_or_default();
             for group in inputs.groups() {
                 inputs.weigh(&group, piece);
@@ -215,6 +228,7 @@ pub(crate) fn attention(
     let pieces = write(&mut output).par_chunks_mut(PIECE * columns).enumerate();
     pieces.for_each_init(Piece::default, |piece, (index, output)| {
         inputs.list(index, piece);
+        work.count(piece, 2);
         for group in inputs.groups() {
             inputs.weigh(&group, piece);
             work.sum(group, piece, output);

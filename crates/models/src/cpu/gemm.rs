@@ -6,6 +6,7 @@
 
 use std::array;
 
+use super::meter;
 use super::simd::{Level, level};
 
 /// The left factor: element `(row, k)` is `values[row * row_step + k * depth_step]`.
@@ -164,6 +165,7 @@ impl Packed {
     /// rows of `output` are `step` apart.
     pub fn multiply(&self, left: Left, depth: usize, output: &mut [f32], step: usize, add: bool) {
         let Kernel { rows: tile_rows, columns: width, tile } = self.kernel;
+        meter::count(left.rows * depth * self.columns, false);
         for first_column in (0..self.columns).step_by(width) {
             let panel = &self.values[self.start + first_column * self.depth..][..depth * width];
             for first_row in (0..left.rows).step_by(tile_rows) {

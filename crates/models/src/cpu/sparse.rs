@@ -5,6 +5,7 @@
 use std::array;
 
 use super::lanes::{Lanes, on_best_lanes};
+use super::meter;
 
 /// A hub's terms are summed in runs of this many, or rounding would swallow the later ones.
 pub(super) const RUN: usize = 1024;
@@ -132,6 +133,7 @@ impl Sparse {
 
     /// Computes the product with `table` into `output`, whose rows are `step` apart.
     pub fn multiply(&self, table: Table, output: &mut [f32], step: usize, mode: Mode) {
+        meter::count(self.terms.len() * table.columns, mode == Mode::Gather);
         if table.columns < 8 {
             return self.multiply_narrow(table, output, step, mode);
         }
@@ -220,6 +222,7 @@ impl Sparse {
     pub fn set_to_dots(&mut self, own: Table, table: Table, mode: Mode) {
         let (columns, whole) = (table.columns, table.columns / 8 * 8);
         let mut start = 0;
+        meter::count(self.terms.len() * columns, mode == Mode::Gather);
         on_best_lanes!(L => for (index, &end) in (0..).zip(&self.ends) {
             let own = own.row(index);
             for first in (std::mem::replace(&mut start, end)..end).step_by(6) {
