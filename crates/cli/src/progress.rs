@@ -59,9 +59,10 @@ impl Progress {
         let tenths = done / total.div_ceil(10);
         let Some((start, first, told)) = &mut self.walks else {
             self.walks = Some((Instant::now(), done, tenths));
-            return (done > 0)
-                .then(|| tell(format!("resuming after {done} of {total} walks")))
-                .unwrap_or(());
+            if done > 0 {
+                tell(format!("resuming after {done} of {total} walks"));
+            }
+            return;
         };
         let rate = (done - *first) as f64 / start.elapsed().as_secs_f64();
         if std::mem::replace(told, tenths) < tenths && !std::io::stderr().is_terminal() {

@@ -56,7 +56,7 @@ impl Graph {
     }
 
     /// The graph with the same nodes, but only the edges between those in `kept`.
-    pub fn restricted_to(&self, kept: &[NodeId]) -> Result<Self, GraphError> {
+    pub(crate) fn restricted_to(&self, kept: &[NodeId]) -> Result<Self, GraphError> {
         self.check_sources(kept)?;
         let mut is_kept = vec![false; self.node_count()];
         kept.iter().for_each(|node| is_kept[node.index()] = true);

@@ -80,7 +80,7 @@ impl Job {
             == 0
     }
 
-    pub(crate) fn as_rank(self, rank: &Rank) -> Result<Self> {
+    pub(crate) fn for_rank(self, rank: &Rank) -> Result<Self> {
         let count = rank.local_count();
         if let Some(ranks) = self.ranks.filter(|&ranks| ranks != count) {
             return Err(TrainError::Contradiction(format!(

@@ -112,7 +112,7 @@ impl Job {
             Ok(Orders { call_site: call_site.clone(), data, plan, settings })
         };
         if let Some(rank) = self.rank()? {
-            return self.clone().as_rank(&rank)?.take_part(&rank, &call_site, prepare, work);
+            return self.clone().for_rank(&rank)?.take_part(&rank, &call_site, prepare, work);
         }
         self.check()?;
         if self.hosts.is_some() || self.max_restarts > 0 {

@@ -4,6 +4,26 @@ use std::ops::Range;
 
 use nhop_graph::{Array, Key, NodeId, Purpose};
 
+/// Beyond this many examples, shuffling them would hold up each epoch in each loading thread.
+const MAX_STORED: usize = 1 << 20;
+
+/// Where a random permutation of `0..len` takes `position`. It is a Feistel network on the next even number
+/// of bits, applied until the result is in range.
+fn permuted(mut position: usize, len: usize, key: Key) -> usize {
+    let half = len.next_power_of_two().ilog2().div_ceil(2);
+    let mask = (1 << half) - 1;
+    loop {
+        for round in 0..6 {
+            let (left, right) = (position >> half, position & mask);
+            position =
+                right << half | (left ^ key.at(round).at(right as u64).bits() as usize) & mask;
+        }
+        if position < len {
+            return position;
+        }
+    }
+}
+
 /// The global batch and the key of every step, as a pure function of the step's number.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -36,7 +56,7 @@ impl Schedule {
     }
 
     /// The number of steps in an epoch.
-    pub fn steps_per_epoch(&self) -> usize {
+    pub(crate) fn steps_per_epoch(&self) -> usize {
         match self.whole_batches_only {
             true => self.nodes.len() / self.batch_size,
             false => self.nodes.len().div_ceil(self.batch_size),
@@ -54,20 +74,26 @@ impl Schedule {
     }
 
     /// The global batch of `step`.
-    pub(crate) fn seeds(&mut self, step: usize) -> &[NodeId] {
+    pub(crate) fn seeds(&mut self, step: usize) -> Vec<NodeId> {
         let (epoch, first) =
             (step / self.steps_per_epoch(), step % self.steps_per_epoch() * self.batch_size);
         let batch = first..self.nodes.len().min(first + self.batch_size);
         if !self.shuffled {
-            return &self.nodes[batch];
+            return self.nodes[batch].to_vec();
+        }
+        let key = self.key.of(Purpose::Shuffle).at(epoch as u64);
+        if self.nodes.len() > MAX_STORED {
+            return batch
+                .map(|position| self.nodes[permuted(position, self.nodes.len(), key)])
+                .collect();
         }
         self.order.take_if(|(cached, _)| *cached != epoch);
         let (_, order) = self.order.get_or_insert_with(|| {
             let mut order = self.nodes.to_vec();
-            self.key.of(Purpose::Shuffle).at(epoch as u64).shuffle(&mut order);
+            key.shuffle(&mut order);
             (epoch, order)
         });
-        &order[batch]
+        order[batch].to_vec()
     }
 }
 
@@ -81,11 +107,21 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_computed_order_is_a_permutation_that_scatters() {
+        for len in [1000, 1024, 1025] {
+            let mut order = Vec::from_iter((0..len).map(|at| permuted(at, len, Key::new(1))));
+            assert!((35..65).contains(&order[..100].iter().filter(|&&at| at < len / 2).count()));
+            order.sort_unstable();
+            assert!(order.into_iter().eq(0..len));
+        }
+    }
+
+    #[test]
     fn each_epoch_visits_every_node_once_in_a_new_order() {
         let nodes: Vec<_> = (0..9).map(NodeId::new).collect();
         let mut schedule = Schedule::shuffled(&nodes.clone().into(), 4, 0);
         let mut epoch = |first: usize| {
-            (first..first + 3).flat_map(|step| schedule.seeds(step).to_vec()).collect::<Vec<_>>()
+            (first..first + 3).flat_map(|step| schedule.seeds(step)).collect::<Vec<_>>()
         };
         let (first, mut second) = (epoch(0), epoch(3));
         assert!(first != second && first == epoch(0));

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use nhop_graph::{NodeId, Split, Splits};
+use nhop_models::Block;
 use nhop_models::ops::{AdamStep, RowStep};
 use nhop_models::{Init, Model};
 use nhop_sampler::Sampling;
@@ -17,6 +18,7 @@ use crate::progress::Tally;
 use crate::replay::Replay;
 use crate::run::Position;
 use crate::task::{link_loss, walk_loss, walk_starts};
+use crate::threads;
 use crate::{
     Batch, Config, Loader, Means, Result, Schedule, TableOptimizer, TaskKind, TrainError, Worker,
     network,
@@ -91,10 +93,8 @@ impl<'a> Trainer<'a> {
             unsettled: Tensor::f_zeros([TALLIES], (Kind::Double, worker.device()))?,
         };
         let links = || {
-            Ok::<_, TrainError>(
-                u32::try_from(data.links(Split::Train).len())
-                    .map_err(|_| TrainError::Missing("split with fewer than 2^32 links"))?,
-            )
+            u32::try_from(data.links(Split::Train).len())
+                .map_err(|_| TrainError::Missing("split with fewer than 2^32 links"))
         };
         trainer.with_splits(match config.task {
             TaskKind::Link => {
@@ -209,6 +209,10 @@ impl<'a> Trainer<'a> {
     /// Takes one step on this rank's share of a global batch. On a GPU it only queues the work.
     pub fn step(&mut self, batch: &Batch) -> Result<()> {
         let start = Instant::now();
+        if self.worker.gpu().is_none() {
+            let rows = batch.parts.blocks.first().map_or(0, Block::destination_count);
+            threads::suit(self.worker.threads(), rows * self.learner.config.hidden);
+        }
         let for_tables = self.replay_or_compute_gradient(batch)?;
         let reducing = Instant::now();
         let tallies = self.optimizer.reduce(self.worker)?;

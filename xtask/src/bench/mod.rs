@@ -178,7 +178,7 @@ impl Programs {
             .map(|peer| fastest(&[peer]).map_or("-".into(), |own| format!("{:.0}", own.ms)));
         let [arithmetic, gathers] = [0, 1].map(|kind| match own.rates.map(|rates| rates[kind]) {
             [0.0, _] => "-".into(),
-            [done, limit] => format!("{:.0} % of {:.0}", 100.0 * done / limit, limit / 1e9),
+            [done, limit] => format!("{:.0} % of {:.1}", 100.0 * done / limit, limit / 1e9),
         });
         Ok(format!(
             "| {} | `{graph}` | {:.1} | {dgl} | {pyg} | **{:.2}x** | {}x | {:.0} / {:.0} = {:.2} | {arithmetic} | {gathers} |\n",

@@ -59,13 +59,13 @@ pub const WORK: &[Work] = &[
     Work {
         name: "R-GCN step",
         goal: 4.0,
-        flags: "--model rgcn --steps 3 --warmup 2",
+        flags: "--model rgcn --steps 5 --warmup 2",
         contenders: PLAIN,
     },
     Work {
         name: "Link step",
         goal: 3.0,
-        flags: "--task link --steps 4 --warmup 2",
+        flags: "--task link --steps 8 --warmup 2",
         contenders: PLAIN.split_at(2).0,
     },
     Work {

@@ -1,8 +1,10 @@
 //! The graph isomorphism network of Xu and others (2019).
 
+use nhop_torch::record;
+
 use super::over_batch;
-use crate::ops::{self, Reduce};
-use crate::tch::{Device, Tensor};
+use crate::ops::{self, Norms, Reduce};
+use crate::tch::{Device, Kind, Tensor};
 use crate::{Activation, BatchNorm, Block, Finish, Init, Layer, Pass, Result};
 
 /// The GIN layer: a perceptron on the sum of a node's neighbours and `1 + epsilon` times itself. Its
@@ -41,6 +43,20 @@ impl Gin {
             afters: [after("hidden_", hidden, norms[0])?, after("", outputs, norms[1])?],
         })
     }
+
+    /// The neighbours and `1 + epsilon` times the node itself, in one pass.
+    fn sum(&self, pass: &Pass, block: &Block, x: &Tensor) -> Result<Tensor> {
+        let ones =
+            Tensor::f_ones([block.destination_count() as i64], (Kind::Float, pass.device()))?;
+        let norms = Norms::new(None, &ones, &ones.f_add(&self.epsilon.f_detach()?)?)?;
+        let summed = ops::aggregate(pass, block, x, &Reduce::Scaled(norms))?;
+        let own = block.own_rows(&x.f_detach()?)?;
+        Ok(record(summed.f_detach()?, &[&summed, &self.epsilon], &[&own], |back| {
+            let flat = |matrix: &Tensor| matrix.f_to_kind(Kind::Float)?.f_reshape([-1]);
+            let for_epsilon = flat(back.gradient())?.f_dot(&flat(back.saved(0))?)?.f_view([1])?;
+            Ok(vec![Some(back.gradient().shallow_clone()), Some(for_epsilon)])
+        })?)
+    }
 }
 
 impl Layer for Gin {
@@ -50,8 +66,7 @@ impl Layer for Gin {
                 self.forward(pass, block, x, &Finish::none())
             });
         }
-        let summed = ops::aggregate(pass, block, x, &Reduce::Sum)?;
-        let mut x = summed.f_add(&block.own_rows(x)?.f_mul(&self.epsilon.f_add_scalar(1.0)?)?)?;
+        let mut x = self.sum(pass, block, x)?;
         for ((weight, after), finish) in
             self.weights.iter().zip(&self.afters).zip([&Finish::new(Activation::Relu), finish])
         {

@@ -18,7 +18,7 @@ use rayon::prelude::*;
 use self::reach::NodeSet;
 use self::tables::{Budget, Table};
 use crate::input::Input;
-use crate::{Config, Place, Result, TrainError, Worker};
+use crate::{Config, Place, Result, TrainError, Worker, threads};
 
 /// Half the budget is for tables. The rest is for a chunk's inputs, outputs and temporaries, each of
 /// which may take this fraction of it, and for buffers kept for reuse.
@@ -122,6 +122,9 @@ pub(crate) fn infer(
     };
     worker.synchronize()?;
     let widest = config.hidden.max(input.width);
+    if worker.gpu().is_none() {
+        threads::suit(worker.threads(), run.total * widest);
+    }
     let mut tables = match table {
         Some(table) => vec![table.into()],
         None if skips_sweep => Vec::new(),

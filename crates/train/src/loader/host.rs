@@ -68,7 +68,7 @@ impl HostSide {
     pub fn make(&mut self, step: usize) -> Result<Made> {
         let (mut time, mut clock) = (Timings::default(), Instant::now());
         let mut lap = || std::mem::replace(&mut clock, Instant::now()).elapsed().as_secs_f64();
-        let (key, global_seeds) = (self.schedule.key(step), self.schedule.seeds(step).to_vec());
+        let (key, global_seeds) = (self.schedule.key(step), self.schedule.seeds(step));
         let own = share(global_seeds.len(), self.rank, self.ranks);
         let rows = own.len().max(self.padded_seeds);
         let Share { mut seeds, mut targets, positions, hidden, graphs } =
