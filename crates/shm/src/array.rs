@@ -25,8 +25,16 @@ pub struct Array<T> {
 }
 
 enum Backing {
-    Heap { _owner: Box<dyn Any + Send + Sync> },
-    Mapped { file: File, map: MmapRaw, segment: bool },
+    Heap {
+        _owner: Box<dyn Any + Send + Sync>,
+    },
+    /// The file starts `skip` bytes into the mapping.
+    Mapped {
+        file: File,
+        map: MmapRaw,
+        skip: usize,
+        segment: bool,
+    },
 }
 
 // SAFETY: `start` points into `backing`, which is `Send` and `Sync`, and is only ever read.
@@ -60,31 +68,32 @@ impl<T: Pod + Send + Sync> Array<T> {
         segment: bool,
     ) -> Result<Self, ShmError> {
         let failed = |cause| ShmError::Map { path: path.into(), cause };
-        let options = MmapOptions::new();
-        let map = if segment { options.map_raw(&file) } else { options.map_raw_read_only(&file) };
-        let map = map.map_err(failed)?;
+        let size = file.metadata().map_err(failed)?.len() as usize;
+        let whole = || Ok((MmapOptions::new().len(size).map_raw_read_only(&file)?, 0));
+        let (map, skip) =
+            if segment { segment::map(&file, size) } else { whole() }.map_err(failed)?;
         let needed = u128::from(offset) + len as u128 * size_of::<T>() as u128;
-        if (map.len() as u128) < needed {
-            return Err(ShmError::Truncated { path: path.into(), found: map.len() as u64, needed });
+        if (size as u128) < needed {
+            return Err(ShmError::Truncated { path: path.into(), found: size as u64, needed });
         }
-        let start = NonNull::new(map.as_mut_ptr().wrapping_add(offset as usize).cast::<T>())
+        let start = NonNull::new(map.as_mut_ptr().wrapping_add(skip + offset as usize).cast::<T>())
             .filter(|start| start.is_aligned())
             .ok_or_else(|| ShmError::Misaligned { path: path.into(), offset })?;
         // Huge pages make random reads much cheaper; a refusal only costs speed.
         let _ = map.advise(Advice::HugePage);
-        let backing = Arc::new(Backing::Mapped { file, map, segment });
+        let backing = Arc::new(Backing::Mapped { file, map, skip, segment });
         Ok(Self { start, len, backing, origin: None })
     }
 
     /// A handle for other processes. An array on the heap first moves into a shared segment.
     pub fn share(&mut self) -> Result<Handle, ShmError> {
-        let Backing::Mapped { file, map, segment } = &*self.backing else {
+        let Backing::Mapped { file, map, skip, segment } = &*self.backing else {
             self.move_to_segment()?;
             return self.share();
         };
         Ok(Handle {
             descriptor: format!("/proc/{}/fd/{}", process::id(), file.as_raw_fd()).into(),
-            offset: (self.start.addr().get() - map.as_ptr().addr()) as u64,
+            offset: (self.start.addr().get() - map.as_ptr().addr() - skip) as u64,
             len: self.len,
             segment: *segment,
             origin: self.origin().map(Path::to_path_buf),
@@ -221,5 +230,13 @@ mod tests {
         assert!(matches!(map(4, 3), Err(ShmError::Truncated { needed: 16, .. })));
         assert!(matches!(map(0, usize::MAX), Err(ShmError::Truncated { .. })));
         assert!(matches!(map(2, 1), Err(ShmError::Misaligned { .. })));
+    }
+
+    #[test]
+    fn a_part_of_a_segment_on_huge_pages_is_shared_whole() {
+        let mut large = Array::from(Vec::from_iter(0..1_500_000u32));
+        large.move_to_segment().unwrap();
+        let attached = Array::<u32>::attach(&large.slice(7..1_500_000).share().unwrap()).unwrap();
+        assert!(attached.iter().copied().eq(7..1_500_000));
     }
 }

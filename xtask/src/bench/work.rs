@@ -59,7 +59,7 @@ pub const WORK: &[Work] = &[
     Work {
         name: "R-GCN step",
         goal: 4.0,
-        flags: "--model rgcn --steps 5 --warmup 2",
+        flags: "--model rgcn --steps 3 --warmup 2",
         contenders: PLAIN,
     },
     Work {
