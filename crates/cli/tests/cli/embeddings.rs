@@ -114,7 +114,7 @@ fn an_interrupted_embedding_resumes_to_the_same_bits() {
     sandbox.refuses(
         &format!("{embed} --out v.txt --resume --window 3"),
         1,
-        "digest of graph and settings",
+        "of another graph or other settings",
     );
     fs::copy(sandbox.path("v.txt.checkpoint"), sandbox.path("w.txt.checkpoint")).unwrap();
     assert!(sandbox.run(&format!("{embed} --out v.txt --resume"), 0).1.contains("resuming after"));
@@ -131,7 +131,7 @@ fn gatne_learns_on_any_number_of_ranks() {
     let sandbox = multiplex();
     for flags in ["", "--node-feats false"] {
         let embed = |ranks: &str| {
-            let report = sandbox.json(&format!("embed . --method gatne --dim 8 --epochs 12 --batch-size 39 --out v.txt {flags} {ranks}"));
+            let report = sandbox.json(&format!("embed . --method gatne --dim 8 --epochs 30 --patience 0 --batch-size 13 --out v.txt {flags} {ranks}"));
             assert!(
                 report["roc_auc"].as_f64() > Some(0.9) && report["dimensions"] == 16,
                 "{report}"

@@ -40,6 +40,7 @@ pub struct GatBuilder {
     self_loops: bool,
     skip: Skip,
     two_weights: bool,
+    has_bias: bool,
     order: Order,
     dropout: f64,
     stream: u32,
@@ -76,9 +77,9 @@ impl GatBuilder {
         Self { dropout: rate, stream, ..self }
     }
 
-    /// The same, with attention dropout of its own.
+    /// The same, with attention dropout of its own and no bias.
     pub(super) fn for_relation(self, relation: usize) -> Self {
-        Self { stream: self.stream ^ ((relation as u32 + 1) << 16), ..self }
+        Self { stream: self.stream ^ ((relation as u32 + 1) << 16), has_bias: false, ..self }
     }
 
     /// The columns of the input, and of the output.
@@ -100,7 +101,7 @@ impl GatBuilder {
             source_attention: init.glorot("source_attention", heads, width)?,
             destination_attention: init.glorot("destination_attention", heads, width)?,
             skip_weight: optional(self.skip == Skip::Linear, "skip_weight", outputs)?,
-            bias: init.zeros("bias", outputs)?,
+            bias: self.has_bias.then(|| init.zeros("bias", outputs)).transpose()?,
         })
     }
 }
@@ -118,7 +119,7 @@ pub struct Gat {
     source_attention: Tensor,
     destination_attention: Tensor,
     skip_weight: Option<Tensor>,
-    bias: Tensor,
+    bias: Option<Tensor>,
 }
 
 impl Gat {
@@ -132,6 +133,7 @@ impl Gat {
             self_loops: false,
             skip: Skip::None,
             two_weights: false,
+            has_bias: true,
             order: Order::Cheaper,
             dropout: 0.0,
             stream: 0,
@@ -187,7 +189,7 @@ impl Gat {
                 &Finish::none(),
             )?)?,
         };
-        ops::activate(pass, &summed, Some(&self.bias), finish)
+        ops::activate(pass, &summed, self.bias.as_ref(), finish)
     }
 }
 
@@ -218,7 +220,7 @@ impl Layer for Gat {
             false => ops::dense_by_group(pass, &summed, &self.weight, heads, bias, finish),
         };
         match skip {
-            Skip::None => apply(Some(&self.bias), finish),
+            Skip::None => apply(self.bias.as_ref(), finish),
             _ => self.conclude(pass, block, Some(x), apply(None, &Finish::none())?, finish),
         }
     }

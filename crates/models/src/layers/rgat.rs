@@ -7,8 +7,8 @@ use crate::tch::{Kind, Tensor};
 use crate::{Activation, BatchNorm, Block, Finish, Gat, GatBuilder, Init, Layer, Pass, Result};
 
 /// The RGAT layer: a [`Gat`] over each relation's edges, summed with `skip_weight` times the
-/// destination's own row, and then batch norm. A relation adds nothing, not even its bias, to a
-/// destination that has no edge of it.
+/// destination's own row, and then batch norm. Relations have no bias: the norm cancels that of one
+/// which reaches all nodes, and Adam would then follow rounding errors, which differ with the ranks.
 #[derive(Debug)]
 pub struct RelGat {
     relations: Vec<Gat>,

@@ -132,7 +132,6 @@ fn rgat_matches_a_dense_reference() {
         let summed = (&weights / weights.sum_dim_intlist(2, true, None).clamp_min(1e-9))
             .bmm(&z.transpose(0, 1));
         summed.transpose(0, 1).flatten(1, 2)
-            + counts.sum_dim_intlist(1, true, None).clamp_max(1) * get("bias")
     };
     let sum = counts.iter().enumerate().map(attend).sum::<Tensor>()
         + x.narrow(0, 0, 8).mm(&get("skip_weight"));
