@@ -136,7 +136,7 @@ pub(crate) fn watch(
         }
         // A live rank would miss the others' heartbeats, but there may be none on this host.
         polls += 1;
-        if polls.is_multiple_of(POLLS_PER_LOOK.into()) {
+        if echo.is_none() && polls.is_multiple_of(POLLS_PER_LOOK.into()) {
             let live = Vec::from_iter(processes.iter().filter(|process| process.outcome.is_none()));
             let is_frozen = live.iter().all(|process| process.is_stopped());
             stopped_for =

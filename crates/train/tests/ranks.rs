@@ -2,7 +2,8 @@
 //!
 //! Ranks start this program again, so each scenario is a run of its own, chosen by a variable.
 
-use std::process::{Command, Output};
+use std::os::unix::process::parent_id;
+use std::process::{self, Command, Output};
 use std::time::Duration;
 use std::{env, fs, thread};
 
@@ -20,9 +21,9 @@ fn prepare() -> Result<(Dataset, ()), TrainError> {
     Ok((Communities::new(nodes).generate(0)?, ()))
 }
 
-/// This process's share, in bytes, of the shared segments that it has touched.
-fn shared_pss() -> f64 {
-    let maps = fs::read_to_string("/proc/self/smaps").unwrap();
+/// A process's share, in bytes, of the shared segments that it has touched.
+fn shared_pss(process: u32) -> f64 {
+    let maps = fs::read_to_string(format!("/proc/{process}/smaps")).unwrap();
     let pss = |mapping: &str| {
         mapping.split("\nPss:").nth(1)?.split_whitespace().next()?.parse::<f64>().ok()
     };
@@ -43,7 +44,8 @@ fn work(worker: &Worker, (): ()) -> Result<Vec<f64>, TrainError> {
             let features = data.features().unwrap().values().unwrap();
             assert!(features.iter().all(|value| value.is_finite()));
             group.any(false)?;
-            let mut sums = [shared_pss()];
+            let mut sums =
+                [shared_pss(process::id()) + shared_pss(parent_id()) / group.size() as f64];
             group.sum_values(&mut sums)?;
             let graph =
                 size_of_val(&**data.graph().offsets()) + size_of_val(&**data.graph().sources());

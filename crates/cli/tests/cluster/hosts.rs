@@ -206,7 +206,9 @@ impl Cluster {
                 || format!("for {:?} to go", self.residents(host)),
                 || self.residents(host).is_empty(),
             );
-            assert_eq!(self.run(host, "ls -A /dev/shm; ss --no-header --listening --tcp"), "");
+            // A process leaves its namespace a moment before its last thread closes its sockets.
+            let left = || self.run(host, "ls -A /dev/shm; ss --no-header --listening --tcp");
+            wait_until(left, || left().is_empty());
         }
     }
 }
