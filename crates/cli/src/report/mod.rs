@@ -110,7 +110,7 @@ fn classes(run: &Run, breakdown: &Breakdown) -> Markup {
     largest.sort_by_key(|(_, [right, _, missed])| std::cmp::Reverse(right + missed));
     let ratio = |part: usize, whole: usize| score(Some(part as f64 / whole as f64));
     html! {
-        div.plots {
+        div.beside {
             div.wide { table {
                 tr { @for name in ["Class", "Examples", "Precision", "Recall", "F1"] { th { (name) } } }
                 @for &(class, [right, wrong, missed]) in largest.iter().take(MAX_ROWS) {

@@ -17,6 +17,7 @@ pub fn trials() -> Vec<Trial> {
         scored_links_are_hidden_from_their_batch,
         a_complete_graph_has_no_negatives,
         links_are_predicted_under_their_own_ids,
+        a_pairs_header_says_which_column_is_which,
         a_link_run_resumes,
     ]
 }
@@ -131,6 +132,30 @@ fn links_are_predicted_under_their_own_ids() {
     let embeddings = predict("--embeddings");
     assert_eq!((embeddings.len(), embeddings[1].len()), (19, 9));
     sandbox.refuses("predict run --pairs bad.csv --out o.csv", 1, "bad.csv:3");
+}
+
+fn a_pairs_header_says_which_column_is_which() {
+    let rows = String::from_iter((0..60).map(|at| format!("{},{}\n", at % 10, at / 6)));
+    let sandbox = Sandbox::new()
+        .file("e.csv", format!("src,dst\n{rows}"))
+        .file("swapped.csv", "item,user\n2,1\n")
+        .file("wide.csv", "pair,a,b\n1,5,6\n")
+        .file("named.csv", "dst,src,relation\n2,1,user:buys:item\n");
+    sandbox
+        .run("train --edges user:buys:item=e.csv --task link --epochs 1 --hidden 4 --out run", 0);
+    let predict = |flags: &str| {
+        sandbox.run(&format!("predict run {flags} --out o.csv"), 0);
+        fs::read_to_string(sandbox.path("o.csv")).unwrap()
+    };
+    assert!(predict("--pairs swapped.csv").contains("\n1,2,"));
+    assert_eq!(predict("--pairs named.csv"), predict("--pairs swapped.csv"));
+    assert_eq!(
+        ["\nuser:", "\nitem:"].map(|start| predict("--embeddings").matches(start).count()),
+        [10, 10]
+    );
+    sandbox.refuses("predict run --pairs wide.csv --out o.csv", 1, "wide.csv");
+    sandbox.refuses("predict run --pairs swapped.csv --out swapped.csv", 2, "is also an input");
+    sandbox.refuses("embed e.csv --out e.csv", 2, "is also an input");
 }
 
 fn a_link_run_resumes() {
