@@ -254,7 +254,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     }
     let outcome = job.run(|| prepare(args, &job), embed)?;
     if outcome.interrupted {
-        bail!("interrupted; the run is saved, and the same command with --resume continues it");
+        bail!(runs::INTERRUPTED);
     }
     tell(format!(
         "wrote {} vectors of {} values to {}, learned in {:.1} s",

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nhop_train::Run;
 
-use crate::output::{self, tell};
+use crate::output;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,10 +18,5 @@ pub struct Args {
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
     Run::open(&args.run)?.export_for_pyg(&args.out)?;
-    tell(format!("wrote {}", args.out.display()));
-    if json {
-        output::print(serde_json::json!({ "out": args.out.to_string_lossy() }))
-    } else {
-        Ok(())
-    }
+    output::wrote(&args.out, json)
 }

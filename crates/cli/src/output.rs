@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::LazyLock;
 
 use nhop_launch::Rank;
@@ -25,4 +26,10 @@ pub fn print(text: impl Display) -> anyhow::Result<()> {
         }
         _ => Ok(()),
     }
+}
+
+/// Ends a command whose whole result is the file `out`.
+pub fn wrote(out: &Path, json: bool) -> anyhow::Result<()> {
+    tell(format!("wrote {}", out.display()));
+    if json { print(serde_json::json!({ "out": out.to_string_lossy() })) } else { Ok(()) }
 }

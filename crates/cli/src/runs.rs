@@ -10,6 +10,9 @@ use serde_json::Value;
 
 use crate::Usage;
 
+pub const INTERRUPTED: &str =
+    "interrupted; the run is saved, and the same command with --resume continues it";
+
 pub struct Destination<'a> {
     path: &'a Path,
     is_here: bool,
@@ -36,7 +39,7 @@ pub fn tell_hosts_of_interrupt(worker: &Worker) -> Result<()> {
     let group = worker.group();
     // Not before rank 0 has saved.
     if group.any(group.local_size() < group.size())? {
-        bail!("interrupted; the run is saved, and the same command with --resume continues it");
+        bail!(INTERRUPTED);
     }
     Ok(())
 }

@@ -127,9 +127,14 @@ impl Source {
         self.load()
     }
 
+    /// The import's settings by their flags; none for the built-in graph.
+    fn flags(&self) -> Result<Map<String, Value>> {
+        Ok(self.import.as_ref().map(entries).transpose()?.unwrap_or_default())
+    }
+
     /// Refuses to have one of the source's files replaced by `out`.
     pub fn protect_from(&self, out: &Path) -> Result<()> {
-        let flags = self.import.as_ref().map(entries).transpose()?.unwrap_or_default();
+        let flags = self.flags()?;
         let given = ["source", "edges", "nodes", "labels", "features"]
             .into_iter()
             .filter_map(|flag| flags.get(flag));
@@ -140,7 +145,7 @@ impl Source {
 
     /// Says how files were read into `data`, unless that is a stored data set, whose import has said so.
     pub fn tell_remarks(&self, data: &Dataset) -> Result<()> {
-        let flags = self.import.as_ref().map(entries).transpose()?.unwrap_or_default();
+        let flags = self.flags()?;
         if !flags
             .get("source")
             .and_then(Value::as_str)

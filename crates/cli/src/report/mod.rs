@@ -11,7 +11,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use nhop_train::{Breakdown, EpochRecord, Report, Run, Timings};
 
 use self::plots::{MAX_CLASSES, key};
-use crate::output::{self, tell};
+use crate::output;
 use crate::settings::{entries, is_used, plain};
 
 /// The classes that a table lists.
@@ -187,10 +187,5 @@ fn page(runs: &[Shown]) -> Result<Markup> {
 pub fn run(args: &Args, json: bool) -> Result<()> {
     let page = page(&args.runs.iter().map(|path| Shown::open(path)).collect::<Result<Vec<_>>>()?)?;
     nhop_graph::atomic::write(&args.out, |file| file.write_all(page.0.as_bytes()))?;
-    tell(format!("wrote {}", args.out.display()));
-    if json {
-        output::print(serde_json::json!({ "out": args.out.to_string_lossy() }))
-    } else {
-        Ok(())
-    }
+    output::wrote(&args.out, json)
 }

@@ -9,6 +9,14 @@ use crate::error::{excerpt, listed};
 use crate::sheet::heading::{is_destination_name, is_index_name, is_relation_name, is_source_name};
 use crate::{FormatError, Import, Result};
 
+/// Whether `end` of `relation`, 0 or 1, is of `node_type`. A typed relation's name starts and ends with its types.
+fn has_end(relation: &str, end: usize, node_type: &str) -> bool {
+    match end {
+        0 => relation.starts_with(&format!("{node_type}:")),
+        _ => relation.ends_with(&format!(":{node_type}")),
+    }
+}
+
 /// The links in a table of a source and a destination; or if `data` has several relations, of a source,
 /// a relation and a destination.
 pub fn read_links(path: &Path, data: &Dataset) -> Result<Vec<Link>> {
@@ -38,10 +46,8 @@ pub fn read_links(path: &Path, data: &Dataset) -> Result<Vec<Link>> {
         && let (Some(first), Some(second)) = (names.get(from), names.get(to))
     {
         let joins = |from: &str, to: &str| {
-            let forward = graph.relation_names().iter().take(graph.forward_relations());
-            forward.into_iter().any(|name| {
-                name.starts_with(&format!("{from}:")) && name.ends_with(&format!(":{to}"))
-            })
+            let mut forward = graph.relation_names().iter().take(graph.forward_relations());
+            forward.any(|name| has_end(name, 0, from) && has_end(name, 1, to))
         };
         if joins(second, first) && !joins(first, second) {
             table.ends = [to, from];
@@ -63,13 +69,8 @@ pub fn read_links(path: &Path, data: &Dataset) -> Result<Vec<Link>> {
     let found = types.iter().map(|own| own.find(&ids)).collect::<Result<Vec<_>, _>>()?;
     let link = |(index, (line, ends, relation)): (usize, &(u64, [String; 2], usize))| {
         let node = |end: usize| -> Result<NodeId> {
-            // A typed relation's name starts and ends with its types.
             let name = graph.relation_names().get(*relation).filter(|_| types.len() > 1);
-            let fits = |own: &str| {
-                name.is_none_or(|name| {
-                    [name.starts_with(&format!("{own}:")), name.ends_with(&format!(":{own}"))][end]
-                })
-            };
+            let fits = |own: &str| name.is_none_or(|name| has_end(name, end, own));
             let mut nodes = types
                 .iter()
                 .zip(&found)
