@@ -29,7 +29,7 @@ use std::path::PathBuf;
 pub use hosts::Hosts;
 pub use interrupt::Interrupt;
 pub use launcher::{Launcher, threads_per_rank};
-pub use rank::{Outcome, Rank};
+pub use rank::{Outcome, Rank, abandon};
 
 /// Why a job did not finish.
 #[derive(Debug, thiserror::Error)]

@@ -6,8 +6,9 @@ use std::net::TcpListener;
 use std::os::fd::{FromRawFd, RawFd};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
-use std::{env, process};
+use std::{env, process, thread};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -15,6 +16,9 @@ use serde_json::Value;
 
 use crate::LaunchError;
 use crate::environment::{self, INPUT, LISTENER, variable};
+
+/// How long a process that hangs tries to say so. Its log may be on the very disk that hangs.
+const LAST_WORDS: Duration = Duration::from_secs(5);
 
 /// How a rank ended.
 #[derive(Debug, Serialize, Deserialize)]
@@ -158,8 +162,13 @@ impl Rank {
     /// Tells the launcher how this rank ended, and exits. Under torchrun or Slurm it prints a failure: its
     /// own, or another's if it is one of its host's first two ranks, since that other may be the first.
     pub fn finish(&self, outcome: &Outcome) -> ! {
+        let is_told = self.tell(outcome).is_ok();
+        process::exit(i32::from(!(is_told && matches!(outcome, Outcome::Done(_)))))
+    }
+
+    fn tell(&self, outcome: &Outcome) -> io::Result<()> {
         let (rank, mut log) = (self.index, io::stderr());
-        let told = match (&self.report, outcome) {
+        match (&self.report, outcome) {
             (Some(report), _) => File::create(report)
                 .and_then(|file| Ok(serde_json::to_writer(io::BufWriter::new(file), outcome)?)),
             (_, Outcome::Failed(cause) | Outcome::Crashed(cause)) => {
@@ -169,7 +178,31 @@ impl Rank {
                 log.write_all(format!("[rank {rank}] stopped: {cause}\n").as_bytes())
             }
             _ => Ok(()),
-        };
-        process::exit(i32::from(!(told.is_ok() && matches!(outcome, Outcome::Done(_)))))
+        }
     }
+}
+
+/// As [`Rank::finish`] with a failure, for a process in which another thread hangs. It runs no exit
+/// handlers, which might wait for that thread or its GPU. A process that is no `rank` prints the cause.
+pub fn abandon(rank: Option<Rank>, outcome: Outcome) -> ! {
+    let (sender, told) = mpsc::channel();
+    let tell = move || {
+        let _ = sender.send(match (rank, &outcome) {
+            (Some(rank), _) => rank.tell(&outcome),
+            (None, Outcome::Done(_)) => Ok(()),
+            (
+                None,
+                Outcome::Failed(cause)
+                | Outcome::Crashed(cause)
+                | Outcome::LostPeer(cause)
+                | Outcome::Refused(cause),
+            ) => {
+                let error = LaunchError::RankFailed { rank: 0, cause: cause.clone() };
+                io::stderr().write_all(format!("error: {error}\n").as_bytes())
+            }
+        });
+    };
+    let _ = thread::Builder::new().spawn(tell);
+    let _ = told.recv_timeout(LAST_WORDS);
+    signal_hook::low_level::exit(1)
 }

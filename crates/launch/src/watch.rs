@@ -1,7 +1,7 @@
 //! Waiting for the ranks, and finding the first cause when one fails.
 
 use std::fs::{self, File};
-use std::io::BufReader;
+use std::io::{BufReader, Seek};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ExitStatus};
 use std::thread;
@@ -18,6 +18,9 @@ const POLLS_PER_LOOK: u32 = 50;
 /// How long a rank that lost a peer waits for that peer's own failure to show.
 const ECHO_GRACE: Duration = Duration::from_secs(3);
 
+/// How long a killed rank has to go. One that hangs in a driver or a disk may never do so.
+const EXIT_GRACE: Duration = Duration::from_secs(30);
+
 /// A rank's process, killed and reaped when dropped.
 pub(crate) struct Process {
     rank: usize,
@@ -31,16 +34,28 @@ impl Process {
         Self { rank, child, report, outcome: None }
     }
 
+    /// What the rank has reported, if that is whole.
+    fn reported(&self) -> Option<Outcome> {
+        (&self.report).rewind().ok()?;
+        serde_json::from_reader(BufReader::new(&self.report)).ok()
+    }
+
+    /// Takes the word of a rank that has reported a failure but not exited, because it may be unable to.
+    fn heed_last_words(&mut self) {
+        if self.outcome.is_none() {
+            self.outcome = self.reported().filter(|outcome| !matches!(outcome, Outcome::Done(_)));
+        }
+    }
+
     fn poll(&mut self) -> Result<Option<ExitStatus>, LaunchError> {
         let status = self.child.try_wait().map_err(LaunchError::system("wait for a rank"))?;
         if self.outcome.is_none() {
-            self.outcome =
-                status.map(|status| match serde_json::from_reader(BufReader::new(&self.report)) {
-                    Ok(Outcome::Done(_)) if !status.success() => Outcome::Crashed(describe(status)),
-                    Ok(outcome) => outcome,
-                    Err(_) if status.success() => Outcome::Done(Value::Null),
-                    Err(_) => Outcome::Crashed(describe(status)),
-                });
+            self.outcome = status.map(|status| match self.reported() {
+                Some(Outcome::Done(_)) if !status.success() => Outcome::Crashed(describe(status)),
+                Some(outcome) => outcome,
+                None if status.success() => Outcome::Done(Value::Null),
+                None => Outcome::Crashed(describe(status)),
+            });
         }
         Ok(status)
     }
@@ -62,7 +77,10 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.child.kill();
-        let _ = self.child.wait();
+        let killed = Instant::now();
+        while matches!(self.child.try_wait(), Ok(None)) && killed.elapsed() < EXIT_GRACE {
+            thread::sleep(POLL / 10);
+        }
     }
 }
 
@@ -134,9 +152,10 @@ pub(crate) fn watch(
             };
             return Ok(processes.iter_mut().map(result).collect());
         }
-        // A live rank would miss the others' heartbeats, but there may be none on this host.
         polls += 1;
-        if echo.is_none() && polls.is_multiple_of(POLLS_PER_LOOK.into()) {
+        let looks = polls.is_multiple_of(POLLS_PER_LOOK.into());
+        // A live rank would miss the others' heartbeats, but there may be none on this host.
+        if echo.is_none() && looks {
             let live = Vec::from_iter(processes.iter().filter(|process| process.outcome.is_none()));
             let is_frozen = live.iter().all(|process| process.is_stopped());
             stopped_for =
@@ -150,6 +169,9 @@ pub(crate) fn watch(
                     may_pass: true,
                 });
             }
+        }
+        if looks {
+            processes.iter_mut().for_each(Process::heed_last_words);
         }
         thread::sleep(POLL);
     }

@@ -31,6 +31,12 @@ fn the_cause_is_named_although_its_echo_came_first() {
 }
 
 #[test]
+fn a_rank_that_reports_a_failure_need_not_exit() {
+    let script = r#"[ $RANK = 1 ] && echo '{"Crashed": "it hangs"}' >$NHOP_REPORT; exec sleep 600"#;
+    assert_eq!(run(Launcher::new(2), script).unwrap_err().to_string(), "rank 1 failed: it hangs");
+}
+
+#[test]
 fn a_failure_leaves_no_rank_running() {
     let folder = tempfile::tempdir().unwrap();
     let pid = folder.path().join("pid");
