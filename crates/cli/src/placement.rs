@@ -52,6 +52,9 @@ pub struct PlacementFlags {
     /// Seconds that a host has to arrive, and that a rank may show no sign of life [default: 300]
     #[arg(long, value_name = "SECONDS")]
     timeout: Option<u32>,
+    /// Seconds that a rank may hang in a step, an inference or a checkpoint; 0 is no limit [default: 1800]
+    #[arg(long, value_name = "SECONDS")]
+    stall_timeout: Option<u32>,
     #[command(flatten)]
     hosts: HostFlags,
 }
@@ -161,11 +164,9 @@ impl PlacementFlags {
         );
         job = given(job, self.cache_size.map(|size| size.as_u64() as usize), Job::cache_size);
         job = given(job, self.memory_budget.map(|size| size.as_u64() as usize), Job::memory_budget);
-        Ok(given(
-            job,
-            self.timeout.map(|seconds| Duration::from_secs(seconds.into())),
-            Job::timeout,
-        ))
+        let seconds = |seconds: u32| Duration::from_secs(seconds.into());
+        job = given(job, self.timeout.map(seconds), Job::timeout);
+        Ok(given(job, self.stall_timeout.map(seconds), Job::stall_timeout))
     }
 }
 

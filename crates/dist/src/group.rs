@@ -15,9 +15,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::DistError;
+use crate::lookout::Lookout;
 use crate::nccl::{Communicator, Library};
 use crate::pulse::Pulse;
 use crate::rendezvous::{self, Meeting};
+use crate::stall::Progress;
 
 /// The deadline of a collective whose ranks are all alive. Only ranks that disagree about which
 /// collective comes next should ever meet it.
@@ -33,6 +35,7 @@ pub struct Group {
     /// Each rank's host.
     hosts: Arc<[usize]>,
     peers: Arc<Mutex<Option<Peers>>>,
+    pub(crate) progress: Arc<Progress>,
 }
 
 #[derive(Debug)]
@@ -43,6 +46,7 @@ struct Peers {
     lost: bool,
     is_cause_known: bool,
     nccl: Option<Communicator>,
+    lookout: Option<Lookout>,
 }
 
 impl Peers {
@@ -70,12 +74,24 @@ impl Peers {
         })
     }
 
+    /// As [`on_gpus`](Self::on_gpus), for `work` that queues a collective.
+    fn queue_on_gpus(
+        &mut self,
+        work: impl FnOnce(&mut Communicator, &Pulse) -> Result<(), DistError>,
+    ) -> Result<(), DistError> {
+        match self.lookout.clone() {
+            Some(lookout) => lookout.around(|| self.on_gpus(work)),
+            None => self.on_gpus(work),
+        }
+    }
+
     fn finish(
         &mut self,
         start: impl FnOnce(&Gloo) -> Result<Work, TorchError>,
     ) -> Result<(), DistError> {
         let work = start(&self.gloo)?;
-        let waited = self.pulse.wait(|patience| work.wait(patience).map_err(DistError::LostPeer));
+        let waited =
+            self.pulse.wait_on_host(|patience| work.wait(patience).map_err(DistError::LostPeer));
         waited.inspect_err(|error| self.note(error))
     }
 }
@@ -83,7 +99,13 @@ impl Peers {
 impl Group {
     /// The group of a process that works alone. Its collectives do nothing.
     pub fn single() -> Self {
-        Self { rank: 0, size: 1, hosts: [0].into(), peers: Arc::default() }
+        Self {
+            rank: 0,
+            size: 1,
+            hosts: [0].into(),
+            peers: Arc::default(),
+            progress: Arc::default(),
+        }
     }
 
     /// Meets the other ranks. They have `timeout` to arrive, and from then on one that is silent for so long
@@ -98,7 +120,8 @@ impl Group {
             rendezvous::meet(rank, patience)?;
         let (size, hosts, (sender, receiver)) =
             (hosts.len(), Arc::<[_]>::from(hosts), mpsc::channel());
-        let pulse = Pulse::start(for_pulse, rank, Arc::clone(&hosts), timeout)?;
+        let progress = Arc::<Progress>::default();
+        let pulse = Pulse::start(for_pulse, rank, Arc::clone(&hosts), timeout, &progress)?;
         // On a thread of its own, because Gloo would wait for a dead rank until its own, far deadline.
         let connect = move || {
             let interface = std::env::var("GLOO_SOCKET_IFNAME").ok();
@@ -134,7 +157,9 @@ impl Group {
                 lost: false,
                 is_cause_known: false,
                 nccl: None,
+                lookout: None,
             }))),
+            progress,
         })
     }
 
@@ -260,7 +285,9 @@ impl Group {
     pub unsafe fn all_to_all_on_gpu(&self, from: &[Span], to: &[Span]) -> Result<(), DistError> {
         self.with_peers(|peers| {
             // SAFETY: guaranteed by the caller.
-            peers.on_gpus(|communicator, pulse| unsafe { communicator.exchange(from, to, pulse) })
+            peers.queue_on_gpus(|communicator, pulse| unsafe {
+                communicator.exchange(from, to, pulse)
+            })
         })
     }
 
@@ -276,6 +303,7 @@ impl Group {
         shared.f_copy_data(&mut id, 128).map_err(TorchError::from)?;
         self.with_peers(|peers| {
             peers.nccl = Some(Communicator::start(library, id, self.rank, self.size, stream)?);
+            peers.lookout = Some(Lookout::start(stream, Arc::clone(&self.progress))?);
             peers.on_gpus(|communicator, pulse| communicator.settle(pulse))
         })
     }
@@ -288,7 +316,7 @@ impl Group {
     pub unsafe fn sum_on_gpu(&self, span: Span) -> Result<(), DistError> {
         self.with_peers(|peers| {
             // SAFETY: guaranteed by the caller.
-            peers.on_gpus(|communicator, pulse| unsafe { communicator.sum(span, pulse) })
+            peers.queue_on_gpus(|communicator, pulse| unsafe { communicator.sum(span, pulse) })
         })
     }
 

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use nhop_torch::c10d::Store;
 
 use crate::rendezvous::{listed, read, write};
+use crate::stall::Progress;
 use crate::{DistError, Result};
 
 /// A rank, why it failed, and whether it would fail again.
@@ -24,6 +25,7 @@ struct Board {
     wanted: AtomicBool,
     beats: Vec<AtomicI64>,
     failure: OnceLock<Failure>,
+    progress: Arc<Progress>,
 }
 
 #[derive(Debug)]
@@ -43,7 +45,22 @@ fn beat(
     outbox: &Receiver<Failure>,
     period: Duration,
 ) -> Result<()> {
+    let announce = |failure: &Failure| match store.add("failures", 1) {
+        Ok(1) => write(store, "failure", failure),
+        later => later.map(drop).map_err(DistError::LostPeer),
+    };
+    let (progress, mut was_overdue) = (&board.progress, false);
     loop {
+        if let Some(stall) = progress.stall.get() {
+            announce(&(rank, stall.clone(), false))?;
+        }
+        // The store counts the ranks that have waited too long, so the last of them finds that all have.
+        let is_overdue = progress.is_overdue.load(Relaxed);
+        if std::mem::replace(&mut was_overdue, is_overdue) != is_overdue {
+            let count = store.add("overdue", if is_overdue { 1 } else { -1 });
+            let are_all = count.map_err(DistError::LostPeer)? == board.beats.len() as i64;
+            progress.are_all_overdue.store(are_all, Relaxed);
+        }
         let wanted = board.wanted.swap(false, Relaxed);
         for other in (0..board.beats.len()).filter(|&other| wanted || other == rank) {
             let count = store.add(&format!("pulse/{other}"), (other == rank).into());
@@ -53,11 +70,9 @@ fn beat(
             let _ = board.failure.set(failure);
         }
         match outbox.recv_timeout(period) {
-            Ok(failure) if store.add("failures", 1).map_err(DistError::LostPeer)? == 1 => {
-                write(store, "failure", &failure)?
-            }
+            Ok(failure) => announce(&failure)?,
             Err(RecvTimeoutError::Disconnected) => return Ok(()),
-            _ => {}
+            Err(RecvTimeoutError::Timeout) => {}
         }
     }
 }
@@ -69,10 +84,15 @@ impl Pulse {
         rank: usize,
         hosts: Arc<[usize]>,
         timeout: Duration,
+        progress: &Arc<Progress>,
     ) -> Result<Self> {
         let beats = hosts.iter().map(|_| AtomicI64::new(0)).collect();
-        let board =
-            Arc::new(Board { wanted: AtomicBool::new(false), beats, failure: OnceLock::new() });
+        let board = Arc::new(Board {
+            wanted: AtomicBool::new(false),
+            beats,
+            failure: OnceLock::new(),
+            progress: Arc::clone(progress),
+        });
         let ((outbox, receiver), shared) = (channel(), Arc::clone(&board));
         let thread = thread::Builder::new()
             .name("pulse".into())
@@ -97,6 +117,17 @@ impl Pulse {
     /// Calls `finished(patience)` until it says yes, or a rank has failed or been silent for the timeout.
     pub fn wait(&self, finished: impl FnMut(Duration) -> Result<bool>) -> Result<()> {
         self.wait_for(self.timeout, finished)
+    }
+
+    /// As [`wait`](Self::wait), for a collective that needs nothing more of this rank, so that the time is
+    /// not held against it.
+    pub fn wait_on_host(&self, finished: impl FnMut(Duration) -> Result<bool>) -> Result<()> {
+        let progress = &self.board.progress;
+        progress.host_waits.store(true, Relaxed);
+        let waited = self.wait(finished);
+        progress.advance();
+        progress.host_waits.store(false, Relaxed);
+        waited
     }
 
     fn wait_for(

@@ -8,6 +8,7 @@ use nhop_torch::tch::Tensor;
 
 use crate::evaluate::TestScores;
 use crate::progress::Tally;
+use crate::stalls::{self, Reporting, timed_inference};
 use crate::{Batch, EpochRecord, Event, Report, Result, Run, TrainError, Trainer};
 
 /// On GPUs, ranks compare notes on signals only this often, because a step takes a millisecond.
@@ -38,9 +39,11 @@ impl Trainer<'_> {
         run: Option<(&Run, Interrupt)>,
         mut observe: impl FnMut(Event),
     ) -> Result<Report> {
-        let is_first_rank = self.worker.group().rank() == 0;
+        let group = self.worker.group();
+        let is_first_rank = group.rank() == 0;
         let mut tell = |event: Event| {
             if is_first_rank {
+                let _stretch = group.untimed();
                 observe(event);
             }
         };
@@ -69,6 +72,7 @@ impl Trainer<'_> {
             interrupted,
         };
         if let Some((run, _)) = session.run.as_ref().filter(|_| is_first_rank && !interrupted) {
+            let _stretch = group.timed(stalls::SAVING);
             run.conclude(&report, breakdown)?;
         }
         Ok(report)
@@ -99,11 +103,14 @@ impl Trainer<'_> {
     ) -> Result<()> {
         let (epoch, total) = (self.position.history.len() + 1, self.steps_per_epoch);
         let (mut logged, mut logged_at) = (self.position.tally, Instant::now());
+        let group = self.worker.group();
+        let _stretch = group.timed(stalls::TRAINING);
         while self.position.steps < epoch * total {
             let start = Instant::now();
             let Some(batch) = batches.next() else { break };
             self.position.time.wait += start.elapsed().as_secs_f64();
             self.step(&batch?)?;
+            group.advance();
 
             let (step, on_cpu) = (self.position.steps, self.worker.gpu().is_none());
             let (done, logs) =
@@ -208,10 +215,15 @@ impl Trainer<'_> {
     }
 
     fn watch(&self, session: &mut Session) -> impl FnMut(usize, usize) -> Result<()> {
-        |done, total| {
-            (session.tell)(Event::Inference { done, total });
-            self.heed_signals(session).map(drop)
-        }
+        let task = self.learner.config.task;
+        timed_inference(
+            self.worker.group(),
+            (stalls::EVALUATING, Reporting::of(task)),
+            |done, total| {
+                (session.tell)(Event::Inference { done, total });
+                self.heed_signals(session).map(drop)
+            },
+        )
     }
 
     /// Every rank sees the same loss, so all of them stop together.
@@ -236,6 +248,7 @@ impl Trainer<'_> {
 
     /// Saves a checkpoint, unless it would replace a good one by one that is not finite.
     fn save(&mut self, session: &mut Session) -> Result<()> {
+        let _stretch = self.worker.group().timed(stalls::SAVING);
         self.check_loss()?;
         let mut is_finite = self.optimizer.is_finite()?;
         for [weights, _] in self.learner.input.weights_and_best()? {

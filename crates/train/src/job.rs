@@ -29,6 +29,7 @@ pub struct Job {
     threads: Option<usize>,
     memory_budget: Option<usize>,
     pub(crate) timeout: Duration,
+    pub(crate) stall_timeout: Duration,
     pub(crate) request: Request,
 }
 
@@ -44,6 +45,7 @@ impl Default for Job {
             threads: None,
             memory_budget: None,
             timeout: Duration::from_secs(300),
+            stall_timeout: Duration::from_secs(1800),
             request,
         }
     }
@@ -120,6 +122,16 @@ impl Job {
     /// Sets how long a host may take to arrive, and a rank may show no sign of life. A rank that is only slow still shows them.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// Sets how long a rank may make no progress in [`Trainer::fit`](crate::Trainer::fit), a
+    /// [`Predictor`](crate::Predictor) or an [`Embedder`](crate::Embedder), not counting their observers or
+    /// its waits for other ranks. The default is 30 minutes, and zero is no limit.
+    ///
+    /// A thread that hangs cannot be made to return, so that rank's process exits. If it is the only one,
+    /// it prints the cause and the program ends with status 1.
+    pub fn stall_timeout(self, stall_timeout: Duration) -> Self {
+        Self { stall_timeout, ..self }
     }
 
     /// Sets the bytes that exact inference may keep in memory on this host, over all ranks. Beyond
@@ -237,6 +249,13 @@ impl Job {
                 "--timeout",
                 self.timeout.as_secs_f64(),
                 "at least 1 second",
+            ));
+        }
+        if !self.stall_timeout.is_zero() && self.stall_timeout < Duration::from_secs(1) {
+            return Err(TrainError::setting(
+                "--stall-timeout",
+                self.stall_timeout.as_secs_f64(),
+                "at least 1 second, or 0 for no limit",
             ));
         }
         if let Some(bytes) = self.memory_budget.filter(|&bytes| bytes < MIN_BUDGET) {

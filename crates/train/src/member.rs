@@ -49,6 +49,7 @@ impl Job {
                 .insert(Group::join(rank, self.timeout))
                 .as_ref()
                 .map_err(|_| TrainError::Interrupted)?;
+            self.exit_on_stall(group, Some(rank))?;
             let job = self.clone().among(group.size());
             let orders = match rank.input::<Orders<SharedDataset, S>>().map_err(TrainError::from)? {
                 Some(sent) => sent.accept(call_site)?,

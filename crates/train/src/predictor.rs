@@ -7,6 +7,7 @@ use nhop_torch::tch::Tensor;
 use crate::inference::Inferred;
 use crate::learner::Learner;
 use crate::run::{Checkpoint, Stored};
+use crate::stalls::{self, Reporting, timed_inference};
 use crate::{Config, Event, Result, Run, TaskKind, TrainError, Worker, metrics, network};
 
 /// A built-in model that predicts exactly, over all neighbours. All ranks must make the same calls.
@@ -72,14 +73,19 @@ impl<'a> Predictor<'a> {
         self
     }
 
-    fn watch(&self, mut observe: impl FnMut(Event)) -> impl FnMut(usize, usize) -> Result<()> {
-        let is_first = self.learner.worker.group().rank() == 0;
-        move |done, total| {
-            if is_first {
+    fn watch(
+        &self,
+        reporting: Reporting,
+        mut observe: impl FnMut(Event),
+    ) -> impl FnMut(usize, usize) -> Result<()> {
+        let group = self.learner.worker.group();
+        timed_inference(group, (stalls::PREDICTING, reporting), move |done, total| {
+            if group.rank() == 0 {
+                let _stretch = group.untimed();
                 observe(Event::Inference { done, total });
             }
             Ok(())
-        }
+        })
     }
 
     /// The answers for the nodes or graphs `examples`, with each node's input to the last layer if
@@ -93,14 +99,14 @@ impl<'a> Predictor<'a> {
         let Inferred { outputs, embeddings } = self.learner.outputs(
             &examples.to_vec().into(),
             (true, embeddings),
-            &mut self.watch(observe),
+            &mut self.watch(Reporting::Throughout, observe),
         )?;
         Ok(Predictions { kind: self.kind, outputs, embeddings })
     }
 
     /// The score of each of `links`: the logit of its being real, against as many negatives.
     pub fn score_links(&self, links: &[Link], observe: impl FnMut(Event)) -> Result<Vec<f32>> {
-        self.learner.ranker(&mut self.watch(observe))?.scores(links)
+        self.learner.ranker(&mut self.watch(Reporting::Inference, observe))?.scores(links)
     }
 
     /// For each of `nodes`, its `count` best links that are not known, best first. They have the relation
@@ -112,7 +118,7 @@ impl<'a> Predictor<'a> {
         count: usize,
         observe: impl FnMut(Event),
     ) -> Result<Vec<(Link, f32)>> {
-        self.learner.ranker(&mut self.watch(observe))?.best_links(
+        self.learner.ranker(&mut self.watch(Reporting::Inference, observe))?.best_links(
             nodes,
             like.relation,
             like.destination,

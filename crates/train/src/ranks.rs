@@ -136,6 +136,7 @@ impl Job {
             .map_err(TrainError::from)?;
         let Orders { data, plan, settings, .. } = prepare(self)?;
         let mut worker = self.worker(data, Group::single())?;
+        self.exit_on_stall(worker.group(), None)?;
         self.occupy(&mut worker, plan, 0)?;
         self.lead_threads();
         work(&worker, settings)

@@ -15,6 +15,7 @@ mod real_data;
 mod reports;
 mod reproducibility;
 mod runs;
+mod stalls;
 mod support;
 mod typed;
 
@@ -36,6 +37,7 @@ fn main() {
         predictions::trials(),
         real_data::trials(),
         runs::trials(),
+        stalls::trials(),
         typed::trials(),
         reproducibility::trials(),
     ];

@@ -8,6 +8,7 @@ mod operators;
 mod pipeline;
 mod refusals;
 mod sampler;
+mod stalls;
 #[allow(dead_code)]
 #[path = "../cli/support.rs"]
 mod support;
@@ -73,7 +74,7 @@ macro_rules! on_targets {
 use on_targets;
 
 fn main() {
-    if pipeline::run_scenario() {
+    if pipeline::run_scenario() || stalls::run_scenario() {
         return;
     }
     if real_gpus() > 0 {
@@ -86,6 +87,7 @@ fn main() {
         operators::trials(),
         pipeline::trials(),
         refusals::trials(),
+        stalls::trials(),
         training::trials(),
         nccl::trials(),
     ];

@@ -20,7 +20,7 @@ pub fn trials() -> Vec<Trial> {
     trials
 }
 
-fn with_nccl(target: Target) -> Sandbox {
+pub fn with_nccl(target: Target) -> Sandbox {
     let sandbox = sandbox(target).env("NHOP_SHARE_GPU", "1");
     if target == Target::Real {
         return sandbox;

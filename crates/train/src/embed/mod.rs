@@ -21,7 +21,7 @@ use self::rounds::Rounds;
 pub use self::settings::{Embedding, Method, Proximity};
 use self::table::Table;
 use crate::run::{Checkpoint, Position, Stored, write_checkpoint};
-use crate::{Event, Result, TrainError, Worker};
+use crate::{Event, Result, TrainError, Worker, stalls};
 
 /// Learns an [`Embedding`] of a worker's graph. All ranks must make the same calls.
 #[derive(Debug)]
@@ -125,12 +125,14 @@ impl<'a> Embedder<'a> {
             }
             let chunks = done..corpus.chunks().min(done + length);
             done = chunks.end;
+            let stretch = group.timed(stalls::WALKING);
             rounds.run(chunks)?;
             let is_due =
                 self.checkpoint.as_ref().is_some_and(|(_, every)| saved_at.elapsed() >= *every);
             let mut wishes =
                 [is_due, interrupt.as_ref().is_some_and(Interrupt::is_requested)].map(f64::from);
             group.sum_values(&mut wishes)?;
+            drop(stretch);
             if let Some((path, _)) = self.checkpoint.as_ref().filter(|_| wishes != [0.0; 2]) {
                 table.check(worker)?;
                 self.with_stored(&table, |stored| {

@@ -102,6 +102,7 @@ impl Rounds<'_> {
                 .iter()
                 .map(|part| part.train_on(stream, &buffer, &lesson))
                 .collect::<Result<_, _>>()?;
+            self.worker.group().advance();
         }
         Ok(stream.download(&buffer)?)
     }
@@ -201,10 +202,12 @@ impl Rounds<'_> {
             return self.piecewise(chunks);
         }
         let (Self { corpus, table, parts, .. }, on_gpu) = (self, self.worker.gpu().is_some());
+        let group = self.worker.group();
         let in_place = || {
             while let Some(chunk) = claim(table, 1, chunks.end) {
                 let lesson = corpus.lesson(chunk)?;
                 parts.iter().try_for_each(|part| part.train(table.cells(), &lesson))?;
+                group.advance();
             }
             Ok(())
         };

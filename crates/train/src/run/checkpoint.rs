@@ -20,7 +20,7 @@ use super::check_format;
 use crate::input::Holding;
 use crate::progress::Tally;
 use crate::schedule::share;
-use crate::{EpochRecord, Result, Run, Timings, TrainError, Trainer};
+use crate::{EpochRecord, Result, Run, Timings, TrainError, Trainer, stalls};
 
 const FORMAT: &str = "nhop-checkpoint";
 const VERSION: u32 = 1;
@@ -122,6 +122,7 @@ impl Stored {
                 let mut bytes = vec![0; 4 * piece.numel()];
                 piece.f_copy_data_u8(&mut bytes, piece.numel())?;
                 put(&bytes);
+                group.advance();
             }
         }
         Ok(())
@@ -135,6 +136,7 @@ pub(crate) fn write(
     position: &Position,
     tensors: &[Stored],
 ) -> Result<()> {
+    let _stretch = group.timed(stalls::SAVING);
     if group.rank() > 0 {
         return tensors
             .iter()
@@ -184,8 +186,9 @@ pub(crate) struct Checkpoint {
     /// With where the tensors start in it.
     file: Option<(File, usize)>,
     tensors: BTreeMap<String, TensorInfo>,
-    /// The ranks that what is read is passed on to.
-    relay: Option<Group>,
+    group: Group,
+    /// Whether what is read is passed on to the other ranks.
+    is_relayed: bool,
 }
 
 fn damaged(path: &Path, cause: impl std::fmt::Display) -> TrainError {
@@ -198,9 +201,10 @@ fn damaged(path: &Path, cause: impl std::fmt::Display) -> TrainError {
 impl Checkpoint {
     /// The checkpoint at `path` on the host of rank 0, if there is one. All ranks must call it.
     pub fn find(path: &Path, group: &Group) -> Result<Option<Self>> {
+        let _stretch = group.timed(stalls::LOADING);
         let is_one_host = group.local_size() == group.size();
         let own = ((is_one_host || group.rank() == 0) && path.exists())
-            .then(|| Self::open(path))
+            .then(|| Self::open(path, group))
             .transpose()?;
         if is_one_host {
             return Ok(own);
@@ -208,17 +212,18 @@ impl Checkpoint {
         let outline = group
             .gather(&own.as_ref().map(|own| (own.position.clone(), own.tensors.clone())))?
             .swap_remove(0);
-        let (file, relay) = (own.and_then(|own| own.file), Some(group.clone()));
+        let file = own.and_then(|own| own.file);
         Ok(outline.map(|(position, tensors)| Self {
             path: path.into(),
             position,
             file,
             tensors,
-            relay,
+            group: group.clone(),
+            is_relayed: true,
         }))
     }
 
-    fn open(path: &Path) -> Result<Self> {
+    fn open(path: &Path, group: &Group) -> Result<Self> {
         let open = || -> Result<_, Box<dyn std::error::Error>> {
             let file = File::open(path)?;
             let bytes =
@@ -246,20 +251,22 @@ impl Checkpoint {
             position,
             file: Some((file, 8 + length)),
             tensors,
-            relay: None,
+            group: group.clone(),
+            is_relayed: false,
         })
     }
 
     fn read(&self, info: &TensorInfo, values: Range<usize>) -> Result<Vec<u32>> {
+        let _stretch = self.group.timed(stalls::LOADING);
         let mut words = vec![0i32; values.len()];
         if let Some((file, start)) = &self.file {
             let offset = start + info.data_offsets.0 + 4 * values.start;
             file.read_exact_at(bytemuck::cast_slice_mut(&mut words), offset as u64)
                 .map_err(|error| damaged(&self.path, error))?;
         }
-        if let Some(group) = self.relay.as_ref().filter(|_| !words.is_empty()) {
+        if self.is_relayed && !words.is_empty() {
             let mut piece = Tensor::f_from_slice(&words)?;
-            group.broadcast(&mut piece, 0)?;
+            self.group.broadcast(&mut piece, 0)?;
             piece.f_copy_data(&mut words, values.len())?;
         }
         Ok(bytemuck::cast_vec(words))
@@ -293,6 +300,7 @@ impl Checkpoint {
 
     /// Sets this rank's part of each of `targets`.
     pub fn load(&self, targets: &[Stored]) -> Result<()> {
+        let _stretch = self.group.timed(stalls::LOADING);
         // Ranks that are passed the values must ask in the same order.
         let mut targets = Vec::from_iter(targets);
         targets.sort_by_key(|target| &target.name);
@@ -313,11 +321,9 @@ impl Checkpoint {
                 .filter(|info| info.shape == shape && info.dtype == dtype)
                 .ok_or_else(other)?;
             let own = &target.holding.own;
-            for all in target.pieces(if self.relay.is_some() {
-                0..target.holding.rows
-            } else {
-                own.clone()
-            }) {
+            for all in
+                target.pieces(if self.is_relayed { 0..target.holding.rows } else { own.clone() })
+            {
                 let (words, rows) = (
                     self.read(info, all.start * width..all.end * width)?,
                     all.start.max(own.start)..all.end.min(own.end),
@@ -380,6 +386,7 @@ impl Trainer<'_> {
         }
         // Nothing may be replaced before every rank has read the checkpoint and is ready to train.
         self.worker.group().any(false)?;
+        let _stretch = self.worker.group().timed(stalls::SAVING);
         if self.worker.group().rank() == 0 { run.begin(&self.position.history) } else { Ok(()) }
     }
 }
