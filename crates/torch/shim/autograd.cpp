@@ -55,9 +55,31 @@ struct NhopBackward : Node {
     closure.reset();
   }
 
+  void visit_closure(void* context, void (*visit)(void* context, void* closure)) {
+    std::lock_guard<std::mutex> lock(mutex_);
+    if (closure) visit(context, closure.get());
+  }
+
   Closure closure;
   Backward backward;
   std::vector<SavedVariable> saved;
+};
+
+// Returns null, or a message as `Backward` does.
+using Ready = const char* (*)(void* context, size_t input, const Tensor* gradient);
+
+struct ReadyHook : FunctionPreHook {
+  ReadyHook(void* context, Ready ready, size_t input) : context(context), ready(ready), input(input) {}
+
+  variable_list operator()(const variable_list& gradients) override {
+    auto error = gradients[0].defined() ? ready(context, input, &gradients[0]) : nullptr;
+    TORCH_CHECK(!error, error);
+    return gradients;
+  }
+
+  void* context;
+  Ready ready;
+  size_t input;
 };
 
 variable_list list(const Tensor* const* tensors, size_t count) {
@@ -68,15 +90,26 @@ variable_list list(const Tensor* const* tensors, size_t count) {
 
 }  // namespace
 
+// Does nothing unless an operator of nhop's made `tensor`, and operators are being recorded.
+extern "C" void nhop_visit_closure(const Tensor* tensor, void* context, void (*visit)(void*, void*)) {
+  if (!at::GradMode::is_enabled() || tensor->is_view()) return;
+  auto node = dynamic_cast<NhopBackward*>(tensor->grad_fn().get());
+  if (node) node->visit_closure(context, visit);
+}
+
+// With `bypass` one input is listed, and the gradients go to the `input_count` of the operator that made it.
 extern "C" char* nhop_record(const Tensor* output, const Tensor* const* inputs, size_t input_count,
-                             const Tensor* const* saved, size_t saved_count, void* closure,
-                             Backward backward, void (*drop)(void*)) {
+                             bool bypass, const Tensor* const* saved, size_t saved_count,
+                             void* closure, Backward backward, void (*drop)(void*)) {
   return guarded([&] {
     Closure owned(closure, drop);
-    auto variables = list(inputs, input_count);
+    auto variables = list(inputs, bypass ? 1 : input_count);
     if (!at::GradMode::is_enabled() || !any_variable_requires_grad(variables)) return;
+    TORCH_CHECK(!bypass || (variables[0].grad_fn() && variables[0].grad_fn()->num_outputs() == input_count),
+                "the tensor has changed since its producer was looked up");
     std::shared_ptr<NhopBackward> node(new NhopBackward(std::move(owned), backward), deleteNode);
-    node->set_next_edges(collect_next_edges(variables));
+    node->set_next_edges(bypass ? edge_list(variables[0].grad_fn()->next_edges())
+                                : collect_next_edges(variables));
     set_history(*output, node);
     for (auto& tensor : list(saved, saved_count)) {
       node->saved.emplace_back(tensor, tensor.is_same(*output));
@@ -84,9 +117,18 @@ extern "C" char* nhop_record(const Tensor* output, const Tensor* const* inputs, 
   });
 }
 
+// `ready` is told of the gradient of each of the first `watched` inputs, as soon as that is whole.
 extern "C" char* nhop_gradients(const Tensor* loss, const Tensor* const* inputs, size_t count,
-                                Tensor** results) {
+                                size_t watched, void* context, Ready ready, Tensor** results) {
   return guarded([&] {
+    size_t hooked = 0;
+    auto unhook = c10::make_scope_exit([&] {
+      while (hooked > 0) impl::hooks(*inputs[--hooked]).pop_back();
+    });
+    for (; hooked < watched; hooked++) {
+      TORCH_CHECK(inputs[hooked]->is_leaf(), "only a leaf's gradient can be watched");
+      impl::add_hook(*inputs[hooked], std::make_unique<ReadyHook>(context, ready, hooked));
+    }
     // On this thread even for a GPU, so that a stream capture sees the whole pass.
     auto& state = c10::AutogradState::get_tls_state();
     auto restore = c10::make_scope_exit([&state, was = state.get_multithreading_enabled()] {

@@ -68,6 +68,8 @@ char* nhop_cuda_enter(int gpu) {
     cuda.setDevice(device(gpu));
     cuda.synchronizeDevice(gpu);
     cuda.exchangeStream(cuda.getNewStream(device(gpu)));
+    // Otherwise cuBLAS rounds to bf16 the parts of a sum that it has split.
+    at::globalContext().setAllowBF16ReductionCuBLAS(false);
   });
 }
 
@@ -79,6 +81,26 @@ char* nhop_cuda_stream(int gpu, void** result) {
 
 char* nhop_cuda_allow_tf32(bool allow) {
   return guarded([&] { at::globalContext().setAllowTF32CuBLAS(allow); });
+}
+
+char* nhop_cuda_deterministic(bool deterministic) {
+  return guarded([&] {
+    at::globalContext().setDeterministicAlgorithms(deterministic, /*warn_only=*/false);
+    at::globalContext().setDeterministicFillUninitializedMemory(false);
+  });
+}
+
+char* nhop_cuda_idle_bytes(int gpu, int64_t* result) {
+  return guarded([&] {
+    auto stats = at::getDeviceAllocator(c10::kCUDA)->getDeviceStats(gpu);
+    *result = stats.reserved_bytes[0].current - stats.active_bytes[0].current;
+    // Parts of larger blocks cannot be given back.
+    *result -= stats.inactive_split_bytes[0].current;
+  });
+}
+
+char* nhop_cuda_release_idle() {
+  return guarded([&] { at::getDeviceAllocator(c10::kCUDA)->emptyCache(); });
 }
 
 char* nhop_cuda_peak_bytes(int gpu, int64_t* result) {
@@ -97,12 +119,8 @@ char* nhop_graph_new(void** result) {
 }
 
 // Thread-local, so that other threads may go on calling CUDA meanwhile.
-char* nhop_graph_begin(void* graph) {
-  return guarded([&] {
-    // The graph allocates from a pool of its own, and cached blocks cannot be freed meanwhile.
-    at::getDeviceAllocator(c10::kCUDA)->emptyCache();
-    graph_methods.begin(graph, {0, 0}, kCaptureModeThreadLocal);
-  });
+char* nhop_graph_begin(void* graph, uint64_t pool) {
+  return guarded([&] { graph_methods.begin(graph, {0, pool}, kCaptureModeThreadLocal); });
 }
 
 char* nhop_graph_end(void* graph) {

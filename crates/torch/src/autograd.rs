@@ -1,5 +1,6 @@
 //! Operators with a backward pass of their own.
 
+use std::any::Any;
 use std::cell::RefCell;
 use std::error::Error;
 use std::ffi::{CString, c_char, c_void};
@@ -25,6 +26,7 @@ unsafe extern "C" {
         output: *const C_tensor,
         inputs: *const *const C_tensor,
         input_count: usize,
+        bypass: bool,
         saved: *const *const C_tensor,
         saved_count: usize,
         closure: *mut c_void,
@@ -35,8 +37,16 @@ unsafe extern "C" {
         loss: *const C_tensor,
         inputs: *const *const C_tensor,
         count: usize,
+        watched: usize,
+        context: *mut c_void,
+        ready: unsafe extern "C" fn(*mut c_void, usize, *mut C_tensor) -> *const c_char,
         results: *mut *mut C_tensor,
     ) -> Status;
+    fn nhop_visit_closure(
+        tensor: *const C_tensor,
+        context: *mut c_void,
+        visit: unsafe extern "C" fn(*mut c_void, *mut c_void),
+    );
 }
 
 /// What a backward closure is given.
@@ -64,12 +74,14 @@ impl BackwardPass<'_> {
     }
 }
 
-type Gradients = Result<Vec<Option<Tensor>>, Box<dyn Error + Send + Sync>>;
+type Failure = Box<dyn Error + Send + Sync>;
+type Gradients = Result<Vec<Option<Tensor>>, Failure>;
 
 struct Closure {
     input_count: usize,
     saved_count: usize,
     backward: Box<dyn Fn(&BackwardPass) -> Gradients + Send>,
+    note: Box<dyn Any + Send>,
 }
 
 fn pointers(tensors: &[&Tensor]) -> Vec<*const C_tensor> {
@@ -87,25 +99,104 @@ pub fn record(
     saved: &[&Tensor],
     backward: impl Fn(&BackwardPass) -> Gradients + Send + 'static,
 ) -> Result<Tensor, TorchError> {
-    let (inputs, saved) = (pointers(inputs), pointers(saved));
+    record_with_note(output, inputs, saved, (), backward)
+}
+
+/// As [`record`], and leaves a `note` by which an operator that takes `output` can do this one's backward
+/// pass within its own: see [`Producer`].
+pub fn record_with_note(
+    output: Tensor,
+    inputs: &[&Tensor],
+    saved: &[&Tensor],
+    note: impl Any + Send,
+    backward: impl Fn(&BackwardPass) -> Gradients + Send + 'static,
+) -> Result<Tensor, TorchError> {
     let (input_count, saved_count) = (inputs.len(), saved.len());
-    let closure = Box::new(Closure { input_count, saved_count, backward: Box::new(backward) });
+    let (backward, note) = (Box::new(backward), Box::new(note));
+    attach(output, (inputs, false), saved, Closure { input_count, saved_count, backward, note })
+}
+
+fn attach(
+    output: Tensor,
+    (inputs, bypass): (&[&Tensor], bool),
+    saved: &[&Tensor],
+    closure: Closure,
+) -> Result<Tensor, TorchError> {
+    let (inputs, saved) = (pointers(inputs), pointers(saved));
     // SAFETY: the tensors outlive the call and the counts match the lists. The shim owns the
     // closure from here on, calls it under a lock, and drops it once.
     unsafe {
         nhop_record(
             output.as_ptr(),
             inputs.as_ptr(),
-            input_count,
+            if bypass { closure.input_count } else { inputs.len() },
+            bypass,
             saved.as_ptr(),
-            saved_count,
-            Box::into_raw(closure).cast(),
+            saved.len(),
+            Box::into_raw(Box::new(closure)).cast(),
             call_backward,
             drop_boxed::<Closure>,
         )
     }
     .check()?;
     Ok(output)
+}
+
+/// The operator that made a tensor, and the note of type `T` that it left.
+#[derive(Debug)]
+pub struct Producer<'a, T> {
+    made: &'a Tensor,
+    input_count: usize,
+    note: T,
+}
+
+impl<'a, T: Any + Clone> Producer<'a, T> {
+    /// `None` unless such an operator made `tensor`, which has not been changed since.
+    pub fn of(tensor: &'a Tensor) -> Option<Self> {
+        /// # Safety
+        /// `found` must be an `Option<(usize, T)>`, and `closure` a `Closure`.
+        unsafe extern "C" fn visit<T: Any + Clone>(found: *mut c_void, closure: *mut c_void) {
+            // SAFETY: guaranteed by the caller.
+            let (found, closure) =
+                unsafe { (&mut *found.cast::<Option<(usize, T)>>(), &*closure.cast::<Closure>()) };
+            *found =
+                closure.note.downcast_ref().map(|note: &T| (closure.input_count, note.clone()));
+        }
+        let mut found = None::<(usize, T)>;
+        // SAFETY: both outlive the call, and the shim passes a closure of `attach`'s under its lock.
+        unsafe { nhop_visit_closure(tensor.as_ptr(), (&raw mut found).cast(), visit::<T>) };
+        found.map(|(input_count, note)| Self { made: tensor, input_count, note })
+    }
+
+    /// What it left.
+    pub fn note(&self) -> &T {
+        &self.note
+    }
+
+    /// As [`record`], for an `output` that depends only on this operator's, which is saved first. `backward`
+    /// returns the gradients of this operator's inputs. Other uses of its output still go through it.
+    pub fn record_through(
+        &self,
+        output: Tensor,
+        backward: impl Fn(&BackwardPass) -> Gradients + Send + 'static,
+    ) -> Result<Tensor, TorchError> {
+        let (backward, note) = (Box::new(backward), Box::new(()));
+        let closure = Closure { input_count: self.input_count, saved_count: 1, backward, note };
+        // The count of gradients is checked again by the shim, in case `made` has changed since.
+        attach(output, (&[self.made], true), &[self.made], closure)
+    }
+}
+
+/// Runs `work` so that no panic reaches C++. Returns null, or a message that lives until the thread's next call.
+fn guarded(work: impl FnOnce() -> Result<(), Failure>) -> *const c_char {
+    thread_local!(static MESSAGE: RefCell<CString> = RefCell::default());
+    let message = match catch_unwind(AssertUnwindSafe(work)) {
+        Ok(Ok(())) => return ptr::null(),
+        Ok(Err(error)) => error.to_string(),
+        Err(_) => "a backward pass panicked".into(),
+    };
+    MESSAGE.set(CString::new(message).unwrap_or_default());
+    MESSAGE.with_borrow(|message| message.as_ptr())
 }
 
 /// # Safety
@@ -117,8 +208,7 @@ unsafe extern "C" fn call_backward(
     needed: *const bool,
     results: *mut *mut C_tensor,
 ) -> *const c_char {
-    thread_local!(static MESSAGE: RefCell<CString> = RefCell::default());
-    let run = || -> Result<(), Box<dyn Error + Send + Sync>> {
+    guarded(|| {
         // SAFETY: guaranteed by the caller. A recorded operator has an input, so `needed` and
         // `results` are not null; `saved` is read only if it has elements.
         let (closure, pass, results) = unsafe {
@@ -135,22 +225,50 @@ unsafe extern "C" fn call_backward(
             *result = gradient.map_or(ptr::null_mut(), |kept| ManuallyDrop::new(kept).as_mut_ptr());
         }
         Ok(())
-    };
-    let message = match catch_unwind(AssertUnwindSafe(run)) {
-        Ok(Ok(())) => return ptr::null(),
-        Ok(Err(error)) => error.to_string(),
-        Err(_) => "a backward pass panicked".into(),
-    };
-    MESSAGE.set(CString::new(message).unwrap_or_default());
-    MESSAGE.with_borrow(|message| message.as_ptr())
+    })
 }
 
 /// The gradient of `loss` for each of `inputs`, or `None` where it does not depend on one.
 pub fn gradients(loss: &Tensor, inputs: &[&Tensor]) -> Result<Vec<Option<Tensor>>, TorchError> {
+    watched_gradients(loss, inputs, 0, &mut |_, _| Ok(()))
+}
+
+/// Told an input's position and its gradient.
+type Ready<'a> = &'a mut dyn FnMut(usize, &Tensor) -> Result<(), Failure>;
+
+/// As [`gradients`]. `ready` gets those of the first `watched` inputs, which must be leaves, as soon as each
+/// is whole, while the others are still to come.
+pub fn watched_gradients(
+    loss: &Tensor,
+    inputs: &[&Tensor],
+    watched: usize,
+    mut ready: Ready,
+) -> Result<Vec<Option<Tensor>>, TorchError> {
+    /// # Safety
+    /// `ready` must be a `Ready`, and `gradient` a tensor.
+    unsafe extern "C" fn tell(
+        ready: *mut c_void,
+        input: usize,
+        gradient: *mut C_tensor,
+    ) -> *const c_char {
+        // SAFETY: guaranteed by the caller.
+        guarded(|| unsafe { (*ready.cast::<Ready>())(input, &Tensor::clone_from_ptr(gradient)) })
+    }
     let (inputs, mut results) = (pointers(inputs), vec![ptr::null_mut(); inputs.len()]);
-    // SAFETY: the tensors outlive the call, and both lists have the length given.
-    unsafe { nhop_gradients(loss.as_ptr(), inputs.as_ptr(), inputs.len(), results.as_mut_ptr()) }
-        .check()?;
+    // SAFETY: the tensors outlive the call, and both lists have the length given. `ready` is called
+    // only during the call, and on this thread.
+    unsafe {
+        nhop_gradients(
+            loss.as_ptr(),
+            inputs.as_ptr(),
+            inputs.len(),
+            watched.min(inputs.len()),
+            (&raw mut ready).cast(),
+            tell,
+            results.as_mut_ptr(),
+        )
+    }
+    .check()?;
     // SAFETY: a result that is not null is a new tensor that nothing else owns.
     let own =
         |result: *mut C_tensor| (!result.is_null()).then(|| unsafe { Tensor::from_ptr(result) });

@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::ptr;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::{Status, TorchError};
 
@@ -14,9 +15,12 @@ unsafe extern "C" {
     safe fn nhop_cuda_enter(gpu: i32) -> Status;
     safe fn nhop_cuda_stream(gpu: i32, result: &mut usize) -> Status;
     safe fn nhop_cuda_allow_tf32(allow: bool) -> Status;
+    safe fn nhop_cuda_deterministic(deterministic: bool) -> Status;
+    safe fn nhop_cuda_idle_bytes(gpu: i32, result: &mut i64) -> Status;
+    safe fn nhop_cuda_release_idle() -> Status;
     safe fn nhop_cuda_peak_bytes(gpu: i32, result: &mut i64) -> Status;
     safe fn nhop_graph_new(result: &mut *mut c_void) -> Status;
-    fn nhop_graph_begin(graph: *mut c_void) -> Status;
+    fn nhop_graph_begin(graph: *mut c_void, pool: u64) -> Status;
     fn nhop_graph_end(graph: *mut c_void) -> Status;
     fn nhop_graph_replay(graph: *mut c_void) -> Status;
     fn nhop_graph_free(graph: *mut c_void);
@@ -69,6 +73,17 @@ pub fn allow_tf32(allow: bool) -> Result<(), TorchError> {
     nhop_cuda_allow_tf32(allow).check()
 }
 
+/// Whether libtorch's operators must give the same bits each time. One that cannot then fails.
+pub fn set_deterministic(deterministic: bool) -> Result<(), TorchError> {
+    nhop_cuda_deterministic(deterministic).check()
+}
+
+/// About how much memory libtorch keeps on `gpu` for later tensors.
+pub fn idle_bytes(gpu: usize) -> Result<usize, TorchError> {
+    let mut bytes = 0;
+    nhop_cuda_idle_bytes(gpu as i32, &mut bytes).check().map(|()| bytes.max(0) as usize)
+}
+
 /// The most memory that tensors have held on `gpu` at once.
 pub fn peak_bytes(gpu: usize) -> Result<usize, TorchError> {
     let mut bytes = 0;
@@ -80,23 +95,65 @@ pub fn peak_bytes(gpu: usize) -> Result<usize, TorchError> {
 #[derive(Debug)]
 pub struct CudaGraph(*mut c_void);
 
+/// Memory for graphs that never run at the same time, so that they need only as much as the largest.
+/// It cannot be used again once all its graphs have been dropped.
+#[derive(Clone, Copy, Debug)]
+pub struct GraphPool(u64);
+
+impl GraphPool {
+    /// A new pool. Waits for the GPU, to return to it the memory that libtorch keeps for other tensors.
+    pub fn new() -> Result<Self, TorchError> {
+        // Far above the numbers that libtorch gives to pools of its own.
+        static NEXT: AtomicU64 = AtomicU64::new(1 << 48);
+        nhop_cuda_release_idle().check().map(|()| Self(NEXT.fetch_add(1, Ordering::Relaxed)))
+    }
+
+    /// Starts recording what this thread queues on its current stream, without running it. Until the
+    /// capture ends, the thread must not wait for the GPU.
+    pub fn capture(self) -> Result<Capture, TorchError> {
+        let mut raw = ptr::null_mut();
+        nhop_graph_new(&mut raw).check()?;
+        let graph = CudaGraph(raw);
+        // SAFETY: the graph is alive, and `Capture` cannot leave the thread that began it.
+        unsafe { nhop_graph_begin(graph.0, self.0) }.check()?;
+        Ok(Capture(Some(graph)))
+    }
+}
+
+/// A graph that is being recorded. Dropping it ends that.
+#[derive(Debug)]
+pub struct Capture(Option<CudaGraph>);
+
+impl Capture {
+    /// Ends the recording.
+    pub fn end(mut self) -> Result<CudaGraph, TorchError> {
+        self.stop()
+    }
+
+    fn stop(&mut self) -> Result<CudaGraph, TorchError> {
+        let graph = self.0.take().ok_or_else(|| TorchError::new("the capture has ended"))?;
+        // SAFETY: the graph is alive, and this thread began its capture.
+        if let Err(error) = unsafe { nhop_graph_end(graph.0) }.check() {
+            // libtorch's allocator still points at a graph whose capture did not end.
+            std::mem::forget(graph);
+            return Err(error);
+        }
+        Ok(graph)
+    }
+}
+
+impl Drop for Capture {
+    fn drop(&mut self) {
+        drop(self.stop());
+    }
+}
+
 impl CudaGraph {
     /// Records what `work` queues, without running it. `work` must not wait for the GPU.
     pub fn capture<E: From<TorchError>>(work: impl FnOnce() -> Result<(), E>) -> Result<Self, E> {
-        let mut raw = ptr::null_mut();
-        nhop_graph_new(&mut raw).check()?;
-        let graph = Self(raw);
-        // SAFETY: the graph is alive, and the capture ends on the thread that began it.
-        unsafe { nhop_graph_begin(graph.0) }.check()?;
-        let worked = work();
-        // SAFETY: likewise.
-        let ended = unsafe { nhop_graph_end(graph.0) }.check();
-        if let Err(error) = ended {
-            // libtorch's allocator still points at a graph whose capture did not end.
-            std::mem::forget(graph);
-            return worked.and(Err(error.into()));
-        }
-        worked.map(|()| graph)
+        let capture = GraphPool::new()?.capture()?;
+        work()?;
+        Ok(capture.end()?)
     }
 
     /// Queues the recorded work on the current stream.
