@@ -29,6 +29,7 @@ mod gpu;
 mod kernel;
 mod memory;
 pub mod nvrtc;
+mod readback;
 mod ring;
 mod stream;
 
@@ -37,6 +38,7 @@ pub use emulator::Emulation;
 pub use gpu::{Gpu, GpuInfo};
 pub use kernel::{Arg, Grid, Program};
 pub use memory::{Buffer, Span};
+pub use readback::Readback;
 pub use ring::{Lease, Ring, Staged};
 pub use stream::{Event, Stream};
 
@@ -60,7 +62,7 @@ pub enum CudaError {
     #[error("cannot compile the {program} kernels:\n{log}")]
     Compile { program: &'static str, log: String },
     #[error(
-        "the GPU has no room for {bytes} more bytes; lower --batch-size or --cache-size, or use --mode pinned-cuda"
+        "the GPU has no room for {bytes} more bytes; lower --batch-size, --fanouts or --cache-size, or use --mode pinned-cuda"
     )]
     OutOfMemory { bytes: usize },
     #[error("CUDA failed to {action}: {cause}")]

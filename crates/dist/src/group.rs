@@ -74,13 +74,14 @@ impl Peers {
         })
     }
 
-    /// As [`on_gpus`](Self::on_gpus), for `work` that queues a collective.
+    /// As [`on_gpus`](Self::on_gpus), for `work` that queues a collective, on the usual stream or on `stream`.
     fn queue_on_gpus(
         &mut self,
+        stream: Option<&Stream>,
         work: impl FnOnce(&mut Communicator, &Pulse) -> Result<(), DistError>,
     ) -> Result<(), DistError> {
         match self.lookout.clone() {
-            Some(lookout) => lookout.around(|| self.on_gpus(work)),
+            Some(lookout) => lookout.on(stream).around(|| self.on_gpus(work)),
             None => self.on_gpus(work),
         }
     }
@@ -281,11 +282,11 @@ impl Group {
     /// Queues sending `from[i]` to rank `i`, and receiving `to[i]` from it.
     ///
     /// # Safety
-    /// The spans must be `f32` values on this rank's GPU that stay valid until the exchange has run.
+    /// The spans must be on this rank's GPU, and stay valid until the exchange has run.
     pub unsafe fn all_to_all_on_gpu(&self, from: &[Span], to: &[Span]) -> Result<(), DistError> {
         self.with_peers(|peers| {
             // SAFETY: guaranteed by the caller.
-            peers.queue_on_gpus(|communicator, pulse| unsafe {
+            peers.queue_on_gpus(None, |communicator, pulse| unsafe {
                 communicator.exchange(from, to, pulse)
             })
         })
@@ -316,7 +317,22 @@ impl Group {
     pub unsafe fn sum_on_gpu(&self, span: Span) -> Result<(), DistError> {
         self.with_peers(|peers| {
             // SAFETY: guaranteed by the caller.
-            peers.queue_on_gpus(|communicator, pulse| unsafe { communicator.sum(span, pulse) })
+            peers.queue_on_gpus(None, |communicator, pulse| unsafe {
+                communicator.sum(span, None, pulse)
+            })
+        })
+    }
+
+    /// As [`sum_on_gpu`](Self::sum_on_gpu), on another `stream` of the same GPU.
+    ///
+    /// # Safety
+    /// As there.
+    pub unsafe fn sum_on_stream(&self, span: Span, stream: &Stream) -> Result<(), DistError> {
+        self.with_peers(|peers| {
+            // SAFETY: guaranteed by the caller.
+            peers.queue_on_gpus(Some(stream), |communicator, pulse| unsafe {
+                communicator.sum(span, Some(stream), pulse)
+            })
         })
     }
 

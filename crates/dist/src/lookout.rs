@@ -65,6 +65,11 @@ impl Lookout {
         Ok(Self { stream: stream.clone(), collectives })
     }
 
+    /// The same lookout, for collectives on `stream` if one is given.
+    pub fn on(self, stream: Option<&Stream>) -> Self {
+        Self { stream: stream.cloned().unwrap_or(self.stream), ..self }
+    }
+
     /// Calls `queue`, which must queue one collective.
     pub fn around(&self, queue: impl FnOnce() -> Result<()>) -> Result<()> {
         lock(&self.collectives).0.push_back((self.stream.record()?, None));

@@ -208,28 +208,21 @@ impl Communicator {
 
     /// # Safety
     /// `span` must be `f32` values on the stream's GPU that stay valid until the sum has run.
-    pub unsafe fn sum(&mut self, span: Span, pulse: &Pulse) -> Result<()> {
+    pub unsafe fn sum(&mut self, span: Span, stream: Option<&Stream>, pulse: &Pulse) -> Result<()> {
+        let stream = stream.unwrap_or(&self.stream).clone();
         let (values, count) = (span.address() as *mut c_void, span.bytes() / size_of::<f32>());
         let (kind, sum) = (ncclDataType_t::ncclFloat32, ncclRedOp_t::ncclSum);
         // SAFETY: the communicator is alive and idle, and the caller vouches for the memory.
         self.library.check(unsafe {
-            (self.library.all_reduce)(
-                values,
-                values,
-                count,
-                kind,
-                sum,
-                *self.raw,
-                self.stream.raw(),
-            )
+            (self.library.all_reduce)(values, values, count, kind, sum, *self.raw, stream.raw())
         })?;
-        self.enqueued(pulse)
+        self.enqueued(&stream, pulse)
     }
 
     /// Sends part `i` of `from` to rank `i`, and receives part `i` of `to` from it.
     ///
     /// # Safety
-    /// The spans must be `f32` values on the stream's GPU that stay valid until the exchange has run.
+    /// The spans must be on the stream's GPU, and stay valid until the exchange has run.
     pub unsafe fn exchange(&mut self, from: &[Span], to: &[Span], pulse: &Pulse) -> Result<()> {
         let library = self.library;
         // SAFETY: it takes no arguments, and the group is ended below whatever fails in it.
@@ -238,14 +231,14 @@ impl Communicator {
         let mut transfers = transfers
             .flat_map(|(call, spans)| (0..).zip(spans).map(move |(rank, span)| (call, rank, span)));
         let queued = transfers.try_for_each(|(call, rank, span)| {
-            let (values, count) = (span.address() as *mut c_void, span.bytes() / size_of::<f32>());
+            let (values, count) = (span.address() as *mut c_void, span.bytes());
             if count > 0 {
                 // SAFETY: the communicator is alive and idle, and the caller vouches for the memory.
                 library.check(unsafe {
                     call(
                         values,
                         count,
-                        ncclDataType_t::ncclFloat32,
+                        ncclDataType_t::ncclUint8,
                         rank,
                         *self.raw,
                         self.stream.raw(),
@@ -256,12 +249,12 @@ impl Communicator {
         });
         // SAFETY: this thread started the group.
         queued.and(library.check(unsafe { (library.group_end)() }))?;
-        self.enqueued(pulse)
+        self.enqueued(&self.stream.clone(), pulse)
     }
 
-    fn enqueued(&mut self, pulse: &Pulse) -> Result<()> {
+    fn enqueued(&mut self, stream: &Stream, pulse: &Pulse) -> Result<()> {
         self.settle(pulse)?;
-        self.queued.push_back(self.stream.record()?);
+        self.queued.push_back(stream.record()?);
         self.drain(RUN_AHEAD, pulse)
     }
 }

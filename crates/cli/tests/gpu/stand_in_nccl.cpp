@@ -50,11 +50,11 @@ static char* transfer_name(Communicator* c, int from, int to, int number) {
   return name;
 }
 
-static void publish(const char* name, const void* values, size_t count) {
+static void publish(const char* name, const void* values, size_t bytes) {
   char partial[200];
   snprintf(partial, sizeof partial, "partial-%d", getpid());
   FILE* file = fopen(partial, "w");
-  fwrite(values, sizeof(float), count, file);
+  fwrite(values, 1, bytes, file);
   fclose(file);
   rename(partial, name);
 }
@@ -66,7 +66,7 @@ static Status advance(Communicator* c) {
     auto [rank, to, count] = c->receipts.back();
     FILE* file = fopen(transfer_name(c, rank, c->rank, c->received[rank]), "r");
     if (!file) return InProgress;
-    bool is_whole = fread(to, sizeof(float), count, file) == count && fgetc(file) == EOF;
+    bool is_whole = fread(to, 1, count, file) == count && fgetc(file) == EOF;
     fclose(file);
     if (!is_whole) return InvalidUsage;
     c->received[rank]++;
@@ -111,7 +111,7 @@ Status ncclAllReduce(const void* from, void* to, size_t count, int type, int op,
   if (c->polls_to_start >= 0 || c->pending || !c->receipts.empty()) return InvalidUsage;
   if (type != 7 || op != 0) return InvalidArgument;
   c->sums++, c->pending = static_cast<float*>(to), c->count = count;
-  publish(file_name(c, c->rank), from, count);
+  publish(file_name(c, c->rank), from, count * sizeof(float));
   return InProgress;
 }
 
@@ -119,13 +119,13 @@ Status ncclGroupStart() { return in_group = true, Success; }
 Status ncclGroupEnd() { return in_group = false, InProgress; }
 
 Status ncclSend(const void* from, size_t count, int type, int rank, Communicator* c, void*) {
-  if (!in_group || c->pending || !c->receipts.empty() || type != 7) return InvalidUsage;
+  if (!in_group || c->pending || !c->receipts.empty() || type != 1) return InvalidUsage;
   publish(transfer_name(c, c->rank, rank, c->sent[rank]++), from, count);
   return Success;
 }
 
 Status ncclRecv(void* to, size_t count, int type, int rank, Communicator* c, void*) {
-  if (!in_group || type != 7) return InvalidUsage;
+  if (!in_group || type != 1) return InvalidUsage;
   c->receipts.push_back({rank, to, count});
   return Success;
 }

@@ -106,6 +106,13 @@ impl Queues {
         if block {
             self.run_to(point);
         }
+        // A wait that is over is no work that could be late.
+        while let Some(&Work::Wait((stream, count))) = self.queue(point.0).pending.front()
+            && self.queue(stream).done >= count
+        {
+            let next = self.queue(point.0).done + 1;
+            self.run_to((point.0, next));
+        }
         self.queue(point.0).done >= point.1
     }
 }
