@@ -112,6 +112,12 @@ impl Sampling {
         Self { relabel_last_hop, ..self }
     }
 
+    /// Keeps only the first `hops` fanouts.
+    pub fn hops(mut self, hops: usize) -> Self {
+        self.fanouts.truncate(hops);
+        self
+    }
+
     /// The fanouts, from the seeds outward.
     pub fn fanouts(&self) -> &[Fanout] {
         &self.fanouts

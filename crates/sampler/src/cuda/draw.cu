@@ -4,10 +4,15 @@
 // number of edges for each of the `rows` destinations, with a last 0, and after the scan their starts.
 #define RULE_PARAMETERS \
   const u64 *graph_offsets, const u16 *runs, const u32 *nodes, u64 rows, u32 fanout, u32 replace, u32 *offsets
-// The last two are null for a graph without relations.
+// The relations are null for a graph without any. The number of edges goes to `drawn`, unless that is
+// null; if it is above `room`, none is drawn.
 #define DRAW_PARAMETERS                                                                        \
   RULE_PARAMETERS, const u64 *step_key, u32 purpose, u32 hop, const u32 *graph_sources,        \
-      u32 *sources, const u16 *graph_relations, u16 *relations
+      u32 *sources, const u16 *graph_relations, u16 *relations, u64 room, u32 *drawn
+#define ENTER_DRAW                                                  \
+  u64 row = warp_index();                                           \
+  if (thread_index() == 0 && drawn) *drawn = offsets[rows];         \
+  if (row >= rows || offsets[rows] > room || offsets[row + 1] == offsets[row]) return
 
 // The length of the run that starts at edge `first`, among a node's edges up to `end`.
 DEVICE u32 run_length(const u16* runs, u64 first, u64 end) {
@@ -74,8 +79,7 @@ DEVICE void many_distinct(u64 key, u32 spare, u32 count, u32* out) {
 
 // A warp for each destination. It reads only the edges that it draws.
 KERNEL draw_uniform(DRAW_PARAMETERS) {
-  u64 row = warp_index();
-  if (row >= rows || offsets[row + 1] == offsets[row]) return;
+  ENTER_DRAW;
   u32 node = nodes[row], at = offsets[row];
   FOR_RUNS(node) {
     u64 key = RUN_KEY(node);

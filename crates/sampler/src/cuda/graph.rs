@@ -12,6 +12,7 @@ pub struct GpuGraph {
     pub(super) sources: Buffer,
     pub(super) weights: Option<Buffer>,
     pub(super) relations: Option<Buffer>,
+    pub(super) relation_count: usize,
     pub(super) node_count: usize,
     pub(super) max_degree: usize,
 }
@@ -23,10 +24,12 @@ impl GpuGraph {
         let (offsets, sources) = (stream.upload(graph.offsets())?, stream.upload(graph.sources())?);
         let weights = graph.weights().map(|weights| stream.upload(weights)).transpose()?;
         let relations = graph.relations().map(|all| stream.upload(all)).transpose()?;
+        let relation_count = graph.relation_count();
         // SAFETY: the buffers hold the arrays that have just been checked.
         unsafe { Self::from_buffers(offsets, sources, graph.offsets()) }.map(|graph| Self {
             weights,
             relations,
+            relation_count,
             ..graph
         })
     }
@@ -38,12 +41,19 @@ impl GpuGraph {
         graph.validate()?;
         let weights = graph.weights().map(|weights| gpu.pin(weights.clone())).transpose()?;
         let relations = graph.relations().map(|all| gpu.pin(all.clone())).transpose()?;
+        let relation_count = graph.relation_count();
         // SAFETY: the buffers are the arrays that have just been checked.
         unsafe { Self::from_buffers(offsets, sources, graph.offsets()) }.map(|graph| Self {
             weights,
             relations,
+            relation_count,
             ..graph
         })
+    }
+
+    /// Its `u64` offsets, `u32` sources and `u16` relations, as [`Graph`] has them.
+    pub fn arrays(&self) -> (&Buffer, &Buffer, Option<&Buffer>) {
+        (&self.offsets, &self.sources, self.relations.as_ref())
     }
 
     /// A graph in the caller's own buffers; `host_offsets` is a copy of `offsets`.
@@ -62,6 +72,7 @@ impl GpuGraph {
             sources,
             weights: None,
             relations: None,
+            relation_count: 1,
             node_count: host_offsets.len().saturating_sub(1),
             max_degree,
         })

@@ -1,13 +1,15 @@
 //! The sampler for the GPU. It draws what the CPU's [`Sampler`](crate::Sampler) draws, bit for bit.
 //!
-//! With bounded fanouts every buffer has a fixed capacity and no size returns to the host, so a
-//! batch can be replayed as a CUDA graph. Nodes past the real ones are [`PADDING`], and have no edges.
+//! Buffers are padded, so that the host need not know a hop's size to queue the next. Nodes past the real
+//! ones are [`PADDING`], and have no edges.
 
+mod arena;
 mod graph;
 mod sampler;
 
 use nhop_cuda::{Buffer, Program};
 
+pub use self::arena::GpuSample;
 pub use self::graph::GpuGraph;
 pub use self::sampler::GpuSampler;
 
@@ -46,4 +48,8 @@ pub struct GpuBlock {
     pub source_nodes: Option<Buffer>,
     /// A bound on the sources.
     pub source_count: usize,
+    /// The number of the graph's relations.
+    pub relation_count: usize,
+    /// No destination has more edges.
+    pub max_degree: usize,
 }

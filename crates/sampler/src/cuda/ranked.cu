@@ -43,8 +43,7 @@ DEVICE u64 lowest_from(u64 floor, const u32* sources, const float* weights, u32 
 }
 
 KERNEL draw_ranked(DRAW_PARAMETERS, const float* graph_weights, u32 by_source) {
-  u64 row = warp_index();
-  if (row >= rows || offsets[row + 1] == offsets[row]) return;
+  ENTER_DRAW;
   u32 node = nodes[row], at = offsets[row];
   FOR_RUNS(node) {
     u64 key = by_source ? HOP_KEY : RUN_KEY(node);

@@ -5,7 +5,7 @@ use std::mem;
 use nhop_cuda::{Arg, Buffer, Grid, Span, Stream, args};
 use nhop_graph::Purpose;
 
-use super::{GpuBlock, GpuGraph, PADDING, PROGRAM};
+use super::{GpuBlock, GpuGraph, GpuSample, PADDING, PROGRAM};
 use crate::{BatchRow, Block, Fanout, SampleError, Sampling};
 
 type Result<T> = std::result::Result<T, SampleError>;
@@ -41,8 +41,8 @@ struct HopBuffers {
 #[derive(Debug)]
 pub struct GpuSampler {
     stream: Stream,
-    graph: GpuGraph,
-    sampling: Sampling,
+    pub(super) graph: GpuGraph,
+    pub(super) sampling: Sampling,
     hops: Vec<HopBuffers>,
     /// See `relabel.cu`. It is all `PADDING` between batches, unless one failed.
     table: Buffer,
@@ -80,19 +80,23 @@ impl GpuSampler {
         self.graph.relations.as_ref().filter(|_| self.sampling.per_relation).map(Buffer::span)
     }
 
+    /// The most edges that a destination can draw, if `fanout` bounds that.
+    pub(super) fn most_drawn(&self, fanout: Fanout) -> Option<usize> {
+        match fanout {
+            _ if self.runs().is_some() => None,
+            Fanout::AtMost(count) if self.sampling.replace => Some(count as usize),
+            Fanout::AtMost(count) => Some(self.graph.max_degree.min(count as usize)),
+            Fanout::All => None,
+        }
+    }
+
     /// The most edges that `rows` destinations can draw, if that is a sensible size to pad to.
     fn edge_capacity(&self, fanout: Fanout, rows: usize) -> Option<usize> {
-        let each = match fanout {
-            _ if self.runs().is_some() => return None,
-            Fanout::AtMost(count) if self.sampling.replace => count as usize,
-            Fanout::AtMost(count) => self.graph.max_degree.min(count as usize),
-            Fanout::All => return None,
-        };
-        rows.checked_mul(each).filter(|&edges| edges <= MAX_PADDED_EDGES)
+        rows.checked_mul(self.most_drawn(fanout)?).filter(|&edges| edges <= MAX_PADDED_EDGES)
     }
 
     /// Repeated seeds keep their rows, so there can be more rows than nodes.
-    fn row_capacity(&self, seeds: usize, rows: usize, edges: usize) -> usize {
+    pub(super) fn row_capacity(&self, seeds: usize, rows: usize, edges: usize) -> usize {
         (rows + edges).min(self.graph.node_count + seeds)
     }
 
@@ -103,36 +107,106 @@ impl GpuSampler {
         self.sampling.fanouts.iter().try_fold(seeds, hop).is_some()
     }
 
-    /// Queues the sampling of `seeds` under `key`, and returns the hops from the seeds outward.
+    /// Queues the sampling of `seeds` under `key`, and returns the hops from the seeds outward. They are
+    /// padded to the worst case, or where that has no sensible bound, the host waits to learn their sizes.
     ///
     /// # Safety
     /// `seeds` must hold nodes of the graph, followed only by [`PADDING`], and `key` a key's bits.
     /// Both must stay valid until the work has run.
     pub unsafe fn sample(&mut self, seeds: Span, key: Span) -> Result<Vec<GpuBlock>> {
-        if !mem::take(&mut self.table_is_clean) {
-            self.stream.fill(&self.table, 0xff)?;
-        }
         let seed_count = seeds.bytes() / size_of::<u32>();
         let (mut nodes, mut blocks) =
             (self.seeds.get::<u32>(&self.stream, seed_count)?, Vec::new());
         // SAFETY: the caller vouches for `seeds`, and a buffer outlives the work queued on it.
         unsafe { self.stream.copy(nodes.span(), seeds) }?;
-        self.enter(&nodes)?;
+        self.start(&nodes)?;
+        let checked = |count| match count <= Block::<BatchRow>::MAX_EDGES {
+            true => Ok(count),
+            false => Err(SampleError::TooManyEdges),
+        };
         for hop in 0..self.hops.len() {
-            let mut block = self.draw(hop, &nodes, key)?;
+            let (rows, stream) = (len(&nodes), self.stream.clone());
+            let offsets = self.hops[hop].offsets.get::<u32>(&stream, rows + 1)?;
+            self.count(hop, &nodes, &offsets)?;
+            let bound = self.edge_capacity(self.sampling.fanouts[hop], rows);
+            let edges = checked(bound.map_or_else(|| self.read_total(&offsets), Ok)?)?;
+            let HopBuffers { sources, relations, .. } = &mut self.hops[hop];
+            let relations =
+                self.graph.relations.as_ref().map(|_| relations.get::<u16>(&stream, edges));
+            let lists = [nodes.clone(), offsets, sources.get::<u32>(&stream, edges)?];
+            let mut block = self.block(hop, lists, relations.transpose()?, None);
+            self.draw(hop, &block, key, None)?;
             if hop < self.sampling.relabelled_hops() {
-                nodes = self.relabel(hop, &block, seed_count)?;
+                let ranks = self.rank_new_nodes(&block)?;
+                let new = bound.map_or_else(|| self.read_total(&ranks), Ok)?;
+                let capacity = checked(self.row_capacity(seed_count, rows, new))?;
+                nodes = self.hops[hop].nodes.get::<u32>(&stream, capacity)?;
+                self.relabel(&block, &ranks, &nodes, None)?;
                 (block.source_count, block.source_nodes) = (len(&nodes), Some(nodes.clone()));
             }
             blocks.push(block);
         }
-        self.launch(
-            "forget_nodes",
-            Grid::threads(len(&nodes)),
-            args![nodes.span(), len(&nodes), self.table.span()],
-        )?;
+        self.end(&nodes).map(|()| blocks)
+    }
+
+    /// Queues the sampling of `sample`'s seeds under `key`, and never waits. `sizes` gets two `u32` for each hop:
+    /// its edges, and if it is relabelled the nodes after it. If one of them is more than `sample` has room for,
+    /// nothing is overrun, but the sample is of no use and the sizes after that one are too low.
+    ///
+    /// # Safety
+    /// This sampler must have [laid out](Self::lay_out) `sample`, with room for at least one seed. Its seeds and
+    /// `key` must be as for [`sample`](Self::sample).
+    pub unsafe fn sample_into(
+        &mut self,
+        sample: &GpuSample,
+        key: Span,
+        sizes: &Buffer,
+    ) -> Result<()> {
+        let size = |index| Some(sizes.span().part::<u32>(index..index + 1));
+        self.start(&sample.seeds)?;
+        for (hop, block) in sample.blocks.iter().enumerate() {
+            self.count(hop, &block.nodes, &block.offsets)?;
+            self.draw(hop, block, key, size(2 * hop))?;
+            if let Some(nodes) = &block.source_nodes {
+                let ranks = self.rank_new_nodes(block)?;
+                self.relabel(block, &ranks, nodes, size(2 * hop + 1))?;
+            }
+        }
+        self.end(sample.nodes())
+    }
+
+    fn start(&mut self, seeds: &Buffer) -> Result<()> {
+        if !mem::take(&mut self.table_is_clean) {
+            self.stream.fill(&self.table, 0xff)?;
+        }
+        self.enter(seeds)
+    }
+
+    fn end(&mut self, nodes: &Buffer) -> Result<()> {
+        let args = args![nodes.span(), len(nodes), self.table.span()];
+        self.launch("forget_nodes", Grid::threads(len(nodes)), args)?;
         self.table_is_clean = true;
-        Ok(blocks)
+        Ok(())
+    }
+
+    pub(super) fn block(
+        &self,
+        hop: usize,
+        [nodes, offsets, sources]: [Buffer; 3],
+        relations: Option<Buffer>,
+        source_nodes: Option<Buffer>,
+    ) -> GpuBlock {
+        let unbounded = if self.sampling.replace { usize::MAX } else { self.graph.max_degree };
+        GpuBlock {
+            nodes,
+            offsets,
+            sources,
+            relations,
+            source_count: source_nodes.as_ref().map_or(self.graph.node_count, len),
+            source_nodes,
+            relation_count: self.graph.relation_count,
+            max_degree: self.most_drawn(self.sampling.fanouts[hop]).unwrap_or(unbounded),
+        }
     }
 
     fn launch(&self, kernel: &'static str, grid: Grid, args: &[Arg]) -> Result<()> {
@@ -160,97 +234,104 @@ impl GpuSampler {
         Ok(self.stream.download::<u32>(&last(scanned))?[0] as usize)
     }
 
-    fn draw(&mut self, hop: usize, nodes: &Buffer, key: Span) -> Result<GpuBlock> {
-        let (rows, fanout) = (len(nodes), self.sampling.fanouts[hop]);
-        let (most, replace) = match fanout {
+    fn weights(&self) -> Option<Span> {
+        self.graph.weights.as_ref().filter(|_| self.sampling.weighted).map(Buffer::span)
+    }
+
+    /// `RULE_PARAMETERS`.
+    fn rule(&self, hop: usize, nodes: &Buffer, offsets: &Buffer) -> [Arg; 7] {
+        let (most, replace) = match self.sampling.fanouts[hop] {
             Fanout::AtMost(count) => (count, self.sampling.replace),
             Fanout::All => (PADDING, false),
         };
-        let offsets = self.hops[hop].offsets.get::<u32>(&self.stream, rows + 1)?;
-        let (graph_offsets, graph_sources) = (self.graph.offsets.span(), self.graph.sources.span());
-        let weights =
-            self.graph.weights.as_ref().filter(|_| self.sampling.weighted).map(Buffer::span);
-        let rule =
-            *args![graph_offsets, self.runs(), nodes.span(), rows, most, replace, offsets.span()];
-        match weights {
-            Some(weights) => self.launch(
-                "count_weighted",
-                Grid::warps(rows + 1),
-                &[&rule[..], args![weights]].concat(),
-            )?,
-            None => self.launch("count_edges", Grid::threads(rows + 1), &rule)?,
-        }
-        self.scan(&offsets)?;
-
-        let edges =
-            self.edge_capacity(fanout, rows).map_or_else(|| self.read_total(&offsets), Ok)?;
-        if edges > Block::<BatchRow>::MAX_EDGES {
-            return Err(SampleError::TooManyEdges);
-        }
-        let sources = self.hops[hop].sources.get::<u32>(&self.stream, edges)?;
-        let relations = self
-            .graph
-            .relations
-            .as_ref()
-            .map(|_| self.hops[hop].relations.get::<u16>(&self.stream, edges))
-            .transpose()?;
-        let [from, to] =
-            [&self.graph.relations, &relations].map(|all| all.as_ref().map(Buffer::span));
-        let stream = self.sampling.stream(hop);
-        let args = &[
-            &rule[..],
-            args![key, Purpose::Sampling as u32, stream, graph_sources, sources.span(), from, to],
+        *args![
+            self.graph.offsets.span(),
+            self.runs(),
+            nodes.span(),
+            len(nodes),
+            most,
+            replace,
+            offsets.span()
         ]
-        .concat()[..];
-        if weights.is_some() || self.sampling.labor {
-            self.launch(
-                "draw_ranked",
-                Grid::warps(rows),
-                &[args, &args![weights, self.sampling.labor][..]].concat(),
-            )?;
-        } else {
-            self.launch("draw_uniform", Grid::warps(rows), args)?;
-        }
-        Ok(GpuBlock {
-            nodes: nodes.clone(),
-            offsets,
-            sources,
-            relations,
-            source_nodes: None,
-            source_count: self.graph.node_count,
-        })
     }
 
-    /// Turns the block's sources into rows, and returns the node of each row.
-    fn relabel(&mut self, hop: usize, block: &GpuBlock, seeds: usize) -> Result<Buffer> {
-        let (rows, edges) = (len(&block.nodes), len(&block.sources));
-        let (sources, edge_count, table) =
-            (block.sources.span(), last(&block.offsets).span(), self.table.span());
+    /// Sets the `offsets` of the edges that `nodes` will draw.
+    fn count(&mut self, hop: usize, nodes: &Buffer, offsets: &Buffer) -> Result<()> {
+        let (rule, ends) = (self.rule(hop, nodes, offsets), len(offsets));
+        match self.weights() {
+            Some(weights) => self.launch(
+                "count_weighted",
+                Grid::warps(ends),
+                &[&rule[..], args![weights]].concat(),
+            )?,
+            None => self.launch("count_edges", Grid::threads(ends), &rule)?,
+        }
+        self.scan(offsets)
+    }
+
+    fn draw(&self, hop: usize, block: &GpuBlock, key: Span, drawn: Option<Span>) -> Result<()> {
+        let [from, to] =
+            [&self.graph.relations, &block.relations].map(|all| all.as_ref().map(Buffer::span));
+        let args = [
+            &self.rule(hop, &block.nodes, &block.offsets)[..],
+            args![
+                key,
+                Purpose::Sampling as u32,
+                self.sampling.stream(hop),
+                self.graph.sources.span()
+            ],
+            args![block.sources.span(), from, to, len(&block.sources), drawn],
+        ]
+        .concat();
+        let grid = Grid::warps(len(&block.nodes));
+        if self.weights().is_none() && !self.sampling.labor {
+            return self.launch("draw_uniform", grid, &args);
+        }
+        self.launch(
+            "draw_ranked",
+            grid,
+            &[&args, &args![self.weights(), self.sampling.labor][..]].concat(),
+        )
+    }
+
+    /// The arguments that all of a hop's relabelling starts with.
+    fn claims(&self, block: &GpuBlock) -> [Arg; 4] {
+        *args![
+            block.sources.span(),
+            last(&block.offsets).span(),
+            len(&block.sources),
+            self.table.span()
+        ]
+    }
+
+    /// For each edge, how many before it bring a new node; and last their total.
+    fn rank_new_nodes(&mut self, block: &GpuBlock) -> Result<Buffer> {
+        let (claims, edges) = (self.claims(block), len(&block.sources));
         let ranks = self.ranks.get::<u32>(&self.stream, edges + 1)?;
-        self.launch("claim_sources", Grid::threads(edges), args![sources, edge_count, table])?;
+        self.launch("claim_sources", Grid::threads(edges), &claims)?;
         self.launch(
             "flag_new",
             Grid::threads(edges + 1),
-            args![sources, edge_count, table, edges, ranks.span()],
+            &[&claims[..], args![ranks.span()]].concat(),
         )?;
-        self.scan(&ranks)?;
+        self.scan(&ranks).map(|()| ranks)
+    }
 
-        let new = match self.edge_capacity(self.sampling.fanouts[hop], rows) {
-            Some(_) => edges,
-            None => self.read_total(&ranks)?,
-        };
-        let capacity = self.row_capacity(seeds, rows, new);
-        if capacity > Block::<BatchRow>::MAX_EDGES {
-            return Err(SampleError::TooManyEdges);
-        }
-        let nodes = self.hops[hop].nodes.get::<u32>(&self.stream, capacity)?;
-        self.stream.fill(&nodes, 0xff)?;
+    /// Turns the block's sources into rows, and leaves the node of each row in `nodes`.
+    fn relabel(
+        &self,
+        block: &GpuBlock,
+        ranks: &Buffer,
+        nodes: &Buffer,
+        numbered: Option<Span>,
+    ) -> Result<()> {
+        self.stream.fill(nodes, 0xff)?;
         // SAFETY: both are device buffers, which outlive the work queued on them.
         unsafe { self.stream.copy(nodes.span(), block.nodes.span()) }?;
-        let args =
-            args![sources, edge_count, table, ranks.span(), self.node_count.span(), nodes.span()];
-        self.launch("number_sources", Grid::threads(edges), args)?;
-        self.enter(&nodes).map(|()| nodes)
+        let rest = args![ranks.span(), self.node_count.span(), nodes.span(), len(nodes), numbered];
+        let grid = Grid::threads(len(&block.sources) + usize::from(numbered.is_some()));
+        self.launch("number_sources", grid, &[&self.claims(block)[..], rest].concat())?;
+        self.enter(nodes)
     }
 }
 
