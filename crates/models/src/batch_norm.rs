@@ -7,13 +7,14 @@ use std::sync::Arc;
 use nhop_sampler::cuda::PADDING;
 use nhop_torch::record;
 
-use crate::block::host_ids;
+use crate::block::{host_ids, id_tensor};
+use crate::cuda::{Kernels, Statistics};
 use crate::tch::{self, Device, Kind, Tensor};
-use crate::{Block, Finish, Init, ModelError, Pass, Result, cpu, ops};
+use crate::{Block, Finish, Init, ModelError, Overlap, Pass, Result, cpu, ops};
 
-const EPSILON: f64 = 1e-5;
+pub(crate) const EPSILON: f64 = 1e-5;
 /// The share of a batch's statistics in the running ones.
-const MOMENTUM: f64 = 0.1;
+pub(crate) const MOMENTUM: f64 = 0.1;
 
 type Outcome<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
 
@@ -24,6 +25,44 @@ pub trait Ranks: Debug + Send + Sync {
 
     /// The `ids` of all ranks, one after another.
     fn gather(&self, ids: &[u32]) -> Outcome<Vec<u32>>;
+
+    /// As [`sum`](Self::sum), for a tensor on a GPU. Unless overridden, it goes through the host.
+    fn sum_on_device(&self, values: &mut Tensor) -> Outcome<()> {
+        let mut sum = values.f_to_device(Device::Cpu)?;
+        self.sum(&mut sum)?;
+        Ok(values.f_copy_(&sum)?)
+    }
+
+    /// As [`gather`](Self::gather), for `i32` vectors on a GPU that have the same length on all ranks.
+    /// Unless overridden, it goes through the host.
+    fn gather_on_device(&self, ids: &Tensor) -> Outcome<Tensor> {
+        gather_through_host(self, ids)
+    }
+}
+
+fn gather_through_host(ranks: &(impl Ranks + ?Sized), ids: &Tensor) -> Outcome<Tensor> {
+    Ok(id_tensor(&ranks.gather(&host_ids(ids)?)?)?.f_to_device(ids.device())?)
+}
+
+/// The sum of `values`, which are on a GPU, over the ranks.
+fn summed_on_device(pass: &Pass, values: &Tensor) -> Result<Tensor> {
+    let Some(ranks) = &pass.ranks else { return Ok(values.shallow_clone()) };
+    let mut sum = values.f_mul_scalar(1.0)?;
+    ranks.sum_on_device(&mut sum).map_err(ModelError::Ranks).map(|()| sum)
+}
+
+/// On a GPU, one over the number of rows that each destination has on all ranks, unless that is 1 for all.
+fn row_weights(pass: &Pass, block: &Block) -> Result<Option<Tensor>> {
+    let nodes = &block.nodes;
+    let all = match (block.overlap, &pass.ranks) {
+        (Overlap::None, _) | (Overlap::AcrossRanks, None) => return Ok(None),
+        (Overlap::Unknown, None) => Ok(nodes.shallow_clone()),
+        (Overlap::AcrossRanks, Some(ranks)) => ranks.gather_on_device(nodes),
+        (Overlap::Unknown, Some(ranks)) => gather_through_host(&**ranks, nodes),
+    };
+    let (sorted, _) = all.map_err(ModelError::Ranks)?.f_sort(0, false)?;
+    let bound = |right, side| nodes.f_searchsorted::<Tensor>(&sorted, true, right, side, None);
+    Ok(Some(bound(true, "right")?.f_sub(&bound(false, "left")?)?.f_reciprocal()?))
 }
 
 fn summed(ranks: &dyn Ranks, values: &Tensor) -> Outcome<Tensor> {
@@ -95,8 +134,8 @@ impl BatchNorm {
         x: &Tensor,
         finish: &Finish,
     ) -> Result<Tensor> {
-        let x = x.f_to_kind(Kind::Float)?.f_contiguous()?;
         if !pass.is_training() {
+            let x = x.f_to_kind(Kind::Float)?.f_contiguous()?;
             let [weight, bias, mean, variance] =
                 [&self.weight, &self.bias, &self.mean, &self.variance].map(Some);
             let normed =
@@ -111,18 +150,48 @@ impl BatchNorm {
                 format!("of shape {shape:?}, on the pass's device"),
             ));
         }
-        let (shares, count) = shares(pass, &block.nodes)?;
-        if pass.kernels().is_none() {
-            return self.on_cpu(pass, &x, (shares, count), finish);
+        ops::check_dropout(pass, finish.dropout.as_ref(), shape[0])?;
+        let x = ops::activations(pass, "the input of a batch norm", x, [None; 2])?;
+        match pass.kernels() {
+            Some(gpu) => self.on_gpu((pass, gpu), block, &x, finish),
+            None => self.on_cpu(pass, &x, shares(pass, &block.nodes)?, finish),
         }
-        let mean_of = |values: &Tensor| {
-            sum_over_ranks(pass, values.f_mul(&shares)?.f_sum_dim_intlist(0, false, Kind::Float)?)
-        };
-        let mean = mean_of(&x)?;
-        let centred = x.f_sub(&mean)?;
-        let factor =
-            self.track(&mean, &mean_of(&centred.f_square()?)?, count)?.f_mul(&self.weight)?;
-        ops::activate(pass, &centred.f_mul(&factor)?, Some(&self.bias), finish)
+    }
+
+    fn on_gpu(
+        &self,
+        (pass, gpu): (&Pass, Kernels),
+        block: &Block,
+        x: &Tensor,
+        finish: &Finish,
+    ) -> Result<Tensor> {
+        let variables = [&self.weight, &self.bias, &self.mean, &self.variance];
+        ops::check_device(pass, "the block", &block.nodes)?;
+        for variable in variables {
+            let checked =
+                ops::floats(pass, "a batch norm's variable", variable, &[Some(x.size()[1])])?;
+            if checked.data_ptr() != variable.data_ptr() {
+                return Err(ModelError::mismatch(
+                    "a batch norm's variable",
+                    variable.kind(),
+                    "contiguous f32",
+                ));
+            }
+        }
+        let (nodes, row_weights) = (block.nodes.shallow_clone(), row_weights(pass, block)?);
+        let mut known = Statistics { nodes, row_weights, totals: None, squares: None };
+        known.totals = Some(summed_on_device(pass, &gpu.norm_moment(x, &known)?)?);
+        known.squares = Some(summed_on_device(pass, &gpu.norm_moment(x, &known)?)?);
+        let (output, pass, finish) =
+            (gpu.normalise(x, &known, variables, finish)?, pass.clone(), finish.clone());
+        let saved = [&output, x, &self.weight];
+        Ok(record(output.shallow_clone(), &[x, &self.weight, &self.bias], &saved, move |back| {
+            let gpu = pass.kernels().ok_or("the pass has left its GPU")?;
+            let tensors = [back.gradient(), back.saved(0), back.saved(1), back.saved(2)];
+            let gradients =
+                gpu.norm_backward(tensors, &known, &finish, |own| summed_on_device(&pass, own))?;
+            Ok(gradients.map(Some).into())
+        })?)
     }
 
     /// Updates the running statistics with those of `count` nodes, and returns one over their spread.
@@ -144,7 +213,6 @@ impl BatchNorm {
         (shares, count): (Tensor, usize),
         finish: &Finish,
     ) -> Result<Tensor> {
-        ops::check_dropout(pass, finish.dropout.as_ref(), x.size()[0])?;
         let mean = sum_over_ranks(pass, cpu::moment(x, &shares, None)?)?;
         let scale = self.track(
             &mean,

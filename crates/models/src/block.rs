@@ -25,7 +25,32 @@ pub struct Block {
     pub(crate) source_nodes: Option<Tensor>,
     pub(crate) source_count: usize,
     /// The relation of each edge: `u16` in a tensor of `i16`.
-    relations: Option<Tensor>,
+    pub(crate) relations: Option<Tensor>,
+    /// Every edge's relation is below this.
+    pub(crate) relation_bound: usize,
+    /// No destination has more edges. Only speed depends on it.
+    pub(crate) max_degree: usize,
+    pub(crate) overlap: Overlap,
+}
+
+/// Where a block's destinations may occur a second time, which batch norm must know.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Overlap {
+    /// In the block itself, or on other ranks.
+    Unknown,
+    /// Only on other ranks, all of whose blocks are padded to the same number of destinations.
+    AcrossRanks,
+    /// Nowhere.
+    None,
+}
+
+fn max_degree(offsets: &[u32]) -> usize {
+    offsets.windows(2).map(|ends| ends[1] - ends[0]).max().unwrap_or(0) as usize
+}
+
+fn relation_bound(relations: Option<&[u16]>) -> usize {
+    relations.and_then(|all| all.iter().max()).map_or(1, |&last| usize::from(last) + 1)
 }
 
 /// A copy of a [`Block`] on the host, without the edges that only pad it.
@@ -65,7 +90,7 @@ pub(crate) fn id_tensor<T: Pod>(ids: &[T]) -> Result<Tensor> {
 }
 
 /// The rows `ids` of `table`. Padding gets the last row, whose value is as good as any.
-fn select(table: &Tensor, ids: &Tensor) -> Result<Tensor> {
+pub(crate) fn select(table: &Tensor, ids: &Tensor) -> Result<Tensor> {
     let unsigned = ids.f_to_kind(Kind::Int64)?.f_bitwise_and(i64::from(u32::MAX))?;
     Ok(table.f_index_select(0, &unsigned.f_clamp_max(table.size()[0] - 1)?)?)
 }
@@ -108,6 +133,9 @@ impl Block {
             source_nodes: None,
             source_count,
             relations: None,
+            relation_bound: 1,
+            max_degree: max_degree(offsets),
+            overlap: Overlap::Unknown,
         })
     }
 
@@ -120,6 +148,7 @@ impl Block {
             relations: relation_tensor(Some(relations))?
                 .map(|all| all.f_to_device(self.sources.device()))
                 .transpose()?,
+            relation_bound: relation_bound(Some(relations)),
             ..self
         })
     }
@@ -137,7 +166,10 @@ impl Block {
             .collect::<Result<Vec<_>, _>>()
             .map_err(|_| ModelError::BadBlock("it has 2^31 edges or more"))?;
         let block = Self::new(&offsets, bytemuck::cast_slice(graph.sources()), graph.node_count())?;
-        Ok(Self { relations: relation_tensor(graph.relations().map(|all| &**all))?, ..block })
+        match graph.relations() {
+            Some(relations) => block.with_relations(relations),
+            None => Ok(block),
+        }
     }
 
     /// The blocks of `sample`, input layer first. If its last hop was not relabelled, the first
@@ -147,28 +179,32 @@ impl Block {
         let first = |count: usize| nodes.f_narrow(0, 0, count as i64);
         let mut blocks = Vec::new();
         if let Some(hop) = sample.last_hop() {
-            blocks.push(Self {
-                offsets: id_tensor(hop.offsets())?,
-                sources: id_tensor(hop.sources())?,
-                own_rows: Some(nodes.shallow_clone()),
-                nodes: nodes.shallow_clone(),
-                source_nodes: None,
-                source_count: hop.source_count(),
-                relations: relation_tensor(hop.relations())?,
-            });
+            blocks
+                .push(Self { own_rows: Some(nodes.shallow_clone()), ..Self::of_hop(hop, &nodes)? });
         }
         for hop in sample.blocks().iter().rev() {
+            let source_nodes = Some(first(hop.source_count())?);
             blocks.push(Self {
-                offsets: id_tensor(hop.offsets())?,
-                sources: id_tensor(hop.sources())?,
-                own_rows: None,
-                nodes: first(hop.destination_count())?,
-                source_nodes: Some(first(hop.source_count())?),
-                source_count: hop.source_count(),
-                relations: relation_tensor(hop.relations())?,
+                source_nodes,
+                ..Self::of_hop(hop, &first(hop.destination_count())?)?
             });
         }
         Ok(blocks)
+    }
+
+    fn of_hop<Id: Pod>(hop: &nhop_sampler::Block<Id>, nodes: &Tensor) -> Result<Self> {
+        Ok(Self {
+            offsets: id_tensor(hop.offsets())?,
+            sources: id_tensor(hop.sources())?,
+            own_rows: None,
+            nodes: nodes.shallow_clone(),
+            source_nodes: None,
+            source_count: hop.source_count(),
+            relations: relation_tensor(hop.relations())?,
+            relation_bound: relation_bound(hop.relations()),
+            max_degree: max_degree(hop.offsets()),
+            overlap: Overlap::Unknown,
+        })
     }
 
     /// A hop that was sampled on `gpu`, without a copy. Its counts include the padding.
@@ -177,20 +213,52 @@ impl Block {
     /// The block must not be used once the sampler has drawn another batch.
     pub unsafe fn from_gpu(gpu: &Accelerator, hop: &GpuBlock) -> Result<Self> {
         let ids = |buffer| gpu.tensor(buffer, Kind::Int);
-        let nodes = ids(&hop.nodes)?;
-        Ok(Self {
-            offsets: ids(&hop.offsets)?,
-            sources: ids(&hop.sources)?,
-            own_rows: hop.source_nodes.is_none().then(|| nodes.shallow_clone()),
+        let lists = [ids(&hop.offsets)?, ids(&hop.sources)?, ids(&hop.nodes)?];
+        let relations =
+            hop.relations.as_ref().map(|all| gpu.tensor(all, Kind::Int16)).transpose()?;
+        // SAFETY: the sampler has made a block of them, and the caller vouches that it still is one.
+        let block = unsafe {
+            Self::from_tensors(
+                lists,
+                hop.source_count,
+                relations.map(|all| (all, hop.relation_count)),
+            )
+        };
+        let source_nodes = hop.source_nodes.as_ref().map(ids).transpose()?;
+        let own_rows = source_nodes.is_none().then(|| block.nodes.shallow_clone());
+        Ok(Self { own_rows, source_nodes, max_degree: hop.max_degree, ..block })
+    }
+
+    /// A block over a table with a row for each node, from `i32` vectors that stay where they are. It may
+    /// have `relations`, as `i16`, and their number.
+    ///
+    /// # Safety
+    /// The vectors must be contiguous, with one more offset than there are nodes. Whenever the block is used,
+    /// the offsets must rise from 0 to at most the number of sources, and the edges before the last offset
+    /// must have sources below `source_count` and relations below their number.
+    pub unsafe fn from_tensors(
+        [offsets, sources, nodes]: [Tensor; 3],
+        source_count: usize,
+        relations: Option<(Tensor, usize)>,
+    ) -> Self {
+        Self {
+            max_degree: sources.numel(),
+            offsets,
+            sources,
+            own_rows: Some(nodes.shallow_clone()),
             nodes,
-            source_nodes: hop.source_nodes.as_ref().map(ids).transpose()?,
-            source_count: hop.source_count,
-            relations: hop
-                .relations
-                .as_ref()
-                .map(|all| gpu.tensor(all, Kind::Int16))
-                .transpose()?,
-        })
+            source_nodes: None,
+            source_count,
+            relation_bound: relations.as_ref().map_or(1, |(_, count)| *count),
+            relations: relations.map(|(all, _)| all),
+            overlap: Overlap::Unknown,
+        }
+    }
+
+    /// Says where its destinations may occur again. The default is [`Overlap::Unknown`].
+    #[must_use]
+    pub fn with_overlap(self, overlap: Overlap) -> Self {
+        Self { overlap, ..self }
     }
 
     /// A copy on `device`.
@@ -215,6 +283,7 @@ impl Block {
             source_nodes: self.source_nodes.as_ref().map(&mut replace).transpose()?,
             source_count: self.source_count,
             relations: self.relations.as_ref().map(&mut replace).transpose()?,
+            ..*self
         })
     }
 
@@ -264,6 +333,8 @@ impl Block {
             relations: relation_tensor(
                 self.relations.as_ref().map(|_| host.relations.repeat(copies)).as_deref(),
             )?,
+            overlap: Overlap::Unknown,
+            ..*self
         };
         block.to_device(device)
     }

@@ -37,6 +37,7 @@ impl fmt::Display for Precision {
 pub struct Pass {
     gpu: Option<Accelerator>,
     pub(crate) precision: Precision,
+    is_deterministic: bool,
     /// The bits of the step's key, when training.
     pub(crate) key: Option<Tensor>,
     pub(crate) degrees: Option<Tensor>,
@@ -46,7 +47,14 @@ pub struct Pass {
 impl Pass {
     /// A pass on the CPU without dropout.
     pub fn inference() -> Self {
-        Self { gpu: None, precision: Precision::F32, key: None, degrees: None, ranks: None }
+        Self {
+            gpu: None,
+            precision: Precision::F32,
+            is_deterministic: false,
+            key: None,
+            degrees: None,
+            ranks: None,
+        }
     }
 
     /// A pass on the CPU whose dropout masks follow from `key`, the layer and the node.
@@ -92,6 +100,11 @@ impl Pass {
         Self { precision, ..self }
     }
 
+    /// Has a training pass on a GPU add up every sum in the same order each time, as all others do anyway.
+    pub fn deterministic(self, is_deterministic: bool) -> Self {
+        Self { is_deterministic, ..self }
+    }
+
     /// Whether dropout applies.
     pub fn is_training(&self) -> bool {
         self.key.is_some()
@@ -105,7 +118,8 @@ impl Pass {
     /// The kernels of a pass on a GPU.
     pub(crate) fn kernels(&self) -> Option<Kernels<'_>> {
         let kind = if self.precision == Precision::Bf16 { Kind::BFloat16 } else { Kind::Float };
-        self.gpu.as_ref().map(|gpu| Kernels { gpu, kind })
+        let is_deterministic = self.is_deterministic || !self.is_training();
+        self.gpu.as_ref().map(|gpu| Kernels { gpu, kind, is_deterministic })
     }
 }
 
@@ -116,6 +130,7 @@ impl Clone for Pass {
         Self {
             gpu: self.gpu.clone(),
             precision: self.precision,
+            is_deterministic: self.is_deterministic,
             key,
             degrees,
             ranks: self.ranks.clone(),

@@ -87,6 +87,10 @@ impl Model for GraphNetwork {
         Ok(sum)
     }
 
+    fn is_replayable(&self) -> bool {
+        self.layers.iter().all(|layer| layer.is_replayable())
+    }
+
     fn needs_degrees(&self) -> bool {
         self.layers.iter().any(|layer| layer.needs_degrees())
     }

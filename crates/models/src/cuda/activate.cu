@@ -1,32 +1,72 @@
-// Bias, activation and dropout: a warp for each row.
+// Bias, activation and dropout.
 
 #define RELU 1u
 #define ELU 2u
 
-KERNEL activate(const void* x, u32 x_bf16, u64 rows, u64 width, const float* bias, u32 activation,
-                MASK_PARAMETERS, void* out, u32 out_bf16) {
-  u64 row = warp_index();
-  if (row >= rows) return;
-  Mask mask = ROW_MASK(row);
-  for (u64 column = lane_index(); column < width; column += WARP) {
-    float value = load(x, x_bf16, row * width + column) + (bias ? bias[column] : 0.0f);
+#define FINISH_PARAMETERS u32 activation, MASK_PARAMETERS
+#define FINISH(value, row, column) finish(value, column, activation, ROW_MASK(row, stream))
+// ReLU's output is positive only where it was kept, so that its gradient needs no mask.
+#define UNFINISH(gradient, output, row, column)                \
+  (activation == RELU ? through_relu(gradient, output, scale)  \
+                      : unfinish(gradient, output, column, activation, ROW_MASK(row, stream)))
+
+template <u32 N>
+DEVICE Vec<N> finish(Vec<N> values, u32 column, u32 activation, Mask mask) {
+#pragma unroll
+  for (u32 i = 0; i < N; i++) {
+    float value = values.at[i];
     if (value < 0.0f && activation == RELU) value = 0.0f;
     if (value < 0.0f && activation == ELU) value = expm1f(value);
-    store(out, out_bf16, row * width + column, value * mask_factor(mask, (u32)column));
+    values.at[i] = value * mask_factor(mask, column + i);
   }
+  return values;
+}
+
+template <u32 N>
+DEVICE Vec<N> through_relu(Vec<N> gradient, Vec<N> output, float scale) {
+#pragma unroll
+  for (u32 i = 0; i < N; i++) gradient.at[i] *= output.at[i] > 0.0f ? scale : 0.0f;
+  return gradient;
 }
 
 // The gradient before the activation, from the gradient and the output after it.
-KERNEL activate_backward(const void* gradient, const void* output, u32 bf16, u64 rows, u64 width,
-                         u32 activation, MASK_PARAMETERS, void* for_x) {
-  u64 row = warp_index();
-  if (row >= rows) return;
-  Mask mask = ROW_MASK(row);
-  for (u64 column = lane_index(); column < width; column += WARP) {
-    u64 at = row * width + column;
-    float y = load(output, bf16, at), slope = 1.0f;
-    if (activation == RELU) slope = y > 0.0f;
-    if (activation == ELU) slope = fminf(y, 0.0f) / scale + 1.0f;
-    store(for_x, bf16, at, load(gradient, bf16, at) * slope * mask_factor(mask, (u32)column));
+template <u32 N>
+DEVICE Vec<N> unfinish(Vec<N> gradient, Vec<N> output, u32 column, u32 activation, Mask mask) {
+#pragma unroll
+  for (u32 i = 0; i < N; i++) {
+    float slope = activation == ELU ? fminf(output.at[i], 0.0f) / mask.scale + 1.0f : 1.0f;
+    gradient.at[i] *= slope * mask_factor(mask, column + i);
   }
+  return gradient;
+}
+
+KERNEL activate(const void* x, u32 x_bf16, u64 rows, u32 width, u32 vector, const float* bias,
+                FINISH_PARAMETERS, void* out, u32 out_bf16) {
+  Cell cell = own_cell(width, vector);
+  if (cell.row >= rows) return;
+  u64 at = cell.row * width + cell.column;
+  WITH_VECTOR(
+    Vec<N> value = load<N>(x, x_bf16, at);
+    for (u32 i = 0; i < N; i++) value.at[i] += bias ? bias[cell.column + i] : 0.0f;
+    store(out, out_bf16, at, FINISH(value, cell.row, cell.column));
+  )
+}
+
+// A thread takes every `stripes`-th row, and leaves their sum in its own cell of `for_bias`, unless
+// that is null. The stripes are then added up in a fixed order.
+KERNEL activate_backward(const void* gradient, const void* output, u32 bf16, u64 rows, u32 width,
+                         u32 vector, u64 stripes, FINISH_PARAMETERS, void* for_x, float* for_bias) {
+  Cell cell = own_cell(width, vector);
+  if (cell.row >= stripes) return;
+  WITH_VECTOR(
+    Vec<N> sum = {};
+    for (u64 row = cell.row; row < rows; row += stripes) {
+      u64 at = row * width + cell.column;
+      Vec<N> after = load<N>(gradient, bf16, at), result = load<N>(output, bf16, at);
+      Vec<N> value = UNFINISH(after, result, row, cell.column);
+      store(for_x, bf16, at, value);
+      add_scaled(sum, 1.0f, value);
+    }
+    if (for_bias) store(for_bias, 0, cell.row * width + cell.column, sum);
+  )
 }

@@ -25,10 +25,10 @@ KERNEL adam(float* state, const float* gradients, u64 count, STEP_PARAMETERS) {
   if (index < count) move(state + index, count, gradients[index], 0, STEP);
 }
 
-// A thread for each of the `values` in the gradient of `rows`, no two of which are the same.
+// A thread for each of the `values` in the gradient of `rows`, no two of which are the same. NONE is skipped.
 KERNEL update_rows(float* state, u64 count, const u32* rows, const float* gradients, u64 values,
                    u64 width, u32 is_adagrad, STEP_PARAMETERS) {
   u64 index = thread_index();
-  if (index >= values) return;
+  if (index >= values || rows[index / width] == NONE) return;
   move(state + rows[index / width] * width + index % width, count, gradients[index], is_adagrad, STEP);
 }

@@ -1,104 +1,101 @@
-// Graph attention, as cpu/attention.rs: a warp for each destination and head. Weights are computed
-// again wherever they are needed, so nothing is stored per edge.
+// The weights of graph attention, as cpu/attention.rs has them; the sums are those of sum.cu. Lists
+// by flow have the block's `edges`, padding included, and then each destination's self loop.
 
-// `width` is the columns of one head, `step` how far apart the heads are in `x`.
-#define ATTENTION_PARAMETERS                                                                    \
-  BLOCK_PARAMETERS, const void *x, u32 x_bf16, const float *scores, u64 columns, u64 width,     \
-      u64 step, u32 heads, u32 self_loops, float slope, MASK_PARAMETERS
+// The sources and own rows index `scores`. `row_streams`, unless null, changes each row's dropout
+// stream. A `team` of neighbouring lanes, a power of two, shares each destination and head.
+#define ATTENTION_PARAMETERS                                                                   \
+  BLOCK_PARAMETERS, u32 edges, const float *scores, u32 heads, u32 self_loops, float slope,    \
+      u32 team, const u32 *row_streams, MASK_PARAMETERS
 
-// One destination's edges, after which comes its self loop.
-struct Neighborhood {
-  const u32* sources;
-  u32 degree, own, self_loops;
-};
+// All lanes of the warp must call these.
+DEVICE float team_sum(float value, u32 team) {
+  for (u32 gap = team / 2; gap > 0; gap /= 2) value += __shfl_xor_sync(ALL_LANES, value, gap);
+  return value;
+}
 
-// NONE if that edge is not used.
-DEVICE u32 source_at(Neighborhood around, u32 position) {
-  if (position == around.degree) return around.self_loops ? around.own : NONE;
-  u32 source = around.sources[position];
-  return around.self_loops && source == around.own ? NONE : source;
+DEVICE float team_max(float value, u32 team) {
+  for (u32 gap = team / 2; gap > 0; gap /= 2) value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, gap));
+  return value;
 }
 
 DEVICE float leaky(float score, float slope) { return fmaxf(score, slope * score); }
 
-#define ENTER_ATTENTION                                                                         \
-  u64 row = warp_index() / heads, pair = 2 * heads;                                             \
-  u32 head = warp_index() % heads;                                                              \
-  if (row >= rows) return;                                                                      \
-  Neighborhood around{sources + offsets[row], offsets[row + 1] - offsets[row], OWN_ROW(row),    \
-                      self_loops};                                                              \
-  float own_score = around.own == NONE ? 0.0f : scores[around.own * pair + heads + head];       \
-  u64 first_output = (row * heads + head) * width;                                              \
-  Mask mask = ROW_MASK(row)
+// Threads past the last row get no positions, but stay for their warp's shuffles.
+#define ENTER_ATTENTION                                                                        \
+  u64 task = thread_index() / team, pair = 2 * heads;                                          \
+  u32 head = task % heads, member = threadIdx.x % team;                                        \
+  bool is_inside = task / heads < rows;                                                        \
+  u32 row = is_inside ? (u32)(task / heads) : 0;                                               \
+  u32 first = offsets[row], degree = offsets[row + 1] - first, own = OWN_ROW(row);             \
+  float own_score = own == NONE ? 0.0f : scores[own * pair + heads + head];                    \
+  Mask mask = ROW_MASK(row, stream ^ (row_streams ? row_streams[row] : 0))
 
-KERNEL attention(ATTENTION_PARAMETERS, float* softmax, void* out, u32 out_bf16) {
+// This lane's part of the row's edges and its self loop, of which those unused have no `source`.
+#define FOR_POSITIONS(...)                                                                     \
+  for (u32 position = member; is_inside && position <= degree; position += team) {            \
+    bool is_loop = position == degree;                                                         \
+    u64 flow = is_loop ? edges + (u64)row : first + position;                                  \
+    u32 source = is_loop ? own : sources[flow];                                                \
+    if (is_loop ? !self_loops : self_loops && source == own) source = NONE;                    \
+    float score = source == NONE ? 0.0f : scores[source * pair + head] + own_score;            \
+    __VA_ARGS__                                                                                \
+  }
+
+// Each flow's weight for each head, after dropout; and each softmax's largest score and denominator.
+KERNEL attention_weights(ATTENTION_PARAMETERS, float* softmax, float* weights) {
   ENTER_ATTENTION;
   float largest = -3.4e38f, total = 0.0f;
-  for (u32 position = lane_index(); position <= around.degree; position += WARP) {
-    u32 source = source_at(around, position);
-    if (source != NONE) largest = fmaxf(largest, leaky(scores[source * pair + head] + own_score, slope));
-  }
-  for (u32 gap = WARP / 2; gap > 0; gap /= 2) {
-    largest = fmaxf(largest, __shfl_xor_sync(ALL_LANES, largest, gap));
-  }
-  for (u32 position = lane_index(); position <= around.degree; position += WARP) {
-    u32 source = source_at(around, position);
-    if (source != NONE) total += expf(leaky(scores[source * pair + head] + own_score, slope) - largest);
-  }
-  total = fmaxf(warp_sum(total), 1.0f);
-  if (lane_index() == 0) softmax[row * pair + head] = largest, softmax[row * pair + heads + head] = total;
-
-  for (u64 base = lane_index(); base < width; base += WARP * PER_LANE) {
-    float sums[PER_LANE] = {};
-    for (u32 run = 0; run <= around.degree; run += RUN) {
-      float part[PER_LANE] = {};
-      for (u32 position = run; position < min(run + RUN, around.degree + 1); position++) {
-        u32 source = source_at(around, position);
-        if (source == NONE) continue;
-        float weight = expf(leaky(scores[source * pair + head] + own_score, slope) - largest) *
-                       mask_factor(mask, position * heads + head);
-#pragma unroll
-        for (u32 i = 0; i < PER_LANE; i++) {
-          u64 column = base + i * WARP;
-          if (column < width) part[i] += weight * load(x, x_bf16, source * columns + head * step + column);
-        }
-      }
-#pragma unroll
-      for (u32 i = 0; i < PER_LANE; i++) sums[i] += part[i];
-    }
-#pragma unroll
-    for (u32 i = 0; i < PER_LANE; i++) {
-      if (base + i * WARP < width) store(out, out_bf16, first_output + base + i * WARP, sums[i] / total);
-    }
-  }
+  FOR_POSITIONS(if (source != NONE) largest = fmaxf(largest, leaky(score, slope));)
+  largest = team_max(largest, team);
+  FOR_POSITIONS(if (source != NONE) total += expf(leaky(score, slope) - largest);)
+  total = fmaxf(team_sum(total, team), 1.0f);
+  if (is_inside && member == 0) softmax[row * pair + head] = largest, softmax[row * pair + heads + head] = total;
+  FOR_POSITIONS(
+    float weight = expf(leaky(score, slope) - largest) / total * mask_factor(mask, position * heads + head);
+    weights[flow * heads + head] = source == NONE ? 0.0f : weight;
+  )
 }
 
-// Adds into `for_scores` and, unless it is null, `for_x`; both start at zero.
-KERNEL attention_backward(ATTENTION_PARAMETERS, const float* softmax, const void* gradient,
-                          const void* output, u32 bf16, float* for_x, float* for_scores) {
+// For each flow and head, the product of the output's gradient and the source's row, by a `team` of lanes.
+KERNEL attention_products(const u32* keys, const u32* reads, u64 flows, u32 source_count, u32 heads,
+                          u32 head_width, u32 step, u32 team, const void* x, u32 x_bf16, u32 x_width,
+                          u32 vector, const void* gradient, u32 bf16, float* products) {
+  u64 task = thread_index() / team, flow = task / heads;
+  u32 head = task % heads, member = threadIdx.x % team;
+  float sum = 0.0f;
+  if (flow < flows && keys[flow] < source_count) {
+    u64 from = (u64)keys[flow] * x_width + head * step, to = ((u64)reads[flow] * heads + head) * head_width;
+    WITH_VECTOR(
+      for (u32 column = member * N; column < head_width; column += team * N) {
+        Vec<N> value = load<N>(x, x_bf16, from + column), slope = load<N>(gradient, bf16, to + column);
+        for (u32 i = 0; i < N; i++) sum += value.at[i] * slope.at[i];
+      }
+    )
+  }
+  sum = team_sum(sum, team);
+  if (flow < flows && member == 0) products[task] = sum;
+}
+
+// For each flow, the gradient of its source's row of scores. A self loop also takes that of the
+// destination's own score, whether it is used or not.
+KERNEL attention_backward(ATTENTION_PARAMETERS, const float* softmax, const float* weights,
+                          const float* products, float* for_scores) {
   ENTER_ATTENTION;
   float mean = 0.0f, for_own = 0.0f;
-  for (u64 column = lane_index(); column < width; column += WARP) {
-    mean += load(gradient, bf16, first_output + column) * load(output, bf16, first_output + column);
-  }
-  mean = warp_sum(mean);
-  for (u32 position = 0; position <= around.degree; position++) {
-    u32 source = source_at(around, position);
-    if (source == NONE) continue;
-    float score = scores[source * pair + head] + own_score, for_weight = 0.0f;
-    float weight = expf(leaky(score, slope) - softmax[row * pair + head]) / softmax[row * pair + heads + head];
-    float kept = mask_factor(mask, position * heads + head);
-    for (u64 column = lane_index(); column < width; column += WARP) {
-      u64 at = source * columns + head * step + column;
-      float value = load(gradient, bf16, first_output + column);
-      for_weight += value * load(x, x_bf16, at);
-      if (for_x && kept * value != 0.0f) atomicAdd(&for_x[at], weight * kept * value);
+  FOR_POSITIONS(if (source != NONE) mean += weights[flow * heads + head] * products[flow * heads + head];)
+  mean = team_sum(mean, team);
+  float largest = softmax[row * pair + head], total = softmax[row * pair + heads + head];
+  FOR_POSITIONS(
+    float for_score = 0.0f;
+    if (source != NONE) {
+      float share = expf(leaky(score, slope) - largest) / total;
+      for_score = share * (mask_factor(mask, position * heads + head) * products[flow * heads + head] - mean);
+      for_score *= score > 0.0f ? 1.0f : slope;
     }
-    float for_score = weight * (kept * warp_sum(for_weight) - mean) * (score > 0.0f ? 1.0f : slope);
-    if (lane_index() == 0) atomicAdd(&for_scores[source * pair + head], for_score);
+    for_scores[flow * pair + head] = for_score;
+    if (!is_loop) for_scores[flow * pair + heads + head] = 0.0f;
     for_own += for_score;
-  }
-  if (lane_index() == 0 && around.own != NONE) {
-    atomicAdd(&for_scores[around.own * pair + heads + head], for_own);
-  }
+  )
+  for_own = team_sum(for_own, team);
+  if (is_inside && member == 0) for_scores[(edges + (u64)row) * pair + heads + head] = for_own;
 }

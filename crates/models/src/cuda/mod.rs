@@ -1,14 +1,25 @@
 //! The operators' kernels for the GPU. Arguments have been checked by [`ops`](crate::ops).
+//!
+//! Nothing here reads a value back, and no float is added atomically: a backward pass groups the edges
+//! by source, and gathers. Only that [grouping](group) can differ between two runs.
 
+mod activate;
+mod adam;
+mod aggregate;
 mod attention;
-mod relational;
+mod group;
+mod norm;
+mod segments;
+mod sum;
 
 use nhop_cuda::{Arg, Grid, Program, Span, args};
 
+pub(crate) use self::attention::Scored;
+pub(crate) use self::norm::Statistics;
+pub(crate) use self::segments::{Segments, Tiles};
 use crate::finish::Dropout;
-use crate::ops::{AdamStep, Reduce, RowStep};
 use crate::tch::{Kind, Tensor};
-use crate::{Accelerator, Block, Finish, Result};
+use crate::{Accelerator, Block, Finish, ModelError, Result};
 
 /// The operators' kernels.
 pub static PROGRAM: Program = Program::new(
@@ -16,20 +27,30 @@ pub static PROGRAM: Program = Program::new(
     &[
         nhop_sampler::cuda::RANDOM_SOURCE,
         include_str!("common.cuh"),
+        include_str!("activate.cu"),
+        include_str!("sum.cu"),
+        include_str!("group.cu"),
         include_str!("aggregate.cu"),
         include_str!("attention.cu"),
-        include_str!("relational.cu"),
-        include_str!("activate.cu"),
+        include_str!("segments.cu"),
+        include_str!("norm.cu"),
         include_str!("adam.cu"),
         include_str!("skip_gram.cu"),
     ],
 );
+
+/// `BLOCK` in the prelude.
+const BLOCK: usize = 256;
+/// About as many threads as the largest GPUs run at once.
+const RESIDENT_THREADS: usize = 1 << 18;
 
 /// Launches kernels for one pass. New activations are of `kind`.
 #[derive(Clone, Copy)]
 pub(crate) struct Kernels<'a> {
     pub gpu: &'a Accelerator,
     pub kind: Kind,
+    /// Whether every sum is to be added up in the same order each time.
+    pub is_deterministic: bool,
 }
 
 fn is_bf16(tensor: &Tensor) -> bool {
@@ -38,6 +59,55 @@ fn is_bf16(tensor: &Tensor) -> bool {
 
 fn shape(matrix: &Tensor) -> Result<(usize, usize)> {
     Ok(matrix.size2().map(|(rows, columns)| (rows as usize, columns as usize))?)
+}
+
+/// `count`, if lists of that length can be indexed by `i32`.
+fn indexable(what: &'static str, count: usize) -> Result<usize> {
+    if count < i32::MAX as usize {
+        return Ok(count);
+    }
+    Err(ModelError::mismatch(what, count, "below 2^31; lower --batch-size or --fanouts"))
+}
+
+/// How a kernel's threads divide the columns of a matrix: see `common.cuh`.
+#[derive(Clone, Copy)]
+struct Cells {
+    width: usize,
+    vector: usize,
+}
+
+impl Cells {
+    /// The widest cells that keep every access to `matrices` aligned, in rows of `width` columns and
+    /// at multiples of `strides`. The first matrix is the one that is read most.
+    fn new(width: usize, strides: &[usize], matrices: &[&Tensor]) -> Self {
+        let is_aligned = |&vector: &usize| {
+            let starts_aligned = |matrix: &&Tensor| {
+                matrix.data_ptr().addr().is_multiple_of(vector * matrix.kind().elt_size_in_bytes())
+            };
+            strides.iter().chain([&width]).all(|stride| stride.is_multiple_of(vector))
+                && matrices.iter().all(starts_aligned)
+        };
+        let vector = [8, 4].into_iter().skip(usize::from(!is_bf16(matrices[0]))).find(is_aligned);
+        Self { width, vector: vector.unwrap_or(1) }
+    }
+
+    fn per_row(self) -> usize {
+        self.width / self.vector
+    }
+
+    fn grid(self, rows: usize) -> Grid {
+        let down = BLOCK / self.per_row().min(BLOCK);
+        Grid::blocks(rows.div_ceil(down) * self.per_row().div_ceil(BLOCK))
+    }
+
+    /// The stripes in which to sum `rows` rows: enough to fill the GPU, and few to add up afterwards.
+    fn stripes(self, rows: usize) -> usize {
+        rows.div_ceil(4).clamp(1, RESIDENT_THREADS.div_ceil(self.per_row()))
+    }
+
+    fn args(self) -> [Arg; 2] {
+        *args![self.width as u32, self.vector as u32]
+    }
 }
 
 impl Kernels<'_> {
@@ -55,35 +125,24 @@ impl Kernels<'_> {
         tensor.map(|tensor| self.span(tensor)).unwrap_or_default()
     }
 
+    /// A pointer for each of `tensors`.
+    fn pointers<const N: usize>(self, tensors: [&Tensor; N]) -> [Arg; N] {
+        tensors.map(|tensor| self.span(tensor).into())
+    }
+
     /// A pointer and its bf16 flag.
     fn matrix(self, tensor: &Tensor) -> [Arg; 2] {
         *args![self.span(tensor), is_bf16(tensor)]
     }
 
     /// `BLOCK_PARAMETERS`.
-    fn block(self, block: &Block) -> [Arg; 4] {
+    fn block(self, block: &Block) -> [Arg; 5] {
         *args![
             self.span(&block.offsets),
             self.span(&block.sources),
             self.optional(block.own_rows.as_ref()),
-            block.destination_count()
-        ]
-    }
-
-    /// `REDUCE_PARAMETERS`.
-    fn reduce(self, reduce: &Reduce) -> [Arg; 4] {
-        let code: u32 = match reduce {
-            Reduce::Mean | Reduce::Scaled(_) => 0,
-            Reduce::MeanWithSelf => 1,
-            Reduce::Max => 2,
-            Reduce::Sum => 3,
-        };
-        let norms = reduce.norms();
-        *args![
-            code,
-            self.optional(norms.and_then(|norms| norms.sources.as_ref())),
-            self.optional(norms.map(|norms| &norms.destinations)),
-            self.optional(norms.and_then(|norms| norms.edges.as_ref()))
+            block.destination_count() as u32,
+            block.source_count as u32
         ]
     }
 
@@ -102,130 +161,27 @@ impl Kernels<'_> {
         }
     }
 
+    /// `FINISH_PARAMETERS`.
+    fn finish(self, finish: &Finish) -> Vec<Arg> {
+        [&args![finish.activation as u32][..], &self.mask(finish.dropout.as_ref())].concat()
+    }
+
     fn allocate(self, rows: usize, columns: usize, kind: Kind) -> Result<Tensor> {
         Ok(Tensor::f_empty([rows as i64, columns as i64], (kind, self.gpu.device()))?)
     }
 
-    fn zeros(self, rows: usize, columns: usize) -> Result<Tensor> {
-        Ok(self.allocate(rows, columns, Kind::Float)?.f_zero_()?)
+    /// Room for `len` indices.
+    fn list(self, len: usize) -> Result<Tensor> {
+        Ok(Tensor::f_empty([len as i64], (Kind::Int, self.gpu.device()))?)
     }
 
-    pub fn aggregate(
-        self,
-        block: &Block,
-        x: &Tensor,
-        reduce: &Reduce,
-        beside_self: bool,
-    ) -> Result<(Tensor, Option<Tensor>)> {
-        let (rows, width) = (block.destination_count(), shape(x)?.1);
-        let skip = if beside_self { width } else { 0 };
-        let output = self.allocate(rows, skip + width, self.kind)?;
-        let winners = matches!(reduce, Reduce::Max)
-            .then(|| self.allocate(rows, width, Kind::Int))
-            .transpose()?;
-        let (kernel, how) = match &winners {
-            Some(winners) => ("aggregate_max", args![self.span(winners)].to_vec()),
-            None => ("aggregate_sum", self.reduce(reduce).to_vec()),
-        };
-        self.launch(
-            kernel,
-            Grid::warps(rows),
-            &[&self.block(block), &self.matrix(x), args![width, skip], &how, &self.matrix(&output)],
-        )?;
-        Ok((output, winners))
+    /// The indices below `len`.
+    fn numbers(self, len: usize) -> Result<Tensor> {
+        Ok(Tensor::f_arange(len as i64, (Kind::Int, self.gpu.device()))?)
     }
+}
 
-    pub fn aggregate_backward(
-        self,
-        block: &Block,
-        gradient: &Tensor,
-        reduce: &Reduce,
-        beside_self: bool,
-        winners: Option<&Tensor>,
-    ) -> Result<Tensor> {
-        let (rows, columns) = shape(gradient)?;
-        let skip = if beside_self { columns / 2 } else { 0 };
-        let for_x = self.zeros(block.source_count, columns - skip)?;
-        let (widths, rest) =
-            (args![columns - skip, skip], args![self.optional(winners), self.span(&for_x)]);
-        self.launch(
-            "aggregate_backward",
-            Grid::warps(rows),
-            &[&self.block(block), &self.matrix(gradient), widths, &self.reduce(reduce), rest],
-        )?;
-        Ok(for_x)
-    }
-
-    pub fn activate(self, x: &Tensor, bias: Option<&Tensor>, finish: &Finish) -> Result<Tensor> {
-        let (rows, width) = shape(x)?;
-        let output = self.allocate(rows, width, self.kind)?;
-        let how = args![rows, width, self.optional(bias), finish.activation as u32];
-        self.launch(
-            "activate",
-            Grid::warps(rows),
-            &[&self.matrix(x), how, &self.mask(finish.dropout.as_ref()), &self.matrix(&output)],
-        )?;
-        Ok(output)
-    }
-
-    pub fn activate_backward(
-        self,
-        gradient: &Tensor,
-        output: &Tensor,
-        finish: &Finish,
-    ) -> Result<Tensor> {
-        let (rows, width) = shape(output)?;
-        let (gradient, for_x) =
-            (gradient.f_type_as(output)?, self.allocate(rows, width, output.kind())?);
-        let how = args![
-            self.span(&gradient),
-            self.span(output),
-            is_bf16(output),
-            rows,
-            width,
-            finish.activation as u32
-        ];
-        self.launch(
-            "activate_backward",
-            Grid::warps(rows),
-            &[how, &self.mask(finish.dropout.as_ref()), args![self.span(&for_x)]],
-        )?;
-        Ok(for_x)
-    }
-
-    /// `STEP_PARAMETERS`.
-    fn step(self, step: AdamStep) -> [Arg; 7] {
-        let ([beta1, beta2], epsilon) = (AdamStep::BETAS, AdamStep::EPSILON);
-        let AdamStep { gradient_scale, weight_decay, step_size, variance_scale } = step;
-        *args![gradient_scale, weight_decay, beta1, beta2, epsilon, step_size, variance_scale]
-    }
-
-    pub fn adam(self, state: &Tensor, gradient: &Tensor, step: AdamStep) -> Result<()> {
-        let count = gradient.numel();
-        self.launch(
-            "adam",
-            Grid::threads(count),
-            &[args![self.span(state), self.span(gradient), count], &self.step(step)],
-        )
-    }
-
-    pub fn update_rows(
-        self,
-        state: &Tensor,
-        rows: &Tensor,
-        gradient: &Tensor,
-        step: RowStep,
-    ) -> Result<()> {
-        let (count, values) = (state.numel() / state.size()[0] as usize, gradient.numel());
-        let table = args![
-            self.span(state),
-            count,
-            self.span(rows),
-            self.span(gradient),
-            values,
-            shape(gradient)?.1,
-            step.is_adagrad
-        ];
-        self.launch("update_rows", Grid::threads(values), &[table, &self.step(step.constants)])
-    }
+/// The sum of the stripes that a kernel has left.
+fn total(stripes: &Tensor) -> Result<Tensor> {
+    Ok(stripes.f_sum_dim_intlist(0, false, Kind::Float)?)
 }

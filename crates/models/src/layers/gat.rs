@@ -47,6 +47,9 @@ pub struct GatBuilder {
 }
 
 impl GatBuilder {
+    /// What sets one relation's dropout stream apart from the next one's.
+    const STREAM_STEP: u32 = 1 << 16;
+
     /// Averages the heads instead of concatenating them.
     pub fn average(self, average: bool) -> Self {
         Self { average, ..self }
@@ -79,7 +82,13 @@ impl GatBuilder {
 
     /// The same, with attention dropout of its own and no bias.
     pub(super) fn for_relation(self, relation: usize) -> Self {
-        Self { stream: self.stream ^ ((relation as u32 + 1) << 16), has_bias: false, ..self }
+        let stream = self.stream ^ (relation as u32 + 1).wrapping_mul(Self::STREAM_STEP);
+        Self { stream, has_bias: false, ..self }
+    }
+
+    /// Whether heads are concatenated, with neither self loops nor a skip connection.
+    pub(super) fn is_plain(&self) -> bool {
+        !self.average && !self.self_loops && self.skip == Skip::None
     }
 
     /// The columns of the input, and of the output.
@@ -167,6 +176,57 @@ impl Gat {
     fn attention(&self, pass: &Pass, block: &Block) -> Result<Attention> {
         let GatBuilder { heads, self_loops, dropout, stream, .. } = self.settings;
         Attention::new(heads).self_loops(self_loops).dropout(pass, block, dropout, stream)
+    }
+
+    /// For each destination, the sum over the relations of what each one's layer gives, on a GPU and in
+    /// one product. `None` if the `settings` that they were made from ask for more than plain attention.
+    pub(super) fn over_relations(
+        (layers, settings): (&[Self], GatBuilder),
+        pass: &Pass,
+        block: &Block,
+        x: &Tensor,
+    ) -> Result<Option<Tensor>> {
+        let GatBuilder { inputs, heads, width, dropout, stream, .. } = settings;
+        let Some(gpu) = pass.kernels().filter(|_| settings.is_plain() && !layers.is_empty()) else {
+            return Ok(None);
+        };
+        let x = ops::source_rows(pass, block, x)?;
+        let [relations, inputs, heads, width] =
+            [layers.len(), inputs, heads, width].map(|n| n as i64);
+        let stacked = |variable: fn(&Self) -> &Tensor, rows: i64| {
+            Tensor::f_stack(&Vec::from_iter(layers.iter().map(variable)), 0)?
+                .f_view([relations, rows, heads, width])
+        };
+        let fold = |weights: &Tensor, attention| -> Result<_> {
+            Ok(weights.f_mul(&stacked(attention, 1)?)?.f_sum_dim_intlist(3, false, Kind::Float)?)
+        };
+        let weights = stacked(|layer| &layer.weight, inputs)?;
+        let for_destinations = match settings.two_weights {
+            true => {
+                stacked(|layer| layer.destination_weight.as_ref().unwrap_or(&layer.weight), inputs)?
+            }
+            false => weights.shallow_clone(),
+        };
+        let roles = [
+            fold(&weights, |layer| &layer.source_attention)?,
+            fold(&for_destinations, |layer| &layer.destination_attention)?,
+        ];
+        let folded = Tensor::f_cat(&roles, 2)?.f_transpose(0, 1)?.f_flatten(1, 2)?;
+        let scores = ops::dense(pass, &x, &folded, None, &Finish::none())?;
+        let scores = scores.f_view([x.size()[0] * relations, 2 * heads])?;
+
+        let segments = gpu.segments(block, (layers.len(), false), true)?;
+        let how = |slots: &Block| {
+            Attention::new(settings.heads).whole_rows(true).dropout(pass, slots, dropout, stream)
+        };
+        let sums = ops::segments::attend(
+            pass,
+            (block, &segments),
+            [&x, &scores],
+            GatBuilder::STREAM_STEP,
+            how,
+        )?;
+        ops::segments::product(pass, &segments, &sums, &weights.f_transpose(1, 2)?).map(Some)
     }
 
     /// Adds the skip connection and the bias to `summed`, and applies `finish`.

@@ -86,4 +86,8 @@ impl Layer for Gin {
     fn reads_in_place(&self, _device: Device) -> bool {
         true
     }
+
+    fn is_replayable(&self) -> bool {
+        true
+    }
 }

@@ -12,6 +12,7 @@ use crate::{Activation, BatchNorm, Block, Finish, Gat, GatBuilder, Init, Layer, 
 #[derive(Debug)]
 pub struct RelGat {
     relations: Vec<Gat>,
+    attention: GatBuilder,
     skip_weight: Tensor,
     norm: BatchNorm,
 }
@@ -25,20 +26,20 @@ impl RelGat {
         let (inputs, outputs) = attention.widths();
         Ok(Self {
             relations: (0..relations).map(one).collect::<Result<_>>()?,
+            attention,
             skip_weight: init.glorot("skip_weight", inputs, outputs)?,
             norm: BatchNorm::new(&init.sub("norm"), outputs)?,
         })
     }
-}
 
-impl Layer for RelGat {
-    fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
-        if x.dim() == 3 {
-            return over_batch(pass, block, x, finish, |block, x| {
-                self.forward(pass, block, x, &Finish::none())
-            });
-        }
-        let own = ops::dense(pass, &block.own_rows(x)?, &self.skip_weight, None, &Finish::none())?;
+    /// `sum` plus each relation's attention, with the edges grouped by the host.
+    fn add_one_by_one(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        x: &Tensor,
+        sum: Tensor,
+    ) -> Result<Tensor> {
         let (segments, host) = (
             TypedEdges::of(block, self.relations.len(), &EdgeNorm::Sum, false)?.segments(),
             block.to_host()?,
@@ -65,18 +66,33 @@ impl Layer for RelGat {
                 &Finish::none(),
             )?);
         }
-        let mut sum = own.f_to_kind(Kind::Float)?;
-        if !parts.is_empty() {
-            let rows = Tensor::f_from_slice(&Vec::from_iter(
-                segments.rows.iter().map(|&row| i64::from(row)),
-            ))?;
-            sum = sum.f_index_add(
-                0,
-                &rows.f_to_device(pass.device())?,
-                &Tensor::f_cat(&parts, 0)?.f_to_kind(Kind::Float)?,
-            )?;
+        if parts.is_empty() {
+            return Ok(sum);
         }
+        let rows =
+            Tensor::f_from_slice(&Vec::from_iter(segments.rows.iter().map(|&row| i64::from(row))))?;
+        let parts = Tensor::f_cat(&parts, 0)?.f_to_kind(Kind::Float)?;
+        Ok(sum.f_index_add(0, &rows.f_to_device(pass.device())?, &parts)?)
+    }
+}
+
+impl Layer for RelGat {
+    fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
+        if x.dim() == 3 {
+            return over_batch(pass, block, x, finish, |block, x| {
+                self.forward(pass, block, x, &Finish::none())
+            });
+        }
+        let own = ops::dense(pass, &block.own_rows(x)?, &self.skip_weight, None, &Finish::none())?;
+        let sum = match Gat::over_relations((&self.relations, self.attention), pass, block, x)? {
+            Some(messages) => own.f_add(&messages)?,
+            None => self.add_one_by_one(pass, block, x, own.f_to_kind(Kind::Float)?)?,
+        };
         self.norm.forward(pass, block, &sum, finish)
+    }
+
+    fn is_replayable(&self) -> bool {
+        self.attention.is_plain() && !self.relations.is_empty()
     }
 }
 
@@ -131,5 +147,9 @@ impl Layer for MlpHead {
         let x = ops::dense(pass, &x, &self.hidden_weight, None, &Finish::none())?;
         let x = self.norm.forward(pass, block, &x, &after(Activation::Relu, Self::STREAMS[1])?)?;
         ops::dense(pass, &x, &self.weight, Some(&self.bias), finish)
+    }
+
+    fn is_replayable(&self) -> bool {
+        self.layer.is_replayable()
     }
 }

@@ -157,9 +157,15 @@ impl RelGraphConv {
 
     /// The sum over each destination's edges of the part of the source's row for the edge's relation.
     fn select(&self, pass: &Pass, block: &Block, x: &Tensor, norm: &EdgeNorm) -> Result<Tensor> {
-        let (edges, parts) =
-            (TypedEdges::of(block, self.settings.relations, norm, false)?, self.settings.parts());
+        let (relations, parts) = (self.settings.relations, self.settings.parts());
         let (rows, count) = (block.destination_count(), block.source_count() * parts);
+        let x = x.f_reshape([count as i64, self.settings.outputs as i64])?;
+        if let Some(gpu) = pass.kernels() {
+            ops::check_device(pass, "the block", &block.offsets)?;
+            let segments = gpu.segments(block, (relations, false), true)?;
+            return ops::segments::select_parts(pass, block, segments, (&x, parts), norm);
+        }
+        let edges = TypedEdges::of(block, relations, norm, false)?;
         if count > i32::MAX as usize {
             return Err(ModelError::mismatch(
                 "the number of sources times relations",
@@ -181,11 +187,8 @@ impl RelGraphConv {
             &vec![0; rows],
             &vec![Default::default(); rows],
         )?;
-        let ones = Tensor::f_ones([rows as i64], (Kind::Float, pass.device()))?;
-        let norms = Norms::new(None, &ones, &ones.f_zeros_like()?)?
-            .edges(&Tensor::f_from_slice(&edges.norms)?.f_to_device(pass.device())?)?;
-        let parts = x.f_reshape([count as i64, self.settings.outputs as i64])?;
-        ops::aggregate(pass, &selected.to_device(pass.device())?, &parts, &Reduce::Scaled(norms))
+        let norms = Norms::of_edges(&selected, &Tensor::f_from_slice(&edges.norms)?)?;
+        ops::aggregate(pass, &selected, &x, &Reduce::Scaled(norms))
     }
 
     /// As [`forward`](Layer::forward), which takes the mean for each relation, with another `norm`.
@@ -257,5 +260,9 @@ impl Layer for RelGraphConv {
 
     fn reads_in_place(&self, _device: Device) -> bool {
         !self.settings.one_hot
+    }
+
+    fn is_replayable(&self) -> bool {
+        true
     }
 }

@@ -1,6 +1,6 @@
 //! Bias, activation and dropout in one pass.
 
-use nhop_torch::record;
+use nhop_torch::record_with_note;
 
 use super::{activations, check_dropout, floats};
 use crate::tch::{Kind, Tensor};
@@ -21,12 +21,17 @@ pub fn activate(pass: &Pass, x: &Tensor, bias: Option<&Tensor>, finish: &Finish)
     };
 
     let inputs: Vec<_> = [Some(&x), bias.as_ref()].into_iter().flatten().collect();
-    let (pass, finish) = (pass.clone(), finish.clone());
-    Ok(record(output.shallow_clone(), &inputs, &[&output], move |back| {
-        let gradient = match pass.kernels() {
-            Some(gpu) => gpu.activate_backward(back.gradient(), back.saved(0), &finish)?,
-            None => cpu::activate_backward(back.gradient(), back.saved(0), &finish)?,
-        };
+    // With the note, an aggregation of the output takes its gradient through here in the same pass.
+    let (pass, note, finish) = (pass.clone(), finish.clone(), finish.clone());
+    Ok(record_with_note(output.shallow_clone(), &inputs, &[&output], note, move |back| {
+        if let Some(gpu) = pass.kernels() {
+            return Ok(gpu.activate_backward(
+                [back.gradient(), back.saved(0)],
+                &finish,
+                back.needs(1),
+            )?);
+        }
+        let gradient = cpu::activate_backward(back.gradient(), back.saved(0), &finish)?;
         let for_bias = back.needs(1).then(|| gradient.f_sum_dim_intlist(0, false, Kind::Float));
         Ok(vec![Some(gradient), for_bias.transpose()?])
     })?)

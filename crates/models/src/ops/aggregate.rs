@@ -1,10 +1,10 @@
 //! Gathering and reducing each destination's neighbours.
 
-use nhop_torch::record;
+use nhop_torch::{BackwardPass, Producer, record};
 
 use super::{floats, source_rows};
-use crate::tch::Tensor;
-use crate::{Block, Pass, Result, cpu};
+use crate::tch::{Kind, Tensor};
+use crate::{Block, Finish, Pass, Result, cpu};
 
 /// How a destination's neighbours are combined. No neighbours give zeros.
 #[derive(Clone, Debug)]
@@ -37,6 +37,13 @@ impl Norms {
     pub fn new(sources: Option<&Tensor>, neighbors: &Tensor, own: &Tensor) -> Result<Self> {
         let destinations = Tensor::f_stack(&[neighbors, own], 1)?.f_detach()?;
         Ok(Self { sources: sources.map(Tensor::f_detach).transpose()?, destinations, edges: None })
+    }
+
+    /// A plain sum for each destination of `block`, of what passes along edge `e` times `edges[e]`.
+    pub fn of_edges(block: &Block, edges: &Tensor) -> Result<Self> {
+        let ones =
+            Tensor::f_ones([block.destination_count() as i64], (Kind::Float, edges.device()))?;
+        Self::new(None, &ones, &ones.f_zeros_like()?)?.edges(edges)
     }
 
     /// Also scales what passes along edge `e` by `edges[e]`.
@@ -117,12 +124,35 @@ fn run(
         Some(gpu) => gpu.aggregate(block, &x, reduce, beside_self)?,
         None => cpu::aggregate(block, &x, reduce, beside_self)?,
     };
-    let (pass, block, reduce) = (pass.clone(), block.clone(), reduce.clone());
-    Ok(record(output, &[&x], &[], move |back| {
-        let (gradient, winners) = (back.gradient(), winners.as_ref());
-        Ok(vec![Some(match pass.kernels() {
-            Some(gpu) => gpu.aggregate_backward(&block, gradient, &reduce, beside_self, winners)?,
-            None => cpu::aggregate_backward(&block, gradient, &reduce, beside_self, winners)?,
-        })])
-    })?)
+    let is_linear_on_gpu = pass.kernels().is_some() && !matches!(reduce, Reduce::Max);
+    let activation = Producer::<Finish>::of(&x).filter(|_| is_linear_on_gpu);
+    let finish = activation.as_ref().map(|activation| activation.note().clone());
+    let (pass, block, reduce, kind) = (pass.clone(), block.clone(), reduce.clone(), x.kind());
+    let backward = move |back: &BackwardPass| {
+        let gradient = back.gradient();
+        let for_x = match (pass.kernels(), &winners) {
+            (None, _) => {
+                cpu::aggregate_backward(&block, gradient, &reduce, beside_self, winners.as_ref())?
+            }
+            (Some(gpu), Some(winners)) => {
+                gpu.max_backward(&block, [gradient, winners], beside_self, kind)?
+            }
+            (Some(gpu), None) => {
+                let activated =
+                    finish.as_ref().map(|finish| (back.saved(0), finish, back.needs(1)));
+                return Ok(gpu.aggregate_backward(
+                    &block,
+                    gradient,
+                    (&reduce, beside_self),
+                    kind,
+                    activated,
+                )?);
+            }
+        };
+        Ok(vec![Some(for_x)])
+    };
+    Ok(match activation {
+        Some(activation) => activation.record_through(output, backward)?,
+        None => record(output, &[&x], &[], backward)?,
+    })
 }

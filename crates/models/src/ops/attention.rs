@@ -4,6 +4,7 @@ use nhop_graph::Purpose;
 use nhop_torch::record;
 
 use super::{floats, source_rows};
+use crate::cuda::Scored;
 use crate::finish::Dropout;
 use crate::tch::Tensor;
 use crate::{Block, ModelError, Pass, Result, cpu};
@@ -22,12 +23,21 @@ pub struct Attention {
     /// their place, and are computed edge by edge. Only for a CPU, and rows that it [can](cpu::scores_by_vectors).
     pub(crate) by_vectors: bool,
     pub(crate) dropout: Option<Dropout>,
+    /// Only for a GPU.
+    pub(crate) scored: Option<Scored>,
 }
 
 impl Attention {
     /// `heads` heads, each of which sums its own slice of the input's columns.
     pub fn new(heads: usize) -> Self {
-        Self { heads, whole_rows: false, self_loops: false, by_vectors: false, dropout: None }
+        Self {
+            heads,
+            whole_rows: false,
+            self_loops: false,
+            by_vectors: false,
+            dropout: None,
+            scored: None,
+        }
     }
 
     /// Has every head sum whole rows instead, so the output is `heads` times as wide as the input.
@@ -74,20 +84,18 @@ pub fn attention(
             format!("a divisor of {columns}"),
         ));
     }
+    let rows = how.scored.as_ref().map_or(rows, |scored| scored.block.source_count as i64);
     let roles = 2 * how.heads as i64;
     let shape = if how.by_vectors { [roles, columns] } else { [rows, roles] };
     let scores = floats(pass, "the matrix of scores", scores, &shape.map(Some))?;
     super::check_dropout(pass, how.dropout.as_ref(), block.destination_count() as i64)?;
-    // A GPU keeps, for each destination and head, the largest score and the softmax's denominator.
-    let (output, softmax) = match pass.kernels() {
-        Some(gpu) => gpu
-            .attention(block, &x, &scores, how)
-            .map(|(output, softmax)| (output, Some(softmax)))?,
+    let (output, kept) = match pass.kernels() {
+        Some(gpu) => {
+            gpu.attention(block, &x, &scores, how).map(|(output, kept)| (output, Some(kept)))?
+        }
         None => (cpu::attention(block, &x, &scores, how)?, None),
     };
-    let saved = Vec::from_iter(
-        [&x, &scores].into_iter().chain(softmax.iter().flat_map(|softmax| [&output, softmax])),
-    );
+    let saved = Vec::from_iter([&x, &scores].into_iter().chain(kept.iter().flatten()));
     let (pass, block, how) = (pass.clone(), block.clone(), how.clone());
     Ok(record(output.shallow_clone(), &[&x, &scores], &saved, move |back| {
         let (gradient, saved, for_input) =

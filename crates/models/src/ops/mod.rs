@@ -8,6 +8,7 @@ mod attention;
 mod dense;
 mod relational;
 mod rows;
+pub(crate) mod segments;
 
 pub use self::activate::activate;
 pub use self::adam::{AdamStep, adam};
@@ -16,12 +17,12 @@ pub(crate) use self::attention::SLOPE;
 pub use self::attention::{Attention, attention};
 pub use self::dense::{dense, dense_by_group};
 pub use self::relational::{EdgeNorm, relational};
-pub use self::rows::{RowStep, update_rows};
+pub use self::rows::{RowGradients, RowStep, update_rows};
 use crate::finish::Dropout;
 use crate::tch::{Kind, Tensor};
 use crate::{Block, ModelError, Pass, Result};
 
-fn check_device(pass: &Pass, what: &'static str, tensor: &Tensor) -> Result<()> {
+pub(crate) fn check_device(pass: &Pass, what: &'static str, tensor: &Tensor) -> Result<()> {
     if tensor.device() == pass.device() {
         return Ok(());
     }
@@ -48,7 +49,7 @@ fn checked(
 }
 
 /// Weights and other values that kernels read as f32.
-fn floats(
+pub(crate) fn floats(
     pass: &Pass,
     what: &'static str,
     tensor: &Tensor,
@@ -58,7 +59,7 @@ fn floats(
 }
 
 /// A matrix of activations, which a GPU's kernels also read as bf16.
-fn activations(
+pub(crate) fn activations(
     pass: &Pass,
     what: &'static str,
     tensor: &Tensor,
@@ -69,7 +70,7 @@ fn activations(
 }
 
 /// Activations with a row for each source of `block`.
-fn source_rows(pass: &Pass, block: &Block, x: &Tensor) -> Result<Tensor> {
+pub(crate) fn source_rows(pass: &Pass, block: &Block, x: &Tensor) -> Result<Tensor> {
     check_device(pass, "the block", &block.offsets)?;
     activations(pass, "the input of a layer", x, [Some(block.source_count as i64), None])
 }

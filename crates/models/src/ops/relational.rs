@@ -2,9 +2,9 @@
 
 use nhop_torch::record;
 
-use super::{floats, source_rows};
-use crate::relations::{Segments, TypedEdges};
-use crate::tch::Tensor;
+use super::{floats, segments, source_rows};
+use crate::relations::TypedEdges;
+use crate::tch::{Kind, Tensor};
 use crate::{Block, ModelError, Pass, Result, cpu};
 
 /// What each edge's message is multiplied by.
@@ -18,13 +18,6 @@ pub enum EdgeNorm {
     Sum,
     /// A constant for each edge of the block.
     Given(Tensor),
-}
-
-fn product(pass: &Pass, segments: &Segments, x: &Tensor, weights: &Tensor) -> Result<Tensor> {
-    match pass.kernels() {
-        Some(gpu) => gpu.relational(segments, x, weights),
-        None => cpu::relational(segments, x, weights),
-    }
 }
 
 /// For each destination, the sum over its edges of `norm * x[source] @ weights[relation]`, in f32.
@@ -52,23 +45,23 @@ pub fn relational(
             wanted,
         ));
     }
-    let edges = TypedEdges::of(block, matrices as usize - usize::from(self_loop), norm, self_loop)?;
+    let relations = matrices as usize - usize::from(self_loop);
+    if let Some(gpu) = pass.kernels() {
+        let segments = gpu.segments(block, (relations, self_loop), blocks > 1)?;
+        let sums = segments::reduce(pass, block, &segments, &x, norm)?;
+        return Ok(segments::product(pass, &segments, &sums, &weights)?.f_to_kind(Kind::Float)?);
+    }
+    let edges = TypedEdges::of(block, relations, norm, self_loop)?;
     let segments = edges.segments();
-    let (output, pass) = (product(pass, &segments, &x, &weights)?, pass.clone());
+    let output = cpu::relational(&segments, &x, &weights)?;
     Ok(record(output, &[&x, &weights], &[&x, &weights], move |back| {
         let (gradient, x, weights) = (back.gradient(), back.saved(0), back.saved(1));
         let for_x = back.needs(0).then(|| {
-            product(
-                &pass,
-                &edges.reversed_segments(),
-                gradient,
-                &weights.f_transpose(2, 3)?.f_contiguous()?,
-            )
+            let transposed = weights.f_transpose(2, 3)?.f_contiguous()?;
+            cpu::relational(&edges.reversed_segments(), gradient, &transposed)
         });
-        let for_weights = back.needs(1).then(|| match pass.kernels() {
-            Some(gpu) => gpu.relational_backward(&segments, x, gradient, weights),
-            None => cpu::relational_backward(&segments, x, gradient, weights),
-        });
+        let for_weights =
+            back.needs(1).then(|| cpu::relational_backward(&segments, x, gradient, weights));
         Ok(vec![for_x.transpose()?, for_weights.transpose()?])
     })?)
 }
