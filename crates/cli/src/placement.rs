@@ -46,7 +46,7 @@ pub struct PlacementFlags {
     /// CPU threads that sample, per rank; 0 lets nhop choose
     #[arg(long, alias = "workers", value_name = "N", default_value_t = 0)]
     pub num_workers: usize,
-    /// Memory for exact inference, over all ranks; beyond it, a file in TMPDIR [default: a quarter]
+    /// Memory for exact inference, over all ranks; beyond it, a file in TMPDIR [default: half a GPU's, or a quarter of the host's]
     #[arg(long, value_name = "BYTES")]
     memory_budget: Option<ByteSize>,
     /// Seconds that a host has to arrive, and that a rank may show no sign of life [default: 300]

@@ -114,6 +114,11 @@ fn prepare(args: &Args) -> Result<(Dataset, Task)> {
     if !args.placement.on_gpu() {
         settings::fit_precision_to_cpu(&mut config);
     }
+    if let Some(how) = settings::sampled_with(&config.eval_fanouts)
+        .filter(|_| !args.embeddings || config.task == TaskKind::Link)
+    {
+        tell(format!("predicting as the run was scored: {how}"));
+    }
     if config.task != TaskKind::Link {
         args.links.refuse_for_other_tasks()?;
     }

@@ -175,13 +175,19 @@ pub struct SettingFlags {
     /// The arithmetic of matrix products
     #[arg(long, value_parser = ["f32", "tf32", "bf16"])]
     precision: Option<String>,
+    /// Make a run on GPUs repeat to the bit, also across a resume, as one on CPUs always does
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    deterministic: Option<bool>,
     /// The score that chooses the best epoch, and is reported
     #[arg(long, value_parser = ["accuracy", "micro_f1", "macro_f1", "roc_auc", "pr_auc", "rmse", "mae", "mrr", "hits"])]
     metric: Option<String>,
     /// Epochs between validations
     #[arg(long, value_name = "N")]
     eval_every: Option<usize>,
-    /// The most nodes that a rank evaluates at once
+    /// Score and predict from samples with these fanouts, where exact inference is too large
+    #[arg(long, value_name = "20,20", value_delimiter = ',', allow_hyphen_values = true, action = Set)]
+    eval_fanouts: Option<Vec<Fanout>>,
+    /// The most nodes that a rank evaluates at once, unless its GPU holds whole layers
     #[arg(long, value_name = "N")]
     eval_batch_size: Option<usize>,
     /// Print the loss, accuracy, rate and peak GPU memory every N steps
@@ -306,6 +312,13 @@ impl SettingFlags {
 /// A setting as it is written after its flag.
 pub fn plain(value: &Value) -> String {
     value.to_string().replace(['"', '[', ']'], "")
+}
+
+/// How results were computed, to follow them, unless that was exactly.
+pub fn sampled_with(eval_fanouts: &[Fanout]) -> Option<String> {
+    let list = Vec::from_iter(eval_fanouts.iter().map(Fanout::to_string)).join(",");
+    (!eval_fanouts.is_empty())
+        .then(|| format!("from samples with --eval-fanouts {list}, not by exact inference"))
 }
 
 pub fn is_used(key: &str, &Config { model, task, .. }: &Config) -> bool {

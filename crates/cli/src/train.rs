@@ -147,8 +147,11 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     };
     let others =
         String::from_iter(report.scores.iter().map(|(name, score)| format!("\n{name} {score:.4}")));
+    let sampled = settings::sampled_with(&report.eval_fanouts)
+        .map(|how| format!(", {how}"))
+        .unwrap_or_default();
     output::print(format!(
-        "test {} {test} (valid {valid}, at epoch {}){folds}{others}",
+        "test {} {test} (valid {valid}, at epoch {}){folds}{sampled}{others}",
         report.metric, report.best_epoch
     ))
 }

@@ -231,11 +231,17 @@ pub struct Config {
     pub seed: u64,
     /// The arithmetic of matrix products.
     pub precision: Precision,
+    /// Whether a run on GPUs must repeat to the bit, as one on CPUs does.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub deterministic: bool,
     /// The score that chooses the best epoch, and is reported.
     pub metric: Metric,
     /// Epochs between validations. The last epoch is always validated.
     pub eval_every: usize,
-    /// The most nodes that a rank evaluates at once.
+    /// If there are any, scores come from samples with these fanouts, and not from exact inference.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub eval_fanouts: Vec<Fanout>,
+    /// The most nodes that a rank evaluates at once, unless its GPU holds whole layers.
     pub eval_batch_size: usize,
     /// Steps between [`Event::Log`](crate::Event::Log)s; 0 gives none.
     pub log_every: usize,
@@ -245,8 +251,15 @@ pub struct Config {
 
 impl Config {
     /// The keys that may differ when a run is resumed.
-    pub(crate) const RESUMABLE: [&str; 6] =
-        ["epochs", "patience", "eval-every", "eval-batch-size", "log-every", "checkpoint-every"];
+    pub(crate) const RESUMABLE: [&str; 7] = [
+        "deterministic",
+        "epochs",
+        "patience",
+        "eval-every",
+        "eval-batch-size",
+        "log-every",
+        "checkpoint-every",
+    ];
 
     /// Checks that every setting is in its range, and that they agree.
     pub fn check(&self) -> Result<()> {
@@ -335,6 +348,10 @@ impl Config {
                 "left out, unless --model is rgcn",
             ));
         }
+        if self.inductive && !self.eval_fanouts.is_empty() {
+            let problem = "--eval-fanouts samples the training graph, from which --inductive hides the nodes to be scored; leave out one of them";
+            return Err(TrainError::Contradiction(problem.into()));
+        }
         if self.sampler == SamplerKind::Labor && self.replace {
             return Err(TrainError::Contradiction(
                 nhop_sampler::SampleError::LaborWithReplacement.to_string(),
@@ -345,6 +362,14 @@ impl Config {
 
     /// Checks that `data` can be trained on with these settings.
     pub fn check_data(&self, data: &Dataset) -> Result<()> {
+        if ![0, self.fanouts.len()].contains(&self.eval_fanouts.len()) {
+            let wanted = format!("{}, one for each layer", self.fanouts.len());
+            return Err(TrainError::setting(
+                "the number of --eval-fanouts",
+                self.eval_fanouts.len(),
+                wanted,
+            ));
+        }
         if self.weighted && data.graph().weights().is_none() {
             return Err(nhop_sampler::SampleError::NoWeights.into());
         }
@@ -397,7 +422,20 @@ impl Config {
 
     /// How training samples.
     pub fn sampling(&self) -> Sampling {
-        Sampling::new(self.fanouts.clone())
+        self.sampling_with(&self.fanouts)
+    }
+
+    /// How scoring samples, where it is not exact.
+    pub(crate) fn eval_sampling(&self) -> Sampling {
+        self.sampling_with(if self.eval_fanouts.is_empty() {
+            &self.fanouts
+        } else {
+            &self.eval_fanouts
+        })
+    }
+
+    fn sampling_with(&self, fanouts: &[Fanout]) -> Sampling {
+        Sampling::new(fanouts)
             .replace(self.replace)
             .labor(self.sampler == SamplerKind::Labor)
             .share_across_hops(self.layer_dependency)

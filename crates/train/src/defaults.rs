@@ -83,6 +83,8 @@ impl Default for Config {
             precision: Precision::F32,
             metric: Metric::Accuracy,
             eval_every: 1,
+            deterministic: false,
+            eval_fanouts: Vec::new(),
             eval_batch_size: 4096,
             log_every: 0,
             checkpoint_every: 600,

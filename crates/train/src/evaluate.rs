@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use nhop_graph::{Array, Labels, NodeId, Split};
-use nhop_torch::tch::{self, Device, Kind, Tensor};
+use nhop_graph::{Array, NodeId, Split};
+use nhop_torch::tch::{self, Kind, Tensor};
 
 use crate::inference::{Inferred, Watch, infer};
 use crate::learner::Learner;
+use crate::metrics::DeviceAnswers;
 use crate::schedule::share;
 use crate::task::{Ranker, link_scores, probe};
 use crate::{Breakdown, Metric, Result, Schedule, TaskKind, TrainError, Trainer, metrics};
@@ -23,14 +24,26 @@ pub(crate) struct TestScores {
 }
 
 impl Learner<'_> {
-    /// The outputs for the nodes or graphs `examples`. They are exact if that is asked for and the model
-    /// is a [`Network`](nhop_models::Network), and otherwise from samples that are the same each time.
+    /// The outputs for the nodes or graphs `examples`, on the host. They are exact if that is asked for, the
+    /// model is a [`Network`](nhop_models::Network), and no `eval_fanouts` are set or embeddings are wanted.
+    /// Otherwise they are from samples that are the same each time.
     pub fn outputs(
+        &self,
+        examples: &Array<NodeId>,
+        how: (bool, bool),
+        watch: Watch,
+    ) -> Result<Inferred> {
+        self.outputs_where_made(examples, how, watch)?.on_host(self.worker)
+    }
+
+    /// As [`outputs`](Self::outputs), but perhaps on the GPU.
+    fn outputs_where_made(
         &self,
         examples: &Array<NodeId>,
         (exact, embeddings): (bool, bool),
         watch: Watch,
     ) -> Result<Inferred> {
+        let exact = exact && (embeddings || self.config.eval_fanouts.is_empty());
         match self.model.as_network().filter(|_| exact) {
             Some(network) => infer(
                 self.worker,
@@ -55,12 +68,14 @@ impl Learner<'_> {
         let steps = 0..schedule.steps_per_epoch();
         let mut outputs = Tensor::f_zeros(
             [examples.len() as i64, self.outputs as i64],
-            (Kind::Float, Device::Cpu),
+            (Kind::Float, self.worker.device()),
         )?;
-        self.worker.synchronize()?;
-        for (step, batch) in
-            self.loader(schedule, self.config.sampling(), false)?.batches(steps)?.enumerate()
-        {
+        group.finish_gpu_sums()?;
+        // A loader on a GPU has buffers and trial batches behind it, and validation comes every epoch.
+        let known = self.scoring.take().filter(|(scored, _)| **scored == **examples);
+        let new = || self.loader(schedule, self.config.eval_sampling(), false);
+        let loader = known.map_or_else(new, |(_, loader)| Ok(loader))?;
+        for (step, batch) in loader.batches(steps)?.enumerate() {
             let (batch, first) = (batch?, step * batch_size);
             let own = share(batch.global_seeds.len(), group.rank(), group.size());
             let computed =
@@ -70,7 +85,8 @@ impl Learner<'_> {
                 .f_copy_(&computed)?;
             watch(first + batch.global_seeds.len(), examples.len())?;
         }
-        group.sum(&mut outputs)?;
+        self.scoring.replace(Some((examples.clone(), loader)));
+        self.worker.collectives().sum(&mut outputs)?;
         Ok(outputs)
     }
 
@@ -89,8 +105,9 @@ impl Trainer<'_> {
     /// The configured metric on the nodes or graphs `examples`, which must be labelled; `None` where it
     /// is undefined.
     ///
-    /// A [`Network`](nhop_models::Network) is evaluated exactly, over all neighbours. Any other
-    /// model is given samples, drawn as for training but the same each time.
+    /// A [`Network`](nhop_models::Network) is evaluated exactly, over all neighbours, unless
+    /// [`eval_fanouts`](crate::Config::eval_fanouts) are set. Any other model is given samples, drawn as
+    /// for training but the same each time.
     pub fn evaluate(&self, examples: &Array<NodeId>) -> Result<Option<f64>> {
         self.score_examples(examples, true, &mut |_, _| Ok(()))
     }
@@ -104,11 +121,12 @@ impl Trainer<'_> {
         Ok(outputs.f_narrow(1, 0, (self.learner.outputs - contexts) as i64)?.f_contiguous()?)
     }
 
-    /// Whether validation between epochs is exact, rather than sampled.
+    /// Whether validation between epochs gives the score that is reported at the end, rather than a cheaper one.
     pub(crate) fn validates_exactly(&self) -> bool {
         let data = self.worker.data();
         data.graph().edge_count() <= LARGE_GRAPH
             || data.is_inductive()
+            || !self.learner.config.eval_fanouts.is_empty()
             || !self.learner.config.task.has_labels()
     }
 
@@ -134,12 +152,7 @@ impl Trainer<'_> {
         let config = &self.learner.config;
         if config.task.has_labels() {
             let test = self.splits.nodes(Split::Test);
-            let judge = |labels: &Labels, outputs: &[f32]| TestScores {
-                main: config.metric.score(labels, test, outputs),
-                others: BTreeMap::new(),
-                breakdown: metrics::breakdown(labels, test, outputs),
-            };
-            return Ok(self.judge(test, true, watch, judge)?.unwrap_or_default());
+            return self.judge(test, [true, true], watch);
         }
         if config.task == TaskKind::Walk {
             return Ok(TestScores {
@@ -174,30 +187,41 @@ impl Trainer<'_> {
         exact: bool,
         watch: Watch,
     ) -> Result<Option<f64>> {
-        Ok(self
-            .judge(examples, exact, watch, |labels, outputs| {
-                self.learner.config.metric.score(labels, examples, outputs)
-            })?
-            .flatten())
+        Ok(self.judge(examples, [exact, false], watch)?.main)
     }
 
-    /// What `judge` makes of the outputs for `examples`, unless there are none.
-    fn judge<T>(
+    /// The score of `examples`, and `with_breakdown` their results by class.
+    fn judge(
         &self,
         examples: &Array<NodeId>,
-        exact: bool,
+        [exact, with_breakdown]: [bool; 2],
         watch: Watch,
-        judge: impl FnOnce(&Labels, &[f32]) -> T,
-    ) -> Result<Option<T>> {
+    ) -> Result<TestScores> {
         let labels = self.worker.data().labels().filter(|_| self.learner.config.task.has_labels());
         let labels = labels.ok_or(TrainError::Missing("labels that this task predicts"))?;
         if !examples.iter().all(|&own| own.index() < labels.rows() && labels.is_labelled(own)) {
             return Err(TrainError::Missing("label for an example that is to be scored"));
         }
         if examples.is_empty() {
-            return Ok(None);
+            return Ok(TestScores::default());
         }
-        let outputs = self.learner.outputs(examples, (exact, false), watch)?.outputs;
-        Ok(Some(nhop_torch::read_matrix(&outputs, |outputs| judge(labels, outputs))?))
+        let (worker, metric) = (self.worker, self.learner.config.metric);
+        let outputs = self.learner.outputs_where_made(examples, (exact, false), watch)?.outputs;
+        let (main, breakdown) = if worker.gpu().is_some() && outputs.device() == worker.device() {
+            let targets = Vec::from_iter(examples.iter().flat_map(|&own| labels.row(own)).copied());
+            let targets = worker
+                .upload(Tensor::f_from_slice(&targets)?.f_view([examples.len() as i64, -1])?)?;
+            let answers =
+                DeviceAnswers { labels, outputs: outputs.f_to_kind(Kind::Float)?, targets };
+            worker.group().finish_gpu_sums()?;
+            (answers.score(metric)?, with_breakdown.then(|| answers.breakdown()).transpose()?)
+        } else {
+            nhop_torch::read_matrix(&outputs, |outputs| {
+                let breakdown =
+                    with_breakdown.then(|| metrics::breakdown(labels, examples, outputs));
+                (metric.score(labels, examples, outputs), breakdown)
+            })?
+        };
+        Ok(TestScores { main, others: BTreeMap::new(), breakdown: breakdown.unwrap_or_default() })
     }
 }

@@ -69,6 +69,7 @@ impl Trainer<'_> {
             test,
             scores,
             folds: Vec::new(),
+            eval_fanouts: self.learner.config.eval_fanouts.clone(),
             interrupted,
         };
         if let Some((run, _)) = session.run.as_ref().filter(|_| is_first_rank && !interrupted) {

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nhop_cuda::Gpu;
-use nhop_graph::{Dataset, Features};
+use nhop_graph::Dataset;
 use nhop_launch::{Hosts, LaunchError, Launcher, Rank, threads_per_rank};
 
 use crate::placement::{Request, Sizes};
 use crate::{
-    Config, FeatureStore, Location, Plan, Result, Stage, TaskKind, TrainError, Worker, input,
-    memory,
+    Config, FeatureStore, Location, Plan, Result, Stage, TrainError, Worker, input, memory,
 };
 
 const MAX_THREADS: usize = 1024;
@@ -27,7 +26,7 @@ pub struct Job {
     pub(crate) hosts: Option<Hosts>,
     pub(crate) max_restarts: usize,
     threads: Option<usize>,
-    memory_budget: Option<usize>,
+    pub(crate) memory_budget: Option<usize>,
     pub(crate) timeout: Duration,
     pub(crate) stall_timeout: Duration,
     pub(crate) request: Request,
@@ -134,8 +133,9 @@ impl Job {
         Self { stall_timeout, ..self }
     }
 
-    /// Sets the bytes that exact inference may keep in memory on this host, over all ranks. Beyond
-    /// that it spills to a file in the temporary folder. The default is a quarter of the memory.
+    /// Sets the bytes that exact inference may keep in memory on this host, over all ranks, whether on their
+    /// GPUs or not. Beyond that it spills to a file in the temporary folder. The default is half of a GPU's
+    /// free memory, or else a quarter of the host's.
     pub fn memory_budget(self, bytes: usize) -> Self {
         Self { memory_budget: Some(bytes), ..self }
     }
@@ -284,21 +284,26 @@ impl Job {
         let loaders = loaders.unwrap_or(Worker::threads_feeding_a_gpu(self.thread_count()));
         let (mut request, usual) = (self.request.clone(), Config::default());
         let plain = input::plain_width(data, config.unwrap_or(&usual));
-        request.has_own_input = plain.is_none() || request.shard_features;
-        request.host_sampling = config.is_some_and(|config| config.task != TaskKind::Node);
-        request.host_features = match data.features().map(Features::bytes) {
-            _ if Self::streams_features(data) => Some("features that are larger than memory"),
-            Some(Some(_)) => None,
-            Some(None) => Some("sparse features"),
-            None => Some("features of several node types"),
-        };
+        let (config_or_usual, streams) = (config.unwrap_or(&usual), Self::streams_features(data));
+        let mut tables =
+            data.node_types().iter().filter_map(|own| input::used_features(own, config_or_usual));
+        request.has_own_input = plain.is_none();
+        request.host_sampling = !config_or_usual.task.has_labels();
+        let is_read_otherwise = streams || request.host_sampling || config_or_usual.sparse_input;
+        request.places_no_features = request.shard_features
+            || (plain.is_none() && (is_read_otherwise || tables.next().is_none()));
+        request.host_features = streams.then_some("features that are larger than memory");
         let outputs = data.labels().map_or(1, |labels| labels.outputs());
         let (width, values) =
             config.map_or((plain.unwrap_or(0), 0), |config| input::sizes(data, config, outputs));
         let (width, values) =
             request.pipeline.store.as_ref().map_or((width, values), |store| (store.width(), 0));
         let ranks = self.total_ranks.unwrap_or(self.rank_count());
-        let mut sizes = Sizes::of(data, width, config, ranks, loaders);
+        let mut sizes = Sizes::of(data, width, config, [ranks, loaders])?;
+        if config_or_usual.sparse_input && !request.host_sampling {
+            // At most a column and a value for each of those that are dense.
+            sizes.working += sizes.sparse + 2 * sizes.table;
+        }
         let tables = values.saturating_mul(config.map_or(0, input::bytes_to_train));
         // Tables that cannot fit at all are refused by name once the ranks run.
         sizes.working += Some(tables / if request.shard_embeddings { ranks } else { 1 })

@@ -1,5 +1,8 @@
 //! A model with its input and its task: what training and predicting have in common.
 
+use std::cell::RefCell;
+
+use nhop_graph::{Array, NodeId};
 use nhop_models::{Init, Model, Pass, Scorer};
 use nhop_sampler::Sampling;
 use nhop_torch::tch::nn::VarStore;
@@ -20,6 +23,8 @@ pub(crate) struct Learner<'a> {
     pub outputs: usize,
     pub scorer: Option<Scorer>,
     pub pass: Pass,
+    /// The examples that were last scored from samples, and their loader.
+    pub scoring: RefCell<Option<(Array<NodeId>, Loader<'a>)>>,
 }
 
 impl<'a> Learner<'a> {
@@ -52,7 +57,8 @@ impl<'a> Learner<'a> {
         });
         let (scorer, pass) =
             (scorer.transpose()?, worker.pass_over(data.training_graph(), &*model, config)?);
-        Ok((Self { worker, config: config.clone(), input, model, outputs, scorer, pass }, store))
+        let (config, scoring) = (config.clone(), RefCell::default());
+        Ok((Self { worker, config, input, model, outputs, scorer, pass, scoring }, store))
     }
 
     /// A loader of batches in the form that the model reads. Unless it is `for_training`, the examples
@@ -74,19 +80,31 @@ impl<'a> Learner<'a> {
         } else {
             Examples::Nodes
         };
-        Loader::new(self.worker, schedule, sampling, inputs)?.of(examples)
+        let mut loader = Loader::new(self.worker, schedule, sampling, inputs)?.of(examples)?;
+        loader.nonzeros = self.input.nonzeros().cloned();
+        Ok(loader)
     }
 
     /// The model's output for a completed batch, and the rows of learned tables that went into it.
     pub fn forward(&self, parts: &Parts, training: bool) -> Result<(Tensor, Vec<Lookup>)> {
         let pass =
             if training { self.pass.clone().with_key(&parts.key)? } else { self.pass.clone() };
-        let (x, lookups) = match &parts.features {
-            Some(features) => (features.shallow_clone(), Vec::new()),
-            None if self.input.is_loaded() => {
+        // Ranks can exchange the gradients of their tables on the device only if they have as many rows.
+        let is_alone = !(training && self.input.has_tables()) || self.worker.group().size() == 1;
+        let on_device = parts.on_device.filter(|known| {
+            let is_counted = known.nonzeros.is_some() || self.input.nonzeros().is_none();
+            self.input.is_on_device() && is_counted && (is_alone || known.is_in_lockstep)
+        });
+        let (x, lookups) = match (&parts.features, on_device) {
+            (Some(features), _) => (features.shallow_clone(), Vec::new()),
+            // SAFETY: the nodes come from a sampler, and their nonzeros have been counted if they have any.
+            (None, Some(known)) => unsafe {
+                self.input.rows_on_device(&pass, &parts.nodes, known.nonzeros.unwrap_or(0))?
+            },
+            _ if self.input.is_loaded() => {
                 return Err(TrainError::Missing("features in this loader's batches"));
             }
-            None => {
+            _ => {
                 let nodes = Vec::<i32>::try_from(&parts.nodes.f_to_device(Device::Cpu)?)?;
                 self.input.rows(&pass, bytemuck::cast_slice(&nodes))?
             }

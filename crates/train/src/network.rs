@@ -51,6 +51,18 @@ pub(crate) fn learned_width(config: &Config, data: &Dataset, outputs: usize) -> 
     relational(config, graph, 0, [width, first]).input_width()
 }
 
+/// About the most bytes that a layer of `inputs` columns needs on a GPU for each edge. The relational ones keep
+/// rows for each segment, and every edge may be one.
+pub(crate) fn bytes_per_edge(config: &Config, inputs: usize) -> usize {
+    size_of::<f32>()
+        * match config.model {
+            ModelKind::Rgcn => 8 + 3 * inputs + 2 * config.hidden,
+            ModelKind::Rgat => 8 + 3 * config.heads * (inputs + 2) + 3 * config.hidden,
+            ModelKind::Gat => 6 + 4 * config.heads.max(config.output_heads),
+            _ => 6,
+        }
+}
+
 pub(crate) fn build(
     worker: &Worker,
     config: &Config,

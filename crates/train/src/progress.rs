@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Sub};
 
+use nhop_sampler::Fanout;
 use serde::{Deserialize, Serialize};
 
 use crate::Metric;
@@ -175,6 +176,9 @@ pub struct Report {
     /// After cross-validation, each fold's test score.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub folds: Vec<Option<f64>>,
+    /// If the scores come from samples and not from exact inference, the fanouts of those.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub eval_fanouts: Vec<Fanout>,
     /// Whether a signal stopped the run, which was saved but not scored.
     pub interrupted: bool,
 }

@@ -186,6 +186,7 @@ impl Job {
             threads,
             sampling_threads,
             memory_budget,
+            gpu_memory_budget: self.memory_budget.map(|_| memory_budget),
             pipeline: self.request.pipeline.clone(),
             resident: None,
         })

@@ -68,6 +68,15 @@ impl Schedule {
         self.batch_size.min(self.nodes.len())
     }
 
+    /// Whether a batch may have an example twice.
+    pub(crate) fn has_repeats(&self) -> bool {
+        let mut seen = vec![0u64; self.nodes.iter().max().map_or(0, |last| last.index() / 64 + 1)];
+        self.nodes.iter().any(|node| {
+            let (word, bit) = (&mut seen[node.index() / 64], 1 << (node.index() % 64));
+            std::mem::replace(word, *word | bit) & bit != 0
+        })
+    }
+
     /// The key from which `step` samples and drops out.
     pub(crate) fn key(&self, step: usize) -> Key {
         self.key.of(Purpose::Step).at(step as u64)

@@ -1,33 +1,33 @@
 //! One model's training state, and one step of it.
 
+use std::rc::Rc;
 use std::time::Instant;
 
-use nhop_graph::{NodeId, Split, Splits};
+use nhop_graph::{Split, Splits};
 use nhop_models::Block;
 use nhop_models::ops::{AdamStep, RowStep};
 use nhop_models::{Init, Model};
 use nhop_sampler::Sampling;
-use nhop_torch::tch::{Kind, Tensor};
+use nhop_torch::tch::{Device, Kind, Tensor};
 
-use crate::input::Lookup;
+use crate::input::TableGradient;
 use crate::learner::Learner;
-use crate::loader::Parts;
+use crate::loader::{Held, Parts};
 use crate::objective::Objective;
 use crate::optimizer::{Optimizer, TALLIES};
 use crate::progress::Tally;
 use crate::replay::Replay;
 use crate::run::Position;
-use crate::task::{link_loss, walk_loss, walk_starts};
+use crate::task::{link_loss, splits_of, walk_loss};
 use crate::threads;
 use crate::{
-    Batch, Config, Loader, Means, Result, Schedule, TableOptimizer, TaskKind, TrainError, Worker,
-    network,
+    Batch, Config, Loader, Means, Result, Schedule, TableOptimizer, TrainError, Worker, network,
 };
 
 /// Trains one model on one rank of a job. All ranks must make the same calls.
 pub struct Trainer<'a> {
     // First, so that it is dropped before the memory that it uses.
-    replay: Option<Replay>,
+    replay: Option<Replay<Vec<TableGradient>>>,
     pub(crate) worker: &'a Worker,
     pub(crate) learner: Learner<'a>,
     pub(crate) optimizer: Optimizer,
@@ -92,17 +92,7 @@ impl<'a> Trainer<'a> {
             position: Position::default(),
             unsettled: Tensor::f_zeros([TALLIES], (Kind::Double, worker.device()))?,
         };
-        let links = || {
-            u32::try_from(data.links(Split::Train).len())
-                .map_err(|_| TrainError::Missing("split with fewer than 2^32 links"))
-        };
-        trainer.with_splits(match config.task {
-            TaskKind::Link => {
-                Splits::new((0..links()?).map(NodeId::new).collect(), Vec::new(), Vec::new())
-            }
-            TaskKind::Walk => Splits::new(walk_starts(data.graph())?, Vec::new(), Vec::new()),
-            _ => data.splits().clone(),
-        })
+        trainer.with_splits(splits_of(config.task, data)?)
     }
 
     /// Takes `splits` of labelled examples in place of the data's own.
@@ -131,24 +121,37 @@ impl<'a> Trainer<'a> {
 
     /// A loader of the task's batches, in the form that this trainer's model reads.
     pub fn loader(&self, schedule: Schedule, sampling: Sampling) -> Result<Loader<'a>> {
-        self.learner.loader(schedule, sampling, true)
+        let mut loader = self.learner.loader(schedule, sampling, true)?;
+        loader.is_in_lockstep = self.needs_lockstep();
+        Ok(loader)
+    }
+
+    /// Whether a step on GPUs passes rows between the ranks, whose batches must then be padded alike.
+    fn needs_lockstep(&self) -> bool {
+        self.worker.group().size() > 1
+            && (self.optimizer.has_constants() || self.learner.input.has_tables())
     }
 
     /// Why steps on `loader`'s batches are launched kernel by kernel, or `None` if they are replayed
     /// as a CUDA graph.
     pub fn obstacle_to_replay(&self, loader: &Loader) -> Option<&'static str> {
-        loader.obstacle_to_replay().or(self.own_obstacle_to_replay())
+        loader.obstacle_to_replay().or(self.obstacle_to_padding(loader.is_in_lockstep))
     }
 
-    fn own_obstacle_to_replay(&self) -> Option<&'static str> {
-        let input = (!self.learner.input.is_loaded())
-            .then_some("the input is learned, projected or sharded");
-        input.or((!self.learner.model.is_replayable())
-            .then_some("the model does not declare that it can be replayed"))
+    /// Why a step needs its batch without padding, and may wait for the GPU.
+    fn obstacle_to_padding(&self, is_in_lockstep: bool) -> Option<&'static str> {
+        if !self.learner.input.is_loaded() && !self.learner.input.is_on_device() {
+            Some("the input is sharded, or read by the host")
+        } else if !self.learner.model.is_replayable() {
+            Some("the model does not declare that it can be replayed")
+        } else {
+            (self.needs_lockstep() && !is_in_lockstep)
+                .then_some("the loader is not the trainer's own")
+        }
     }
 
     /// Leaves the weights' gradient with the optimiser, and returns that of the tables' rows.
-    fn compute_gradient(&self, parts: &Parts) -> Result<Vec<(Lookup, Tensor)>> {
+    fn compute_gradient(&self, parts: &Parts) -> Result<Vec<TableGradient>> {
         let (outputs, lookups) = self.learner.forward(parts, true)?;
         let (loss, hits) = match (&self.objective, &self.learner.scorer) {
             (Some(objective), _) => objective.loss_and_hits(&outputs, &parts.targets)?,
@@ -158,12 +161,16 @@ impl<'a> Trainer<'a> {
             (None, None) => walk_loss(&outputs, &parts.targets, &self.learner.config)?,
         };
         let rows = Vec::from_iter(lookups.iter().map(|lookup| &lookup.values));
-        let gradients = self.optimizer.backward(&loss, [&loss, &hits], &rows)?;
-        Ok(lookups.into_iter().zip(gradients).collect())
+        let gradients = self.optimizer.backward(self.worker, &loss, [&loss, &hits], &rows)?;
+        self.learner.input.gradients(
+            &self.learner.pass.clone().with_key(&parts.key)?,
+            lookups,
+            gradients,
+        )
     }
 
     /// Moves all weights along `scale` times the gradient.
-    fn update(&mut self, for_tables: Vec<(Lookup, Tensor)>, scale: f64) -> Result<()> {
+    fn update(&mut self, for_tables: &[TableGradient], scale: f64) -> Result<()> {
         let Config { lr, weight_decay, embedding_lr, embedding_weight_decay, .. } =
             self.learner.config;
         let decay = self.decay(self.position.steps);
@@ -181,22 +188,29 @@ impl<'a> Trainer<'a> {
         self.learner.input.update(&self.learner.pass, for_tables, for_rows)
     }
 
-    fn replay_or_compute_gradient(&mut self, batch: &Batch) -> Result<Vec<(Lookup, Tensor)>> {
-        let (Some((side, _)), Some(gpu)) = (&batch.device, self.worker.gpu()) else {
-            return self.compute_gradient(&batch.complete()?);
+    fn replay_or_compute_gradient(&mut self, batch: &Batch) -> Result<Rc<Vec<TableGradient>>> {
+        let (side, sampled) = match &batch.held {
+            Held::OnHost(_) => return self.compute_gradient(&batch.complete()?).map(Rc::new),
+            Held::Copied(_, side, _) => (&**side, None),
+            Held::Sampled(sampled) => (sampled.side(), Some(sampled)),
         };
-        if side.obstacle_to_replay().or(self.own_obstacle_to_replay()).is_some() {
-            if side.may_wait() || self.own_obstacle_to_replay().is_some() {
-                // Only this wait notices a rank that has frozen.
-                self.worker.group().finish_gpu_sums()?;
-            }
-            return self.compute_gradient(&batch.complete()?);
+        let can_pad =
+            self.obstacle_to_padding(sampled.is_some_and(|own| own.is_in_lockstep())).is_none();
+        if side.may_wait() || !can_pad {
+            // Only this wait notices a rank that has frozen.
+            self.worker.group().finish_gpu_sums()?;
         }
-        let known = self.replay.take().filter(|replay| replay.is_for(side));
-        let mut replay = known.map_or_else(|| Replay::new(side, &batch.parts), Ok)?;
-        replay.run(gpu, &batch.parts, |parts| self.compute_gradient(parts).map(drop))?;
+        let Some((sampled, gpu)) = sampled.filter(|_| can_pad).zip(self.worker.gpu()) else {
+            return self.compute_gradient(&batch.complete()?).map(Rc::new);
+        };
+        if side.obstacle_to_replay().is_some() {
+            return self.compute_gradient(&sampled.complete(true)?).map(Rc::new);
+        }
+        let known = self.replay.take().filter(|replay| replay.bench.suits(sampled));
+        let mut replay = known.map_or_else(|| sampled.workbench().map(Replay::new), Ok)?;
+        let for_tables = replay.run(gpu.gpu(), sampled, |parts| self.compute_gradient(parts))?;
         self.replay = Some(replay);
-        Ok(Vec::new())
+        Ok(for_tables)
     }
 
     /// What learning rates are multiplied by in the step that follows `steps` others.
@@ -209,8 +223,8 @@ impl<'a> Trainer<'a> {
     /// Takes one step on this rank's share of a global batch. On a GPU it only queues the work.
     pub fn step(&mut self, batch: &Batch) -> Result<()> {
         let start = Instant::now();
-        if self.worker.gpu().is_none() {
-            let rows = batch.parts.blocks.first().map_or(0, Block::destination_count);
+        if let Held::OnHost(parts) = &batch.held {
+            let rows = parts.blocks.first().map_or(0, Block::destination_count);
             threads::suit(self.worker.threads(), rows * self.learner.config.hidden);
         }
         let for_tables = self.replay_or_compute_gradient(batch)?;
@@ -224,7 +238,7 @@ impl<'a> Trainer<'a> {
             .objective
             .as_ref()
             .map_or((twice, twice), |own| own.weight_and_count(&batch.global_seeds));
-        self.update(for_tables, if weight > 0.0 { weight.recip() } else { 0.0 })?;
+        self.update(&for_tables, if weight > 0.0 { weight.recip() } else { 0.0 })?;
         let _ = self.unsettled.f_add_(&tallies)?;
 
         let Position { steps, tally, time, .. } = &mut self.position;
@@ -243,8 +257,9 @@ impl<'a> Trainer<'a> {
         let start = Instant::now();
         self.worker.synchronize()?;
         self.position.time.wait += start.elapsed().as_secs_f64();
-        self.position.tally.loss += self.unsettled.f_double_value(&[0])?;
-        self.position.tally.hits += self.unsettled.f_double_value(&[1])?;
+        let tallies = Vec::<f64>::try_from(&self.unsettled.f_to_device(Device::Cpu)?)?;
+        self.position.tally.loss += tallies[0];
+        self.position.tally.hits += tallies[1];
         Ok(self.unsettled.f_zero_().map(drop)?)
     }
 

@@ -1,13 +1,11 @@
 //! One rank of a running job.
 
-use std::env;
-use std::error::Error;
-
 use nhop_dist::Group;
 use nhop_graph::{Dataset, Graph};
-use nhop_models::{Accelerator, Model, Pass, Precision, Ranks};
+use nhop_models::{Accelerator, Block, Model, Pass, Precision};
 use nhop_torch::tch::{Device, Tensor};
 
+use crate::collectives::{Collectives, uses_nccl};
 use crate::loader::HostFeatures;
 use crate::placement::{Pipeline, Resident, Shards};
 use crate::{Config, Plan, Result, TrainError, memory};
@@ -21,16 +19,13 @@ pub struct Worker {
     pub(crate) threads: usize,
     pub(crate) sampling_threads: usize,
     pub(crate) memory_budget: usize,
+    /// The same, if the user has chosen it.
+    pub(crate) gpu_memory_budget: Option<usize>,
     pub(crate) pipeline: Pipeline,
     pub(crate) shards: Shards,
     /// The features are too large for memory, and are read from disk batch by batch.
     pub(crate) streams_features: bool,
     pub(crate) resident: Option<Resident>,
-}
-
-/// Emulated GPUs keep their tensors on the host, so Gloo serves unless a test supplies an NCCL.
-fn uses_nccl(gpu: &Accelerator) -> bool {
-    !gpu.gpu().is_emulated() || env::var_os("NHOP_NCCL").is_some()
 }
 
 fn check_fit(what: &str, needed_and_room: [usize; 2], remedy: &str) -> Result<()> {
@@ -39,19 +34,6 @@ fn check_fit(what: &str, needed_and_room: [usize; 2], remedy: &str) -> Result<()
             "{what} would take {needed} MiB of each rank's {room} MiB; {remedy}"
         ))),
         _ => Ok(()),
-    }
-}
-
-#[derive(Debug)]
-struct Peers(Group);
-
-impl Ranks for Peers {
-    fn sum(&self, values: &mut Tensor) -> Result<(), Box<dyn Error + Send + Sync>> {
-        Ok(self.0.sum(values)?)
-    }
-
-    fn gather(&self, ids: &[u32]) -> Result<Vec<u32>, Box<dyn Error + Send + Sync>> {
-        Ok(self.0.trade(&ids.repeat(self.0.size()), &vec![ids.len(); self.0.size()])?.0)
     }
 }
 
@@ -136,7 +118,7 @@ impl Worker {
     /// A pass on this rank's device, without dropout, whose batch norms span all ranks.
     pub fn pass(&self) -> Result<Pass> {
         let pass = Pass::inference().on(self.gpu())?;
-        Ok(if self.group.size() > 1 { pass.among(Peers(self.group.clone())) } else { pass })
+        Ok(if self.group.size() > 1 { pass.among(self.collectives()) } else { pass })
     }
 
     /// A pass of `model` over `graph` on this rank's device, without dropout.
@@ -148,13 +130,16 @@ impl Worker {
     ) -> Result<Pass> {
         if self.device().is_cuda() {
             nhop_torch::cuda::allow_tf32(config.precision == Precision::Tf32)?;
+            nhop_torch::cuda::set_deterministic(config.deterministic)?;
         }
-        let pass = self.pass()?.precision(config.precision);
+        let pass = self.pass()?.precision(config.precision).deterministic(config.deterministic);
         if !model.needs_degrees() {
             return Ok(pass);
         }
         let degrees = graph.nodes().map(|node| Ok(graph.in_edges(node)?.len() as f32));
-        Ok(pass.with_degrees(&Tensor::f_from_slice(&degrees.collect::<Result<Vec<_>>>()?)?)?)
+        Ok(pass.with_degrees(
+            &self.upload(Tensor::f_from_slice(&degrees.collect::<Result<Vec<_>>>()?)?)?,
+        )?)
     }
 
     pub(crate) fn host_features(&self) -> Result<HostFeatures> {
@@ -164,13 +149,52 @@ impl Worker {
     /// `rows` as a tensor that selects them, on this rank's device.
     pub(crate) fn indices(&self, rows: &[u32]) -> Result<Tensor> {
         let rows = Vec::from_iter(rows.iter().map(|&row| i64::from(row)));
-        Ok(Tensor::f_from_slice(&rows)?.f_to_device(self.device())?)
+        self.upload(Tensor::f_from_slice(&rows)?)
+    }
+
+    /// The host's `tensor` on this rank's device. Does not wait for a GPU.
+    pub(crate) fn upload(&self, tensor: Tensor) -> Result<Tensor> {
+        match &self.resident {
+            Some(resident) => Ok(resident.upload(&[tensor])?.remove(0)),
+            None => Ok(tensor),
+        }
+    }
+
+    /// As [`upload`](Self::upload), for a `block` and `tensors` together.
+    pub(crate) fn upload_block(
+        &self,
+        block: Block,
+        mut tensors: Vec<Tensor>,
+    ) -> Result<(Block, Vec<Tensor>)> {
+        let Some(resident) = &self.resident else { return Ok((block, tensors)) };
+        let count = tensors.len();
+        let list = |tensor: &Tensor| {
+            tensors.push(tensor.shallow_clone());
+            Ok::<_, TrainError>(tensor.shallow_clone())
+        };
+        // SAFETY: the replacements are the originals.
+        unsafe { block.map_tensors(list) }?;
+        let mut copies = resident.upload(&tensors)?;
+        let mut lists = copies.split_off(count).into_iter();
+        // SAFETY: the replacements are copies of the originals, in the same order.
+        let block = unsafe {
+            block.map_tensors(|_| lists.next().ok_or(TrainError::Missing("copy of a block")))
+        }?;
+        Ok((block, copies))
+    }
+
+    pub(crate) fn collectives(&self) -> Collectives {
+        Collectives::new(&self.group, self.gpu())
     }
 
     /// The bytes that are free on this rank's GPU, or else its share of the host's memory.
     pub(crate) fn room(&self) -> Result<usize> {
         let free = self.gpu().map(|gpu| gpu.gpu().info()).transpose()?.map(|info| info.free_bytes);
-        Ok(free.unwrap_or(self.host_room()))
+        let idle = match self.device() {
+            Device::Cuda(index) => nhop_torch::cuda::idle_bytes(index)?,
+            _ => 0,
+        };
+        Ok(free.map_or(self.host_room(), |free| free + idle))
     }
 
     pub(crate) fn check_room(&self, what: &str, bytes: usize, remedy: &str) -> Result<()> {
@@ -183,44 +207,5 @@ impl Worker {
 
     fn host_room(&self) -> usize {
         memory::limit() / self.group.local_size()
-    }
-
-    /// As [`Group::all_to_all`], for an f32 matrix on the host or on this rank's device.
-    pub(crate) fn all_to_all(
-        &self,
-        rows: &Tensor,
-        sent: &[usize],
-        received: &[usize],
-    ) -> Result<Tensor> {
-        let Some(gpu) = self
-            .gpu()
-            .filter(|gpu| uses_nccl(gpu) && self.group.size() > 1 && rows.device() == gpu.device())
-        else {
-            return Ok(self.group.all_to_all(rows, sent, received)?);
-        };
-        let (rows, width) = (rows.f_contiguous()?, rows.size()[1]);
-        let result = Tensor::f_empty(
-            [received.iter().sum::<usize>() as i64, width],
-            (rows.kind(), rows.device()),
-        )?;
-        let parts = |matrix: &Tensor, counts: &[usize]| -> Result<Vec<_>> {
-            let counts = Vec::from_iter(counts.iter().map(|&count| count as i64));
-            Ok(matrix.f_split_with_sizes(counts, 0)?.iter().map(|part| gpu.span(part)).collect())
-        };
-        // SAFETY: libtorch reuses a tensor's memory only in the order of this same stream.
-        unsafe { self.group.all_to_all_on_gpu(&parts(&rows, sent)?, &parts(&result, received)?) }?;
-        // What follows reads back from the GPU, which would wait for a dead rank for ever.
-        self.group.finish_gpu_sums()?;
-        Ok(result)
-    }
-
-    /// Replaces `values`, f32 on this rank's device, by their sum over all ranks.
-    pub(crate) fn sum(&self, values: &mut Tensor) -> Result<()> {
-        match self.gpu().filter(|gpu| uses_nccl(gpu)) {
-            // SAFETY: libtorch reuses a tensor's memory only in the order of this same stream.
-            Some(gpu) => unsafe { self.group.sum_on_gpu(gpu.span(values)) }?,
-            None => self.group.sum(values)?,
-        }
-        Ok(())
     }
 }

@@ -2,6 +2,7 @@
 //! which is skipped if there is none.
 
 mod embeddings;
+mod inference;
 mod kernels;
 mod nccl;
 mod operators;
@@ -89,6 +90,7 @@ fn main() {
         refusals::trials(),
         stalls::trials(),
         training::trials(),
+        inference::trials(),
         nccl::trials(),
     ];
     libtest_mimic::run(&Arguments::from_args(), groups.into_iter().flatten().collect()).exit();

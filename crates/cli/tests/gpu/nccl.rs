@@ -6,7 +6,7 @@ use std::process::Command;
 use libtest_mimic::Trial;
 use rustix::process::Signal;
 
-use crate::support::{Running, Sandbox, signal, trials, typed_graph};
+use crate::support::{Running, Sandbox, rings_and_paths, signal, trials, typed_graph};
 use crate::training::{TRAIN, assert_like_the_cpu, sandbox};
 use crate::{Target, on_targets};
 
@@ -14,6 +14,7 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = on_targets![
         two_nccl_ranks_give_the_cpus_losses,
         nccl_ranks_exchange_the_rows_of_tables,
+        nccl_ranks_replay_norms_tables_and_early_sums,
         a_dead_or_frozen_nccl_rank_is_named
     ];
     trials.extend(trials![an_nccl_error_aborts_the_communicator]);
@@ -57,6 +58,24 @@ fn nccl_ranks_exchange_the_rows_of_tables(target: Target) {
             &format!("{flags} --epochs 2"),
             &format!("--gpu 0,0 {shards}"),
         );
+    }
+}
+
+fn nccl_ranks_replay_norms_tables_and_early_sums(target: Target) {
+    let sandbox = with_nccl(target);
+    for (data, flags) in [
+        (typed_graph(), "--model rgat --heads 2 --batch-size 6"),
+        (typed_graph(), "--model sage --sparse-input --batch-size 6"),
+        // Its first layer has more than 2^18 weights.
+        (
+            typed_graph(),
+            "--model rgcn --hidden 256 --bases 0 --batch-size 6 --lr 0.0001 --fanouts 2,2",
+        ),
+        (rings_and_paths(), "--fanouts -1,-1 --batch-size 4"),
+    ] {
+        data.save_over(sandbox.path("data")).unwrap();
+        let told = assert_like_the_cpu(&sandbox, &format!("{flags} --epochs 2"), "--gpu 0,0");
+        assert!(told.contains("replayed"), "{told}");
     }
 }
 

@@ -2,9 +2,10 @@
 
 use libtest_mimic::Trial;
 use nhop_graph::{Key, NodeId};
-use nhop_models::ops::{self, AdamStep, Attention, EdgeNorm, Norms, Reduce, RowStep};
+use nhop_models::ops::{self, AdamStep, Attention, EdgeNorm, Norms, Reduce, RowGradients, RowStep};
+use nhop_models::tch::nn::VarStore;
 use nhop_models::tch::{Device, Kind, Tensor};
-use nhop_models::{Activation, Block, Finish, ModelError, Pass, Precision};
+use nhop_models::{Activation, BatchNorm, Block, Finish, Init, ModelError, Pass, Precision};
 
 use crate::sampler::after_a_hole;
 use crate::{Target, on_targets};
@@ -13,6 +14,9 @@ pub fn trials() -> Vec<Trial> {
     on_targets![
         kernel_aggregation_matches_the_cpus,
         kernel_dense_and_dropout_match_the_cpus,
+        kernel_gradients_go_through_an_activation_in_one_pass,
+        kernel_batch_norm_matches_the_cpus,
+        kernel_gradients_of_rows_are_summed_by_row,
         kernel_adam_matches_the_cpus,
         kernel_attention_matches_the_cpus,
         kernel_norms_and_groups_match_the_cpus,
@@ -103,7 +107,7 @@ fn compare(
 }
 
 fn kernel_aggregation_matches_the_cpus(target: Target) {
-    for width in [1, 33, 131] {
+    for width in [1, 12, 33, 40, 259] {
         for reduce in [Reduce::Mean, Reduce::MeanWithSelf, Reduce::Max] {
             for operator in [ops::aggregate, ops::aggregate_beside_self] {
                 compare(target, &[random(1, &[SOURCES, width])], |pass, block, x| {
@@ -135,10 +139,78 @@ fn kernel_dense_and_dropout_match_the_cpus(target: Target) {
     }
 }
 
+fn kernel_gradients_go_through_an_activation_in_one_pass(target: Target) {
+    for (activation, width) in [(Activation::Relu, 16), (Activation::Elu, 5)] {
+        let bias = random(3, &[width]).sign() * 4.0 + 0.001;
+        compare(target, &[random(1, &[SOURCES, width]), bias], |pass, block, x| {
+            let finish = Finish::new(activation).drop_sources(pass, block, 0.3, 1)?;
+            let hidden = ops::activate(pass, &x[0], Some(&x[1]), &finish)?;
+            let summed = ops::aggregate_beside_self(pass, block, &hidden, &Reduce::MeanWithSelf)?;
+            // Its other uses take the usual way back.
+            Ok(summed + block.own_rows(&hidden)?.repeat([1, 2]))
+        });
+    }
+    let (gpu, [_, block, _]) = (target.open(), blocks());
+    let pass = Pass::training(Key::new(3)).unwrap().on(Some(&gpu)).unwrap();
+    let x = random(1, &[SOURCES, 8]).to(gpu.device()).set_requires_grad(true);
+    let hidden = ops::activate(&pass, &x, None, &Finish::new(Activation::Relu)).unwrap();
+    let summed =
+        ops::aggregate(&pass, &block.to_device(gpu.device()).unwrap(), &hidden, &Reduce::Mean)
+            .unwrap();
+    let gradients = nhop_torch::gradients(&summed.sum(None), &[&x, &hidden]).unwrap();
+    assert!(
+        gradients[0].is_some() && gradients[1].is_none(),
+        "the activation's output has no gradient of its own"
+    );
+}
+
+fn kernel_batch_norm_matches_the_cpus(target: Target) {
+    for width in [5, 16] {
+        compare(target, &[random(1, &[SOURCES, width])], |pass, block, x| {
+            let store = VarStore::new(pass.device());
+            let norm = BatchNorm::new(&Init::new(store.root(), 0), width as usize)?;
+            let finish = Finish::new(Activation::Elu).drop_destinations(pass, block, 0.3, 1)?;
+            let normed = norm.forward(pass, block, &block.own_rows(&x[0])?, &finish)?;
+            let running = &store.variables()["mean"] + &store.variables()["variance"];
+            Ok(&normed + running.to_kind(normed.kind()))
+        });
+    }
+}
+
+fn kernel_gradients_of_rows_are_summed_by_row(target: Target) {
+    let (gpu, step) = (target.open(), RowStep::adagrad(0.1, 0.01, 0.3));
+    let pass = Pass::inference().on(Some(&gpu)).unwrap();
+    // Row 3 is a hub, and the entries that are no row are left out.
+    let rows = Tensor::from_slice(&[&[19, -1, 0, 20, 19][..], &[3; 700]].concat());
+    let (gradient, state) = (random(1, &[705, 12]), random(0, &[2, 20, 12]).abs());
+    let (mut expected, mut found) = (state.copy(), state.to(gpu.device()));
+    let sums = [
+        gradient.get(2),
+        gradient.narrow(0, 5, 700).sum_dim_intlist(0, false, None),
+        gradient.get(0) + gradient.get(4),
+    ];
+    ops::update_rows(
+        &Pass::inference(),
+        &mut expected,
+        &[0, 3, 19],
+        &Tensor::stack(&sums, 0),
+        step,
+    )
+    .unwrap();
+    let summed =
+        RowGradients::new(&pass, (&rows.to(gpu.device()), 20), &gradient.to(gpu.device())).unwrap();
+    summed.apply(&pass, &mut found, step).unwrap();
+    assert_close(&found, &expected, 1e-6);
+}
+
 fn kernel_attention_matches_the_cpus(target: Target) {
-    for (heads, width, whole_rows, self_loops, rate) in
-        [(3, 15, false, false, 0.0), (1, 131, false, true, 0.4), (2, 33, true, true, 0.4)]
-    {
+    for (heads, width, whole_rows, self_loops, rate) in [
+        (3, 15, false, false, 0.0),
+        (1, 131, false, true, 0.4),
+        (2, 33, true, true, 0.4),
+        (2, 48, false, true, 0.2),
+        (3, 12, true, false, 0.0),
+    ] {
         compare(
             target,
             &[random(1, &[SOURCES, width]), random(2, &[SOURCES, 2 * heads as i64]) + 0.001],
@@ -172,7 +244,9 @@ fn kernel_norms_and_groups_match_the_cpus(target: Target) {
 }
 
 fn kernel_relational_products_match_the_cpus(target: Target) {
-    for (shape, self_loop) in [([4, 1, 35, 260], true), ([4, 3, 2, 5], false)] {
+    for (shape, self_loop) in
+        [([4, 1, 35, 260], true), ([4, 3, 2, 5], false), ([900, 1, 8, 4], true)]
+    {
         compare(
             target,
             &[random(1, &[SOURCES, shape[1] * shape[2]]), random(2, &shape)],

@@ -1,7 +1,10 @@
 //! Training on GPUs gives the CPU's losses, in every mode.
 
+use std::fs;
+use std::path::Path;
+
 use libtest_mimic::Trial;
-use nhop_graph::{Features, LabelKind, SparseRows};
+use nhop_graph::{Features, GraphBuilder, LabelKind, NodeType, SparseRows, Split, Storage};
 use serde_json::Value;
 
 use crate::support::{
@@ -24,6 +27,8 @@ pub fn trials() -> Vec<Trial> {
         lower_precisions_stay_close,
         every_kind_of_target_gives_the_cpus_losses,
         a_run_moves_between_devices,
+        a_batch_far_larger_than_the_trials_is_sampled_again,
+        a_deterministic_run_repeats_to_the_bit_across_a_resume,
         bench_runs_on_a_gpu
     ];
     trials.extend(on_both("two_gpus_give_the_cpus_losses", 2, two_gpus_give_the_cpus_losses));
@@ -74,23 +79,24 @@ fn every_model_gives_the_cpus_losses(target: Target) {
         "--aggregator max --sampler labor",
         "--model gcn --inductive --class-weights balanced",
         "--model gat --heads 2 --attention-dropout 0.3",
+        "--model gin --activation elu",
     ] {
         assert!(assert_like_the_cpu(&sandbox(target), flags, "--gpu 0").contains("replayed"));
     }
     let told = assert_like_the_cpu(&sandbox(target), "--fanouts -1,2", "--gpu 0");
-    assert!(told.contains("eagerly: the fanouts are unbounded"), "{told}");
+    assert!(told.contains("replayed"), "{told}");
 }
 
 fn typed_graphs_give_the_cpus_losses(target: Target) {
     let sandbox = target.hosting(Sandbox::with(&typed_graph()));
     for (flags, placement) in
-        TYPED_MODELS.iter().zip(["", "--mode cpu-cuda", "--mode pinned-cuda"].iter().cycle())
+        TYPED_MODELS.iter().zip(["--mode cpu-cuda", "--mode pinned-cuda"].iter().cycle())
     {
-        assert_like_the_cpu(
-            &sandbox,
-            &format!("{flags} --epochs 2"),
-            &format!("--gpu 0 {placement}"),
-        );
+        for placement in ["--mode cuda-cuda", placement] {
+            let flags = format!("{flags} --epochs 2 --batch-size 5");
+            let told = assert_like_the_cpu(&sandbox, &flags, &format!("--gpu 0 {placement}"));
+            assert_eq!(told.contains("replayed"), placement != "--mode cpu-cuda", "{told}");
+        }
     }
 }
 
@@ -100,8 +106,16 @@ fn links_and_graph_sets_give_the_cpus_losses(target: Target) {
         let flags = format!("--task link --edge-split 0.005,0.02,0.05 --epochs 2 {flags}");
         assert_like_the_cpu(&sandbox(target), &flags, placement);
     }
-    for (flags, placement) in GRAPH_MODELS.iter().zip(placements()) {
-        assert_like_the_cpu(&target.hosting(Sandbox::with(&rings_and_paths())), flags, placement);
+    let sandbox = target.hosting(Sandbox::with(&rings_and_paths()));
+    let modes = ["cuda-cuda", "cpu-cuda", "pinned-cuda", "cuda-cuda"];
+    let whole = GRAPH_MODELS.map(|flags| format!("--fanouts -1,-1 --batch-size 4 {flags}"));
+    for (flags, mode) in GRAPH_MODELS
+        .into_iter()
+        .zip(modes)
+        .chain(whole.iter().map(|flags| &flags[..]).zip(modes).take(3))
+    {
+        let told = assert_like_the_cpu(&sandbox, flags, &format!("--gpu 0 --mode {mode}"));
+        assert_eq!(told.contains("replayed"), mode != "cpu-cuda", "{told}");
     }
 }
 
@@ -123,10 +137,24 @@ fn every_storage_of_features_gives_the_cpus_losses(target: Target) {
     let sandbox = target.hosting(Sandbox::with(
         &graph_with_seeds(37).with_features(Features::from_sparse(rows.unwrap()).unwrap()).unwrap(),
     ));
-    assert!(
-        assert_like_the_cpu(&sandbox, "", "--gpu 0")
-            .contains("--mode cpu-cuda: as a data set with sparse features asks")
-    );
+    for (flags, mode) in [("", "cuda-cuda"), ("", "pinned-cuda"), ("--sparse-input", "cuda-cuda")] {
+        assert!(
+            assert_like_the_cpu(&sandbox, flags, &format!("--gpu 0 --mode {mode}"))
+                .contains("replayed")
+        );
+    }
+    let data = graph_with_seeds(37);
+    let part = |name, rows: std::ops::Range<usize>, storage| {
+        let read =
+            |row: usize, out: &mut [f32]| data.features().unwrap().read(rows.start + row, out);
+        let table = Features::compute([rows.len(), 20], storage, Path::new(""), read).unwrap();
+        NodeType::new(name, rows.len()).with_features(table).unwrap()
+    };
+    let types = vec![part("first", 0..250, Storage::F32), part("second", 250..600, Storage::F16)];
+    let sandbox = target.hosting(Sandbox::with(&data.clone().with_node_types(types).unwrap()));
+    for placement in ["--gpu 0", "--gpu 0 --cache-size 8000"] {
+        assert!(assert_like_the_cpu(&sandbox, "", placement).contains("replayed"));
+    }
 }
 
 fn every_kind_of_target_gives_the_cpus_losses(target: Target) {
@@ -149,6 +177,49 @@ fn a_run_moves_between_devices(target: Target) {
     assert_same_losses(&train("--out run --resume"), &train(""));
     let (_, expected) = sandbox.predict("run --embeddings");
     assert_close(&sandbox.predict("run --embeddings --gpu 0").1, &expected);
+}
+
+fn a_batch_far_larger_than_the_trials_is_sampled_again(target: Target) {
+    // A ring, in which one of the 37 seeds has every node as a neighbour. Some seed puts it after the trials.
+    let data = graph_with_seeds(37);
+    let hub = data.splits().nodes(Split::Train)[0].get();
+    let (sources, destinations): (Vec<_>, Vec<_>) =
+        (0..600).flat_map(|node| [(node, (node + 1) % 600), (node, hub)]).unzip();
+    let graph = GraphBuilder::new(600, &sources, &destinations).build().unwrap();
+    let sandbox = target.hosting(Sandbox::with(&data.with_graph(graph).unwrap()));
+    for (seed, mode) in [(0, "cuda-cuda"), (1, "pinned-cuda"), (2, "cuda-cuda")] {
+        let flags = format!("--fanouts -1,-1 --batch-size 1 --epochs 1 --lr 0.001 --seed {seed}");
+        assert!(
+            assert_like_the_cpu(&sandbox, &flags, &format!("--gpu 0 --mode {mode}"))
+                .contains("replayed")
+        );
+    }
+}
+
+fn a_deterministic_run_repeats_to_the_bit_across_a_resume(target: Target) {
+    for (data, flags) in [
+        (graph_with_seeds(37), "--fanouts 12,12"),
+        (graph_with_seeds(37), "--task link --edge-split 0.005,0.02,0.05 --model gat --heads 2"),
+        (typed_graph(), "--model rgcn --batch-size 5"),
+        (typed_graph(), "--model rgat --heads 2 --sparse-input --batch-size 5"),
+        (rings_and_paths(), "--fanouts -1,-1 --batch-size 4"),
+    ] {
+        let sandbox = target.hosting(Sandbox::with(&data));
+        let train = |more: &str| {
+            sandbox.run(&format!("{TRAIN} {flags} --lr-schedule constant --gpu 0 {more}"), 0).0
+        };
+        let whole = train("--deterministic --epochs 2 --out whole");
+        train("--deterministic --epochs 1 --out parts");
+        assert_eq!(train("--epochs 2 --out parts --resume"), whole, "{flags}");
+        let weights = |run: &str| {
+            let file = fs::read(sandbox.path(run).join("checkpoint.safetensors")).unwrap();
+            let tensors = safetensors::SafeTensors::deserialize(&file).unwrap().tensors();
+            std::collections::BTreeMap::from_iter(
+                tensors.into_iter().map(|(name, view)| (name, view.data().to_vec())),
+            )
+        };
+        assert!(weights("whole") == weights("parts"), "{flags}");
+    }
 }
 
 fn two_gpus_give_the_cpus_losses(target: Target) {

@@ -1,24 +1,18 @@
-//! Exact inference, layer by layer over all neighbours.
-//!
-//! A sweep computes one layer for the nodes that the next one needs, in chunks that the ranks take
-//! in turn and then pass to each other. Each chunk is at once projected for the next layer, if that
-//! is the cheaper order, so only what the next layer reads is stored.
-
-mod locality;
-mod reach;
-mod tables;
+//! Inference with the layers in host memory, or in a file. A GPU gets each chunk's edges and rows while it
+//! computes the one before, and gives back its results while it computes the next.
 
 use std::ops::Range;
 
 use nhop_graph::NodeId;
-use nhop_models::{Block, Layer, Network, Pass, Workload};
-use nhop_torch::tch::{self, Tensor};
+use nhop_models::{Block, Workload};
+use nhop_torch::tch::Tensor;
 use rayon::prelude::*;
 
-use self::reach::NodeSet;
-use self::tables::{Budget, Table};
-use crate::input::Input;
-use crate::{Config, Place, Result, TrainError, Worker, threads};
+use super::download::Download;
+use super::reach::NodeSet;
+use super::tables::{Budget, Table};
+use super::{Inferred, Question, Step, Watch, index_tensor};
+use crate::{Result, TrainError, Worker, network, threads};
 
 /// Half the budget is for tables. The rest is for a chunk's inputs, outputs and temporaries, each of
 /// which may take this fraction of it, and for buffers kept for reuse.
@@ -28,21 +22,10 @@ const NODES_PER_PIECE: usize = 128;
 /// Larger chunks gain nothing.
 const MAX_CHUNK_BYTES: usize = 64 << 20;
 
-/// Told how many rows have been computed, of how many. An error from it ends the inference.
-pub(crate) type Watch<'a> = &'a mut dyn FnMut(usize, usize) -> Result<()>;
-
-/// The results for the asked-for nodes, on the host of every rank.
-pub(crate) struct Inferred {
-    pub outputs: Tensor,
-    /// The last layer's input, if it was asked for.
-    pub embeddings: Option<Tensor>,
-}
-
 /// One layer's part of the work.
 struct Level<'a> {
-    layer: &'a dyn Layer,
+    step: Step<'a>,
     sources: NodeSet,
-    projects: bool,
 }
 
 /// The tables that a layer reads.
@@ -57,8 +40,7 @@ struct Inputs {
 
 struct Inference<'a> {
     worker: &'a Worker,
-    input: &'a Input<'a>,
-    pass: Pass,
+    question: &'a Question<'a>,
     budget: Budget,
     chunk_bytes: usize,
     chunk_rows: usize,
@@ -67,22 +49,12 @@ struct Inference<'a> {
     watch: Watch<'a>,
 }
 
-fn index_tensor(ids: impl Iterator<Item = u32>) -> Result<Tensor> {
-    Ok(Tensor::f_from_slice(&ids.map(i64::from).collect::<Vec<_>>())?)
-}
-
-pub(crate) fn infer(
-    worker: &Worker,
-    (input, network): (&Input, &Network),
-    config: &Config,
-    nodes: &[NodeId],
-    embeddings: bool,
-    watch: Watch,
-) -> Result<Inferred> {
-    let (graph, _no_grad) = (worker.data().graph(), tch::no_grad_guard());
+pub(super) fn infer(question: &Question, watch: Watch) -> Result<Inferred> {
+    let &Question { worker, input, network, config, nodes, .. } = question;
+    let graph = worker.data().graph();
     let asked = NodeSet::listed(nodes);
     let (mut levels, mut order) = (Vec::<Level>::new(), None);
-    for layer in network.layers().iter().rev() {
+    for (index, layer) in network.layers().iter().enumerate().rev() {
         let destinations = levels.first().map_or(&asked, |level| &level.sources);
         let (sources, edges) = destinations.with_neighbors(graph, &mut order)?;
         let projects = layer.should_project(Workload::new(
@@ -90,15 +62,12 @@ pub(crate) fn infer(
             destinations.nodes.len(),
             edges,
         ));
-        levels.insert(0, Level { layer: &**layer, sources, projects });
+        levels.insert(0, Level { step: Step { index, layer: &**layer, projects }, sources });
     }
-    let Some(first) = levels.first() else {
-        return Err(TrainError::setting("the number of layers", 0, "at least 1"));
-    };
-    let last = levels.len() - 1;
+    let (first, last) = (&levels[0], levels.len() - 1);
     // The first layer reads the features in place if it can, and fetches them for each chunk if a
     // copy would not fit. Otherwise a sweep prepares them.
-    let reads_input = !(first.projects || (embeddings && last == 0));
+    let reads_input = !(first.step.projects || question.keeps_input_of(first.step));
     let is_plain = reads_input && input.is_loaded() && worker.pipeline.is_empty();
     let table = is_plain.then(|| worker.host_features()?.in_place()).transpose()?.flatten();
     let is_large =
@@ -107,8 +76,7 @@ pub(crate) fn infer(
 
     let mut run = Inference {
         worker,
-        input,
-        pass: worker.pass_over(graph, network, config)?,
+        question,
         budget: Budget::new(worker.memory_budget / 2),
         chunk_bytes: (worker.memory_budget / CHUNK_SHARE).min(MAX_CHUNK_BYTES),
         chunk_rows: config.eval_batch_size,
@@ -128,14 +96,14 @@ pub(crate) fn infer(
     let mut tables = match table {
         Some(table) => vec![table.into()],
         None if skips_sweep => Vec::new(),
-        None => run.sweep(&first.sources.nodes, widest, 0, |run, chunk| {
-            run.hand_on(first, chunk, run.features(chunk)?, embeddings && last == 0)
+        None => run.sweep(&first.sources.nodes, widest, 0, |_, chunk| {
+            question.hand_on(first.step, || question.indices(chunk), question.features(chunk)?)
         })?,
     };
 
     let mut kept = None;
     for (index, level) in levels.iter().enumerate() {
-        if embeddings && index == last {
+        if question.keeps_input_of(level.step) {
             kept = tables.pop();
         }
         let inputs = run.place(level, tables, by_node && index == 0)?;
@@ -146,20 +114,23 @@ pub(crate) fn infer(
             .map(|table| table.size()[1] as usize)
             .fold(if inputs.tables.is_empty() { widest } else { config.hidden }, usize::max);
         // Where rows must be fetched for a chunk, each edge may bring one.
-        let per_edge = if inputs.in_place.is_some() { 2 } else { widest };
+        let per_edge = match (worker.gpu(), inputs.in_place.is_some()) {
+            (None, true) => 2,
+            (None, false) => widest,
+            (Some(_), is_in_place) => {
+                network::bytes_per_edge(config, widest) / size_of::<f32>()
+                    + if is_in_place { 0 } else { widest }
+            }
+        };
         tables = run.sweep(
             &next.map_or(&asked, |next| &next.sources).nodes,
             widest,
             per_edge,
             |run, chunk| {
                 let (block, x) = run.block(level, &inputs, chunk)?;
-                let finish = network.finish(&run.pass, &block, index)?;
-                let output = match level.projects {
-                    true => level.layer.combine(&run.pass, &block, &x, &finish)?,
-                    false => level.layer.forward(&run.pass, &block, &x[0], &finish)?,
-                };
+                let output = question.compute(level.step, &block, &x)?;
                 match next {
-                    Some(next) => run.hand_on(next, chunk, output, embeddings && index + 1 == last),
+                    Some(next) => question.hand_on(next.step, || question.indices(chunk), output),
                     None => Ok(vec![output]),
                 }
             },
@@ -178,57 +149,21 @@ pub(crate) fn infer(
 }
 
 impl Inference<'_> {
-    /// The model's input for `nodes`, on the computing device.
-    fn features(&self, nodes: &[NodeId]) -> Result<Tensor> {
-        if !self.input.is_loaded() {
-            return Ok(self.input.rows(&self.pass, nodes)?.0);
-        }
-        let (data, pipeline, device) =
-            (self.worker.data(), &self.worker.pipeline, self.pass.device());
-        let ids = index_tensor(nodes.iter().map(|node| node.get()))?;
-        let own = pipeline.store.is_none().then(|| self.worker.host_features()?.gather(nodes));
-        let rows = pipeline.run(Place::Host, data, &ids, own.transpose()?)?;
-        let rows = pipeline.run(
-            Place::Device,
-            data,
-            &ids.f_to_device(device)?,
-            rows.map(|rows| rows.f_to_device(device)).transpose()?,
-        )?;
-        rows.ok_or(TrainError::Missing("node features"))
-    }
-
-    /// What `level` will read of `nodes`, whose inputs are `x`; and with `keep`, then `x` itself.
-    fn hand_on(
-        &self,
-        level: &Level,
-        nodes: &[NodeId],
-        x: Tensor,
-        keep: bool,
-    ) -> Result<Vec<Tensor>> {
-        let ids = || index_tensor(nodes.iter().map(|node| node.get()));
-        let mut tables = match level.projects {
-            true => level.layer.project(&self.pass, &ids()?.f_to_device(x.device())?, &x)?,
-            false => vec![x.shallow_clone()],
-        };
-        tables.extend(keep.then_some(x));
-        Ok(tables)
-    }
-
     /// Copies `tables` to the GPU if they leave it half its free memory.
     fn place(&self, level: &Level, tables: Vec<Table>, by_node: bool) -> Result<Inputs> {
         let bytes: usize = tables.iter().map(|table| table.numel() * size_of::<f32>()).sum();
-        let free = self
-            .worker
-            .gpu()
-            .map(|gpu| gpu.gpu().info())
-            .transpose()?
-            .map_or(usize::MAX, |info| info.free_bytes);
+        let room = match self.worker.gpu() {
+            Some(_) => {
+                (self.worker.room()? / 2).min(self.worker.gpu_memory_budget.unwrap_or(usize::MAX))
+            }
+            None => usize::MAX,
+        };
         // All ranks must agree, because the answer decides the size of the chunks.
-        let fits = !self.worker.group().any(bytes > free / 2)?;
-        let copies = tables.iter().map(|table| table.f_to_device(self.pass.device()));
+        let (fits, device) = (!self.worker.group().any(bytes > room)?, self.worker.device());
+        let copies = tables.iter().map(|table| table.f_to_device(device));
         let in_place = (fits
             && !tables.is_empty()
-            && (level.projects || level.layer.reads_in_place(self.pass.device())))
+            && (level.step.projects || level.step.layer.reads_in_place(device)))
         .then(|| copies.collect())
         .transpose()?;
         Ok(Inputs { tables, by_node, in_place })
@@ -259,9 +194,9 @@ impl Inference<'_> {
         };
         let mut sources =
             nodes.par_chunks(NODES_PER_PIECE).map(rows_of).collect::<Result<Vec<_>>>()?.concat();
-        let device = self.pass.device();
-        let x = match &inputs.in_place {
-            Some(tables) => tables.iter().map(Tensor::shallow_clone).collect(),
+        // Those of the rows that are on the computing device, and those that must go there.
+        let (x, fetched) = match &inputs.in_place {
+            Some(tables) => (tables.iter().map(Tensor::shallow_clone).collect(), Vec::new()),
             None => {
                 let mut distinct = [&sources[..], &own].concat();
                 distinct.sort_unstable();
@@ -271,22 +206,24 @@ impl Inference<'_> {
                     .chain(&mut own)
                     .for_each(|row| *row = distinct.partition_point(|other| other < row) as u32);
                 let rows = index_tensor(distinct.iter().copied())?;
-                let fetch = |table: &Table| table.f_index_select(0, &rows)?.f_to_device(device);
+                let fetch = |table: &Table| table.f_index_select(0, &rows);
+                let nodes = || Vec::from_iter(distinct.iter().map(|&row| set.nodes[row as usize]));
                 match inputs.tables.is_empty() {
-                    true => vec![self.features(&Vec::from_iter(
-                        distinct.iter().map(|&row| set.nodes[row as usize]),
-                    ))?],
-                    false => inputs.tables.iter().map(fetch).collect::<Result<Vec<_>, _>>()?,
+                    true => (vec![self.question.features(&nodes())?], Vec::new()),
+                    false => {
+                        (Vec::new(), inputs.tables.iter().map(fetch).collect::<Result<_, _>>()?)
+                    }
                 }
             }
         };
-        let mut block =
-            Block::over_table(&offsets, &sources, x[0].size()[0] as usize, &own, nodes)?;
+        let count = x.iter().chain(&fetched).next().map_or(0, |table| table.size()[0] as usize);
+        let mut block = Block::over_table(&offsets, &sources, count, &own, nodes)?;
         if graph.relations().is_some() {
             let relations = nodes.iter().map(|&node| graph.in_relations(node));
             block = block.with_relations(&relations.collect::<Result<Vec<_>, _>>()?.concat())?;
         }
-        Ok((block.to_device(device)?, x))
+        let (block, fetched) = self.worker.upload_block(block, fetched)?;
+        Ok((block, x.into_iter().chain(fetched).collect()))
     }
 
     /// Cuts `nodes` so that a chunk's rows of `width` values, and `per_edge` for each of its edges,
@@ -319,23 +256,46 @@ impl Inference<'_> {
         nhop_torch::release_buffers();
         let table_for = |none: &Tensor| self.budget.table(nodes.len(), none.size()[1] as usize);
         let mut tables = compute(self, &[])?.iter().map(table_for).collect::<Result<Vec<_>>>()?;
-        let rows = |table: &Table, chunk: &Range<usize>| {
-            table.f_narrow(0, chunk.start as i64, chunk.len() as i64)
+        let chunks = self.chunks(nodes, width, per_edge)?;
+        let mut downloads = match self.worker.gpu() {
+            Some(gpu) => vec![Download::new(gpu)?, Download::new(gpu)?],
+            None => Vec::new(),
         };
-        for round in self.chunks(nodes, width, per_edge)?.chunks(group.size()) {
-            // A rank without a chunk still answers the others' requests for its rows.
-            let chunk = round.get(group.rank()).cloned().unwrap_or_default();
-            for (table, part) in tables.iter_mut().zip(compute(self, &nodes[chunk.clone()])?) {
-                table.put(chunk.start, &part)?;
+        // A rank without a chunk still answers the others' requests for its rows.
+        let own = |round: &[Range<usize>]| round.get(group.rank()).cloned().unwrap_or_default();
+        let rounds = Vec::from_iter(chunks.chunks(group.size()));
+        // A GPU's results are stored a round late, once the next has been queued.
+        let lag = usize::from(!downloads.is_empty());
+        for index in 0..rounds.len() + lag {
+            if let Some(round) = rounds.get(index) {
+                let parts = compute(self, &nodes[own(round)])?;
+                match downloads.get_mut(index % 2) {
+                    Some(download) => download.start(&parts)?,
+                    None => tables.iter_mut().zip(&parts).try_for_each(|(table, part)| {
+                        nhop_torch::read_matrix(part, |values| table.put(own(round).start, values))?
+                    })?,
+                }
             }
-            for (owner, chunk) in round.iter().enumerate().filter(|(_, chunk)| !chunk.is_empty()) {
-                tables.iter().try_for_each(|table| {
-                    Ok::<_, TrainError>(group.broadcast(&mut rows(table, chunk)?, owner)?)
-                })?;
-                self.done += chunk.len();
+            let Some(index) = index.checked_sub(lag) else { continue };
+            if let Some(download) = downloads.get(index % 2) {
+                for (part, table) in tables.iter_mut().enumerate() {
+                    table.put(own(rounds[index]).start, download.take(part)?)?;
+                }
             }
-            (self.watch)(self.done, self.total)?;
+            self.pass_round(&tables, rounds[index])?;
         }
         Ok(tables)
+    }
+
+    /// Gives every rank the rows that the others have computed in `round`.
+    fn pass_round(&mut self, tables: &[Table], round: &[Range<usize>]) -> Result<()> {
+        for (owner, chunk) in round.iter().enumerate().filter(|(_, chunk)| !chunk.is_empty()) {
+            tables.iter().try_for_each(|table| {
+                let mut rows = table.f_narrow(0, chunk.start as i64, chunk.len() as i64)?;
+                Ok::<_, TrainError>(self.worker.group().broadcast(&mut rows, owner)?)
+            })?;
+            self.done += chunk.len();
+        }
+        (self.watch)(self.done, self.total)
     }
 }

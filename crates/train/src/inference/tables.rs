@@ -53,20 +53,18 @@ impl Budget {
 impl Table {
     /// Overwrites the rows from `first` on with `rows`. It does so on all threads, because the first
     /// write to each page also has the system clear it.
-    pub fn put(&mut self, first: usize, rows: &Tensor) -> Result<()> {
-        let target = self.values.f_narrow(0, first as i64, rows.size()[0])?.f_view_as(rows)?;
-        if target.numel() > 0 {
+    pub fn put(&mut self, first: usize, rows: &[f32]) -> Result<()> {
+        let start = first as i64 * self.values.size2()?.1;
+        let target = self.values.f_view([-1])?.f_narrow(0, start, rows.len() as i64)?;
+        if !rows.is_empty() {
             // SAFETY: the view is that many floats of a table that `Budget::table` made writable, and
             // `rows` was computed from other tables.
-            let target = unsafe {
-                slice::from_raw_parts_mut(target.data_ptr().cast::<f32>(), target.numel())
-            };
-            nhop_torch::read_matrix(rows, |rows| {
-                target
-                    .par_chunks_mut(PIECE)
-                    .zip(rows.par_chunks(PIECE))
-                    .for_each(|(to, from)| to.copy_from_slice(from));
-            })?;
+            let target =
+                unsafe { slice::from_raw_parts_mut(target.data_ptr().cast::<f32>(), rows.len()) };
+            target
+                .par_chunks_mut(PIECE)
+                .zip(rows.par_chunks(PIECE))
+                .for_each(|(to, from)| to.copy_from_slice(from));
         }
         Ok(())
     }

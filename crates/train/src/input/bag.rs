@@ -5,7 +5,7 @@
 use nhop_graph::Features;
 use nhop_models::ops::{self, Norms, Reduce};
 use nhop_models::{Block, Pass};
-use nhop_torch::tch::{Kind, Tensor};
+use nhop_torch::tch::Tensor;
 
 use super::route::distinct;
 use super::table::{Lookup, Table};
@@ -33,15 +33,20 @@ pub(super) fn used_columns(features: &Features) -> Result<Vec<u32>> {
 }
 
 impl Bag {
+    /// The row of `column` in the table.
+    pub fn slot(&self, column: u32) -> Option<u32> {
+        match self.columns.len() == self.features.width() {
+            true => Some(column),
+            false => self.columns.binary_search(&column).ok().map(|slot| slot as u32),
+        }
+    }
+
     pub fn project(&self, worker: &Worker, pass: &Pass, rows: &[u32]) -> Result<(Tensor, Lookup)> {
         let (mut offsets, mut slots, mut values) = (vec![0], Vec::new(), Vec::new());
-        let has_all = self.columns.len() == self.features.width();
         for &row in rows {
             self.features.for_nonzeros(row as usize, |column, value| {
-                if let Ok(slot) =
-                    if has_all { Ok(column as usize) } else { self.columns.binary_search(&column) }
-                {
-                    slots.push(slot as u32);
+                if let Some(slot) = self.slot(column) {
+                    slots.push(slot);
                     values.push(value);
                 }
             })?;
@@ -62,12 +67,8 @@ impl Bag {
             &vec![last; rows.len()],
             bytemuck::cast_slice(rows),
         )?;
-        let ones = Tensor::f_ones([rows.len() as i64], (Kind::Float, pass.device()))?;
-        let norms = Norms::new(None, &ones, &ones.f_zeros_like()?)?
-            .edges(&Tensor::f_from_slice(&values)?.f_to_device(pass.device())?)?;
-        Ok((
-            ops::aggregate(pass, &block.to_device(pass.device())?, &table, &Reduce::Scaled(norms))?,
-            lookup,
-        ))
+        let (block, values) = worker.upload_block(block, vec![Tensor::f_from_slice(&values)?])?;
+        let norms = Norms::of_edges(&block, &values[0])?;
+        Ok((ops::aggregate(pass, &block, &table, &Reduce::Scaled(norms))?, lookup))
     }
 }

@@ -90,7 +90,7 @@ impl FeatureRows {
         let values = nhop_torch::fill_matrix(rows.len(), self.table.width(), |out| {
             outcome = read_rows(rows.len(), place, worker.streams_features, out);
         })?;
-        outcome.and_then(|()| Ok(values.f_to_device(worker.device())?))
+        outcome.and_then(|()| worker.upload(values))
     }
 
     /// The features in `rows`, in f32 on the computing device. All ranks must call it.

@@ -5,6 +5,7 @@
 //! between the ranks, so all ranks must make the same calls, even for no nodes.
 
 mod bag;
+mod device;
 mod features;
 mod route;
 mod table;
@@ -15,10 +16,12 @@ use nhop_models::{Finish, Init, Pass};
 use nhop_torch::tch::Tensor;
 
 use self::bag::Bag;
+use self::device::OnDevice;
 use self::features::FeatureRows;
 pub(crate) use self::route::{Holding, Route, distinct};
-pub(crate) use self::table::Lookup;
 use self::table::{Design, Table};
+pub(crate) use self::table::{Lookup, TableGradient};
+use crate::placement::Nonzeros;
 use crate::run::{Checkpoint, Stored};
 use crate::{Config, ModelKind, Result, TrainError, Worker, network};
 
@@ -37,6 +40,7 @@ pub(crate) struct Input<'a> {
     worker: &'a Worker,
     /// One for each type of node; none if the loader fetches the input.
     sources: Vec<Source>,
+    on_device: Option<OnDevice>,
     pub width: usize,
 }
 
@@ -88,7 +92,7 @@ impl<'a> Input<'a> {
         let (data, store) = (worker.data(), worker.pipeline.store.as_ref());
         let plain = store.map(|store| store.width()).or(plain_width(data, config));
         if let Some(width) = plain.filter(|_| store.is_some() || !worker.shards.features) {
-            return Ok(Self { worker, sources: Vec::new(), width });
+            return Ok(Self { worker, sources: Vec::new(), on_device: None, width });
         }
         if let Some((part, _)) = worker.pipeline.parts().next() {
             let why = "needs features of one width for every node, unsharded and not learned";
@@ -161,7 +165,22 @@ impl<'a> Input<'a> {
             })
         };
         let sources = data.node_types().iter().enumerate().map(source).collect::<Result<_>>()?;
-        Ok(Self { worker, sources, width })
+        let input = Self { worker, sources, on_device: None, width };
+        Ok(Self { on_device: input.move_to_device()?, ..input })
+    }
+
+    /// Whether the GPU can make the input for nodes that only it knows.
+    pub fn is_on_device(&self) -> bool {
+        self.on_device.is_some()
+    }
+
+    /// Each node's values in the bags on the device, if there are any.
+    pub fn nonzeros(&self) -> Option<&Nonzeros> {
+        self.on_device.as_ref()?.nonzeros.as_ref()
+    }
+
+    pub fn has_tables(&self) -> bool {
+        self.tables().next().is_some()
     }
 
     /// Whether the loader fetches the input, so that there is nothing to do here.
@@ -230,11 +249,25 @@ impl<'a> Input<'a> {
         })
     }
 
+    /// From the `gradients` of the values of `lookups`, that of each table.
+    pub fn gradients(
+        &self,
+        pass: &Pass,
+        lookups: Vec<Lookup>,
+        gradients: Vec<Tensor>,
+    ) -> Result<Vec<TableGradient>> {
+        (self.tables().zip(lookups).zip(gradients))
+            .map(|((table, lookup), gradient)| {
+                table.gradient(self.worker, pass, lookup.read, gradient)
+            })
+            .collect()
+    }
+
     /// Moves the rows of each table that were looked up, along their gradients.
     pub fn update(
         &mut self,
         pass: &Pass,
-        gradients: Vec<(Lookup, Tensor)>,
+        gradients: &[TableGradient],
         step: RowStep,
     ) -> Result<()> {
         let tables = self.sources.iter_mut().filter_map(|source| match source {

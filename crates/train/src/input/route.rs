@@ -65,12 +65,12 @@ impl Route {
         let copies = if self.is_broadcast { self.sent.len() as i64 } else { 1 };
         let values =
             if copies > 1 { values.f_repeat([copies, 1])? } else { values.shallow_clone() };
-        worker.all_to_all(&values, &self.sent, &self.received)
+        worker.collectives().all_to_all(&values, &self.sent, &self.received)
     }
 
     /// From a value for each of the rows named to this rank, those for its own.
     pub fn to_askers(&self, worker: &Worker, values: &Tensor) -> Result<Tensor> {
-        worker.all_to_all(values, &self.received, &self.sent)
+        worker.collectives().all_to_all(values, &self.received, &self.sent)
     }
 }
 

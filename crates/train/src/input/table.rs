@@ -1,8 +1,8 @@
 //! A learned table, of which a step reads and moves only some rows.
 
 use nhop_graph::Key;
-use nhop_models::Pass;
-use nhop_models::ops::{self, RowStep};
+use nhop_models::ops::{self, RowGradients, RowStep};
+use nhop_models::{Block, Pass};
 use nhop_torch::tch::{Kind, Tensor};
 use rayon::prelude::*;
 
@@ -33,13 +33,32 @@ pub(super) struct Table {
     training: Option<(TableOptimizer, Tensor)>,
 }
 
+/// Which rows of a table a step has read.
+#[derive(Debug)]
+pub(crate) enum Read {
+    /// These, which the host lists.
+    Listed(Vec<u32>, Option<Route>),
+    /// Those of the nodes on the device that are of its type, which starts at this node.
+    Nodes(Tensor, usize),
+    /// The sources of a block on the device, summed with these weights.
+    Sums(Block, Tensor),
+}
+
 /// Rows that a step has read.
 #[derive(Debug)]
 pub(crate) struct Lookup {
-    rows: Vec<u32>,
-    route: Option<Route>,
+    pub read: Read,
     /// What autograd finds the rows' gradient for.
     pub values: Tensor,
+}
+
+/// The gradient of the rows that a step has read.
+#[derive(Debug)]
+pub(crate) enum TableGradient {
+    /// This rank's, with a row for each that it has listed.
+    Listed(Vec<u32>, Option<Route>, Tensor),
+    /// That of all ranks.
+    OnDevice(RowGradients),
 }
 
 impl Table {
@@ -87,7 +106,43 @@ impl Table {
             Some(route) => route.to_askers(worker, &select(&route.named)?)?,
             None => select(&rows)?,
         };
-        Ok(Lookup { rows, route, values: values.f_set_requires_grad(self.training.is_some())? })
+        Ok(Lookup {
+            read: Read::Listed(rows, route),
+            values: values.f_set_requires_grad(self.training.is_some())?,
+        })
+    }
+
+    /// This rank's rows.
+    pub fn weights(&self) -> Result<Tensor> {
+        Ok(self.state.f_get(0)?)
+    }
+
+    /// From the `gradient` of what was `read`, all that can be prepared for the update within a recorded step.
+    /// All ranks must call it.
+    pub fn gradient(
+        &self,
+        worker: &Worker,
+        pass: &Pass,
+        read: Read,
+        gradient: Tensor,
+    ) -> Result<TableGradient> {
+        let count = self.holding.rows;
+        let own = match read {
+            Read::Listed(rows, route) => return Ok(TableGradient::Listed(rows, route, gradient)),
+            Read::Nodes(nodes, first) => {
+                let rows = nodes
+                    .f_sub_scalar(i64::from(first as u32 as i32))?
+                    .f_masked_fill(&nodes.f_eq(-1)?, -1)?;
+                RowGradients::new(pass, (&rows, count), &gradient)?
+            }
+            Read::Sums(block, weights) => RowGradients::of_sums(pass, &block, &weights, &gradient)?,
+        };
+        if worker.group().size() == 1 || count == 0 {
+            return Ok(TableGradient::OnDevice(own));
+        }
+        // Every rank adds up the same rows in the same order, so every copy of the table gets the same bits.
+        let all = worker.collectives().gather(own.parts())?;
+        Ok(TableGradient::OnDevice(RowGradients::new(pass, (&all[0], count), &all[1])?))
     }
 
     /// Moves each row that any rank has read once, along the sum of all ranks' gradients for it.
@@ -95,16 +150,26 @@ impl Table {
         &mut self,
         worker: &Worker,
         pass: &Pass,
-        (lookup, gradient): (Lookup, Tensor),
+        gradient: &TableGradient,
         step: RowStep,
     ) -> Result<()> {
+        let (listed, route, gradient) = match gradient {
+            TableGradient::OnDevice(rows) => return Ok(rows.apply(pass, &mut self.state, step)?),
+            TableGradient::Listed(rows, route, gradient) => (rows, route, gradient),
+        };
         if worker.group().size() == 1 {
-            return Ok(ops::update_rows(pass, &mut self.state, &lookup.rows, &gradient, step)?);
+            return Ok(ops::update_rows(pass, &mut self.state, listed, gradient, step)?);
         }
-        let route =
-            lookup.route.map_or_else(|| Route::new(worker, &self.holding, &lookup.rows), Ok)?;
+        let new;
+        let route = match route {
+            Some(route) => route,
+            None => {
+                new = Route::new(worker, &self.holding, listed)?;
+                &new
+            }
+        };
         let (parts, (rows, positions)) =
-            (route.to_holders(worker, &gradient)?, distinct(&route.named));
+            (route.to_holders(worker, gradient)?, distinct(&route.named));
         let mut sums =
             Tensor::f_zeros([rows.len() as i64, parts.size()[1]], (Kind::Float, parts.device()))?;
         // Rank by rank no row repeats, so on a GPU too every copy of a table gets the same bits.

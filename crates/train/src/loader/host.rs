@@ -6,21 +6,32 @@ use nhop_cuda::{Ring, Staged};
 use nhop_graph::{Dataset, NodeId};
 use nhop_models::Block;
 use nhop_sampler::Sampler;
-use nhop_sampler::cuda::PADDING;
 use nhop_torch::tch::Tensor;
 
+use super::arena::Head;
 use super::{HostFeatures, Inputs, Loader, Parts, indices};
 use crate::placement::Pipeline;
 use crate::schedule::share;
 use crate::task::{Examples, Share};
-use crate::{Location, Place, Result, Schedule, Timings};
+use crate::{Location, Place, Result, Schedule, Timings, TrainError};
+
+/// What a loading thread has made of a batch.
+pub(super) enum Content {
+    /// For a GPU, the tensors are on their way there, and then perhaps the feature rows.
+    Sampled(Parts, Option<Staged>),
+    /// The head and the seeds of this many examples, on their way to a GPU that samples.
+    Seeds(Staged, usize),
+}
 
 pub(super) struct Made {
-    pub parts: Parts,
+    pub content: Content,
     pub global_seeds: Vec<NodeId>,
     pub time: Timings,
-    /// For a GPU: the tensors of `parts` on their way there, and then perhaps the feature rows.
-    pub staged: Option<Staged>,
+}
+
+enum Sampling {
+    Here(Box<Sampler>),
+    OnGpu(Head, Ring),
 }
 
 /// What one loading thread owns.
@@ -30,9 +41,7 @@ pub(super) struct HostSide {
     examples: Examples,
     rank: usize,
     ranks: usize,
-    /// Without one the GPU samples, from seeds padded to `padded_seeds`.
-    sampler: Option<Sampler>,
-    padded_seeds: usize,
+    sampler: Sampling,
     inputs: Inputs,
     /// The data set's features, if they are read here.
     table: Option<HostFeatures>,
@@ -41,9 +50,9 @@ pub(super) struct HostSide {
 }
 
 impl HostSide {
-    pub fn new(loader: &Loader) -> Result<Self> {
+    pub fn new(loader: &Loader, head: Option<Head>) -> Result<Self> {
         let (worker, data) = (loader.worker, loader.worker.data());
-        let samples = worker.plan().is_none_or(|plan| plan.graph == Location::Host);
+        let ring = worker.resident.as_ref().map(|resident| resident.ring.clone());
         let reads_table = loader.inputs != Inputs::None
             && worker.pipeline.store.is_none()
             && worker.plan().is_none_or(|plan| plan.features == Some(Location::Host));
@@ -54,14 +63,16 @@ impl HostSide {
             examples: loader.examples.clone(),
             rank: worker.group().rank(),
             ranks: worker.group().size(),
-            sampler: samples
-                .then(|| Sampler::new(data.training_graph(), loader.sampling.clone()))
-                .transpose()?,
-            padded_seeds: loader.device.as_ref().filter(|_| !samples).map_or(0, |side| side.seeds),
+            sampler: match head.zip(ring.clone()) {
+                Some((head, ring)) => Sampling::OnGpu(head, ring),
+                None => Sampling::Here(
+                    Sampler::new(data.training_graph(), loader.sampling.clone())?.into(),
+                ),
+            },
             inputs: loader.inputs,
             table: table.transpose()?,
             pipeline: worker.pipeline.clone(),
-            ring: worker.resident.as_ref().map(|resident| resident.ring.clone()),
+            ring,
         })
     }
 
@@ -70,31 +81,40 @@ impl HostSide {
         let mut lap = || std::mem::replace(&mut clock, Instant::now()).elapsed().as_secs_f64();
         let (key, global_seeds) = (self.schedule.key(step), self.schedule.seeds(step));
         let own = share(global_seeds.len(), self.rank, self.ranks);
-        let rows = own.len().max(self.padded_seeds);
-        let Share { mut seeds, mut targets, positions, hidden, graphs } =
+        let examples = &global_seeds[own.clone()];
+        let Share { seeds, targets, positions, hidden, graph_offsets } =
             self.examples.share(&self.data, &global_seeds, own, key)?;
-        let targets = if let Some(positions) = positions {
-            positions
-        } else {
-            let columns = self.data.labels().map_or(0, |labels| labels.columns());
-            targets.resize(rows * columns, f32::NAN);
-            Tensor::f_from_slice(&targets)?.f_view([rows as i64, columns as i64])?
+        let sample = match &mut self.sampler {
+            Sampling::Here(sampler) => sampler.sample_without(&seeds, key, &hidden)?,
+            Sampling::OnGpu(head, ring) => {
+                let staged =
+                    ring.stage(&[head.bytes(), size_of_val(&seeds[..])], |part, bytes| {
+                        match part {
+                            0 => head.write(bytes, key, (examples, &targets), &graph_offsets),
+                            _ => bytes.copy_from_slice(bytemuck::cast_slice(&seeds)),
+                        }
+                        Ok::<_, TrainError>(())
+                    })?;
+                time.copy = lap();
+                return Ok(Made {
+                    content: Content::Seeds(staged, examples.len()),
+                    global_seeds,
+                    time,
+                });
+            }
         };
-        seeds.resize(seeds.len().max(self.padded_seeds), NodeId::new(PADDING));
-
-        let sample = self
-            .sampler
-            .as_mut()
-            .map(|sampler| sampler.sample_without(&seeds, key, &hidden))
-            .transpose()?;
-        let nodes = sample.map_or(&seeds[..], |sample| sample.nodes());
-        let hops = sample.map(Block::from_sample).transpose()?.unwrap_or_default();
+        let shape = [examples.len(), self.data.labels().map_or(0, |labels| labels.columns())];
+        let labels = || Tensor::f_from_slice(&targets)?.f_view(shape.map(|len| len as i64));
+        let graphs =
+            (!graph_offsets.is_empty()).then(|| Block::of_graphs(&graph_offsets, examples));
+        let nodes = sample.nodes();
         let mut parts = Parts {
             key: Tensor::f_from_slice(&[key.bits() as i64])?,
-            targets,
+            targets: positions.map_or_else(labels, Ok)?,
             nodes: Tensor::f_from_slice::<i32>(bytemuck::cast_slice(nodes))?,
-            blocks: hops.into_iter().chain(graphs).collect(),
+            blocks: Block::from_sample(sample)?.into_iter().chain(graphs.transpose()?).collect(),
             features: None,
+            on_device: None,
         };
         time.sample = lap();
 
@@ -121,7 +141,7 @@ impl HostSide {
             self.ring.as_ref().map(|ring| stage(ring, &parts, direct.map(|table| (table, nodes))));
         // Writing the rows into pinned memory is nearly all of a direct staging's time.
         *if direct.is_some() { &mut time.gather } else { &mut time.copy } += lap();
-        Ok(Made { staged: staged.transpose()?, parts, global_seeds, time })
+        Ok(Made { content: Content::Sampled(parts, staged.transpose()?), global_seeds, time })
     }
 }
 

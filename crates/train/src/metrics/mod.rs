@@ -1,5 +1,7 @@
 //! Scores of a model's outputs, defined as scikit-learn defines them.
 
+mod device;
+
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -7,6 +9,7 @@ use nhop_graph::{LabelKind, Labels, NodeId};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::device::Answers as DeviceAnswers;
 use crate::{Breakdown, Result, TrainError};
 
 /// A score. Missing labels are left out of all of them.

@@ -7,6 +7,8 @@ mod features;
 mod plan;
 mod request;
 mod resident;
+mod sizes;
+mod sparse;
 mod stage;
 
 use std::fmt;
@@ -14,11 +16,12 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use self::features::PROGRAM;
-pub(crate) use self::features::hottest;
+pub(crate) use self::features::{GpuFeatures, gather_from, hottest};
 pub use self::plan::Plan;
-pub(crate) use self::plan::Sizes;
 pub(crate) use self::request::{Request, Shards};
 pub(crate) use self::resident::Resident;
+pub(crate) use self::sizes::Sizes;
+pub(crate) use self::sparse::{Nonzeros, SparseTable};
 pub(crate) use self::stage::Pipeline;
 pub use self::stage::{FeatureStore, Place, Stage};
 

@@ -2,79 +2,17 @@
 
 use std::fmt;
 
-use nhop_graph::Dataset;
-use nhop_sampler::Fanout;
 use serde::{Deserialize, Serialize};
 
 use super::Location::{self, Device, Host, Pinned};
-use super::Request;
-use crate::{Config, Result, TrainError};
-
-/// For cuBLAS, NCCL, loaded kernels and the allocator's slack.
-const RESERVE: usize = 1 << 30;
-/// The input, output and both gradients of a layer, and as much again for temporaries.
-const COPIES_OF_ACTIVATIONS: usize = 6;
-
-/// What a run needs of a GPU's memory, in bytes.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Sizes {
-    pub nodes: usize,
-    pub graph: usize,
-    /// A row of features as f32, and all of them as they are stored.
-    pub row: usize,
-    pub table: usize,
-    /// An estimate for one step.
-    pub working: usize,
-    /// The ring's slots, if loading threads fetch the features.
-    pub staged: usize,
-}
-
-impl Sizes {
-    pub fn of(
-        data: &Dataset,
-        width: usize,
-        config: Option<&Config>,
-        ranks: usize,
-        loaders: usize,
-    ) -> Self {
-        let (graph, nodes) = (data.training_graph(), data.graph().node_count());
-        let per_edge = 4 + graph.weights().map_or(0, |_| 4) + graph.relations().map_or(0, |_| 2);
-        let (mut working, mut staged) = (RESERVE, 0);
-        if let Some(config) = config {
-            let runs = if config.per_relation { graph.relation_count() } else { 1 };
-            let mut rows = config.batch_size.div_ceil(ranks).min(nodes);
-            for &fanout in &config.fanouts {
-                let edges = match fanout {
-                    Fanout::AtMost(count) => rows
-                        .saturating_mul(count as usize)
-                        .saturating_mul(runs)
-                        .min(graph.edge_count()),
-                    Fanout::All => graph.edge_count(),
-                };
-                working +=
-                    4 * (COPIES_OF_ACTIVATIONS * rows * config.hidden.max(width) + 2 * edges);
-                rows = (rows + edges).min(nodes);
-            }
-            working += 4 * rows * width;
-            // Each thread holds a batch, and a few more are with the GPU.
-            staged = 4 * rows * width * (loaders + 5);
-        }
-        Self {
-            nodes,
-            graph: 8 * (nodes + 1) + per_edge * graph.edge_count(),
-            row: 4 * width,
-            table: data.features().and_then(|table| table.bytes()).map_or(0, |bytes| bytes.len()),
-            working,
-            staged,
-        }
-    }
-}
+use super::{Request, Sizes};
+use crate::{Result, TrainError};
 
 /// Where a run on GPUs keeps its data, and why.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {
     pub(crate) graph: Location,
-    /// `None` if the loader fetches none, or does so from a store of the user's own.
+    /// `None` if none are used, the training thread reads them from the host, or they come from a store of the user's own.
     pub(crate) features: Option<Location>,
     pub(crate) cached_rows: usize,
     pub(crate) eager: bool,
@@ -89,16 +27,17 @@ impl Plan {
     /// The fastest placement that `request` allows and that fits in `free` bytes.
     pub(crate) fn choose(request: &Request, sizes: Sizes, free: usize) -> Result<Self> {
         let [graph_demand, feature_demand] = request.demands()?;
-        let own_store = request.pipeline.store.is_some() || request.has_own_input;
+        let own_store = request.pipeline.store.is_some() || request.places_no_features;
         let cache = request.cache_bytes.map(|bytes| (bytes / sizes.row.max(1)).min(sizes.nodes));
         // The sampler's table and the cache's index each take four bytes a node.
         let needs = |(graph, features): (Location, Location), cached: usize| {
             let for_graph = [0, 4 * sizes.nodes, 4 * sizes.nodes + sizes.graph][graph as usize];
             let for_cache = if cached > 0 { cached * sizes.row + 4 * sizes.nodes } else { 0 };
-            let for_features = if own_store {
-                0
-            } else {
-                [sizes.staged, for_cache, sizes.table][features as usize]
+            let for_features = match features {
+                _ if own_store => 0,
+                Host => sizes.staged,
+                Pinned => for_cache + sizes.sparse + if graph == Host { 0 } else { sizes.fetched },
+                Device => sizes.table + sizes.sparse,
             };
             sizes.working + for_graph + for_features
         };
@@ -141,7 +80,11 @@ impl Plan {
 
         // Unless told, half of what is left caches features; the rest covers errors of estimate.
         let spare = (free.saturating_sub(needs(chosen, 1)) / 2 / sizes.row.max(1)).min(sizes.nodes);
-        let cached_rows = if chosen.1 == Pinned && !own_store { cache.unwrap_or(spare) } else { 0 };
+        let has_cache =
+            chosen.1 == Pinned && !own_store && !request.has_own_input && sizes.table > 0;
+        let cached_rows = if has_cache { cache.unwrap_or(spare) } else { 0 };
+        // An input of the model's own is read by whoever samples.
+        let is_placed = !(own_store || (request.has_own_input && chosen.0 == Host));
         let cause = match (askers.is_empty(), chosen == allowed[0]) {
             (false, true) => format!("as {} asks", askers.join(" with ")),
             (_, true) => "the fastest, and it fits".into(),
@@ -157,7 +100,7 @@ impl Plan {
             format!("{cause} (about {} of {} free)", gib(needs(chosen, cached_rows)), gib(free));
         Ok(Self {
             graph: chosen.0,
-            features: (!own_store).then_some(chosen.1),
+            features: is_placed.then_some(chosen.1),
             cached_rows,
             eager: request.eager,
             reason,
@@ -204,8 +147,16 @@ mod tests {
     use super::*;
 
     /// A graph of 1,000 bytes and features of 4,000; the two indices take 40 each.
-    const SIZES: Sizes =
-        Sizes { nodes: 10, graph: 1000, row: 400, table: 4000, working: 100, staged: 20 };
+    const SIZES: Sizes = Sizes {
+        nodes: 10,
+        graph: 1000,
+        row: 400,
+        table: 4000,
+        sparse: 0,
+        working: 100,
+        staged: 20,
+        fetched: 0,
+    };
 
     fn choose(request: Request, free: usize) -> Result<(Location, Location, usize), String> {
         let plan = Plan::choose(&request, SIZES, free).map_err(|error| error.to_string())?;

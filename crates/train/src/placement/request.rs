@@ -18,9 +18,11 @@ pub(crate) struct Request {
     pub pipeline: Pipeline,
     pub shard_embeddings: bool,
     pub shard_features: bool,
-    /// These two are known once the data is. The first says that the loader fetches no features,
-    /// and the second why only the host can read them.
+    /// The rest is known once the data is. The input is learned or projected, so the loader fetches none.
     pub has_own_input: bool,
+    /// That input needs no tables of features from the job, or has the host read them.
+    pub places_no_features: bool,
+    /// Why only the host can read the features.
     pub host_features: Option<&'static str>,
     /// The task's batches are made on the host.
     pub host_sampling: bool,
@@ -148,17 +150,19 @@ impl Request {
                 );
             }
             features.clear();
-        } else if self.has_own_input || self.shard_features {
-            let device = self
-                .features
-                .filter(|&location| location != Location::Host)
-                .map(|_| "--data-device");
-            if let Some(flag) =
-                device.or(self.cache_bytes.map(|_| "--cache-size")).filter(|_| !self.shard_features)
-            {
-                let (input, why) =
-                    ("an input that is learned or projected", "the host then reads any features");
-                return refuse(flag, input, why, "add --shard features, or leave it out");
+        } else if self.has_own_input && self.cache_bytes.is_some() && !self.shard_features {
+            let (input, why) = ("an input that is learned or projected", "its rows are not cached");
+            return refuse("--cache-size", input, why, "add --shard features, or leave it out");
+        } else if self.places_no_features || self.shard_features {
+            let is_off_host = self.features.is_some_and(|location| location != Location::Host);
+            if is_off_host && !self.shard_features {
+                let (input, why) = ("this run's input", "it reads no table of features from there");
+                return refuse(
+                    "--data-device",
+                    input,
+                    why,
+                    "add --shard features, or leave it out",
+                );
             }
             features.clear();
         } else {
@@ -180,7 +184,7 @@ impl Request {
             on_host.or(features.clone().filter(|(location, _)| *location == Location::Host)),
         );
         graph.extend(
-            self.host_sampling.then(|| (Location::Host, "a task on links or graphs".into())),
+            self.host_sampling.then(|| (Location::Host, "a task on links or walks".into())),
         );
         if self.sampling_threads > 0 {
             graph.push((Location::Host, format!("--num-workers {}", self.sampling_threads)));

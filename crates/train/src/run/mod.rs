@@ -57,11 +57,11 @@ fn difference(
     free: &[&str],
 ) -> Result<Option<(String, Value, Value)>> {
     let (old, new) = (serde_json::to_value(old)?, serde_json::to_value(new)?);
-    let mut entries =
-        old.as_object().into_iter().flatten().filter(|(key, _)| !free.contains(&key.as_str()));
-    Ok(entries
-        .find(|(key, value)| new[key] != **value)
-        .map(|(key, value)| (key.clone(), value.clone(), new[key].clone())))
+    // A setting that is not in use may have no key.
+    let mut keys = [&old, &new].into_iter().filter_map(Value::as_object).flat_map(|all| all.keys());
+    Ok(keys
+        .find(|key| !free.contains(&key.as_str()) && new[key] != old[key])
+        .map(|key| (key.clone(), old[key].clone(), new[key].clone())))
 }
 
 /// Whether a killed writer left `entry` behind.
@@ -166,6 +166,7 @@ impl Run {
         }
         if let Some((key, old, new)) = difference(&self.config, config, &Config::RESUMABLE)? {
             let run = self.path.display();
+            let old = if old.is_null() { "none".into() } else { old.to_string() };
             return Err(TrainError::Contradiction(format!(
                 "--{key} is {new}, but {run} was trained with {old}; leave the flag out to resume"
             )));

@@ -13,8 +13,7 @@ mod walks;
 
 use std::ops::Range;
 
-use nhop_graph::{Dataset, Key, NodeId};
-use nhop_models::Block;
+use nhop_graph::{Dataset, Key, NodeId, Split, Splits};
 use nhop_torch::tch::Tensor;
 
 pub use self::folds::cross_validate;
@@ -23,8 +22,22 @@ pub(crate) use self::probe::probe;
 pub(crate) use self::ranking::Ranker;
 pub(crate) use self::similarity::link_scores;
 pub use self::similarity::score_vectors;
-pub(crate) use self::walks::{walk_loss, walk_starts};
+pub(crate) use self::walks::walk_loss;
 use crate::{Config, Result, TaskKind, TrainError};
+
+/// The examples of `task` by number. Of links and walks, only the training ones are listed.
+pub(crate) fn splits_of(task: TaskKind, data: &Dataset) -> Result<Splits> {
+    let train = match task {
+        TaskKind::Link => {
+            let links = u32::try_from(data.links(Split::Train).len())
+                .map_err(|_| TrainError::Missing("split with fewer than 2^32 links"))?;
+            (0..links).map(NodeId::new).collect()
+        }
+        TaskKind::Walk => walks::walk_starts(data.graph())?,
+        _ => return Ok(data.splits().clone()),
+    };
+    Ok(Splits::new(train, Vec::new(), Vec::new()))
+}
 
 /// A rank's share of a batch, before sampling.
 #[derive(Default)]
@@ -36,8 +49,8 @@ pub(crate) struct Share {
     pub positions: Option<Tensor>,
     /// Pairs of a destination and a source that sampling must not join, ascending.
     pub hidden: Vec<[NodeId; 2]>,
-    /// Gathers the seeds into graphs.
-    pub graphs: Option<Block>,
+    /// If the examples are graphs, where each one's seeds start, and last their end.
+    pub graph_offsets: Vec<u32>,
 }
 
 #[derive(Clone, Debug)]
@@ -78,7 +91,7 @@ impl Examples {
                     share.seeds.extend(set.nodes(graph)?);
                     offsets.push(share.seeds.len() as u32);
                 }
-                share.graphs = Some(Block::of_graphs(&offsets, examples)?);
+                share.graph_offsets = offsets;
             }
         }
         share.seeds.iter().try_for_each(|&seed| data.graph().in_edges(seed).map(drop))?;
