@@ -8,11 +8,12 @@ use libtest_mimic::Trial;
 use rustix::process::Signal;
 use safetensors::SafeTensors;
 
-use crate::support::{EMBED, Sandbox, graph_with_seeds, multiplex, signal, trials};
+use crate::support::{EMBED, Sandbox, graph_with_seeds, hubs, multiplex, signal, trials};
 
 pub fn trials() -> Vec<Trial> {
     trials![
         every_method_and_placement_finds_the_communities,
+        a_high_rate_or_a_wide_window_trains_on_hubs,
         a_chain_and_a_lone_node_get_finite_vectors,
         every_format_holds_the_same_vectors_and_ids,
         an_interrupted_embedding_resumes_to_the_same_bits,
@@ -40,6 +41,20 @@ fn every_method_and_placement_finds_the_communities() {
         sandbox.json(&format!("{EMBED} --walks 10 --edge-split 0.8,0.1,0.1"))["roc_auc"].as_f64()
             > Some(0.65)
     );
+}
+
+fn a_high_rate_or_a_wide_window_trains_on_hubs() {
+    let sandbox = Sandbox::with(&hubs(1000));
+    for flags in [
+        "--walks 10 --lr 1000000",
+        "--walks 5 --walk-length 60 --window 60",
+        "--walks 10 --lr 10 --threads 16",
+        "--walks 10 --lr 10 --ranks 2 --shard embeddings",
+        "--method line --lr 10",
+    ] {
+        let report = sandbox.json(&format!("{EMBED} {flags}"));
+        assert!(report["micro_f1"].as_f64() > Some(0.9), "{flags}: {report}");
+    }
 }
 
 /// The ids and vectors in a file of word2vec's text.
@@ -117,6 +132,10 @@ fn an_interrupted_embedding_resumes_to_the_same_bits() {
         "of another graph or other settings",
     );
     fs::copy(sandbox.path("v.txt.checkpoint"), sandbox.path("w.txt.checkpoint")).unwrap();
+    let mut spoilt = fs::read(sandbox.path("v.txt.checkpoint")).unwrap();
+    spoilt.iter_mut().rev().take(4).for_each(|byte| *byte = 0xff);
+    fs::write(sandbox.path("x.txt.checkpoint"), spoilt).unwrap();
+    sandbox.refuses(&format!("{embed} --out x.txt --resume"), 1, "grown without bound");
     assert!(sandbox.run(&format!("{embed} --out v.txt --resume"), 0).1.contains("resuming after"));
     assert_eq!(read_text(&sandbox, "v.txt"), read_text(&sandbox, "whole.txt"));
     assert!(
@@ -156,7 +175,6 @@ fn embed_refuses_what_it_cannot_do() {
         ("e.csv --out v.txt --method line --dim 7", 2, "even"),
         ("e.csv --out v.txt --metapath likes", 2, "among the graph's relations"),
         ("e.csv --out v.txt --walks 0", 2, "--walks is 0"),
-        ("e.csv --out v.txt --lr 1000000", 1, "lower --lr"),
     ] {
         sandbox.refuses(&format!("embed {arguments}"), status, message);
     }

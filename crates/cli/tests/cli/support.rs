@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use nhop_graph::{
-    Communities, Dataset, Features, GraphBuilder, LabelKind, Labels, NodeType, Split, Splits,
+    Communities, Dataset, Features, GraphBuilder, Key, LabelKind, Labels, NodeType, Split, Splits,
     Storage,
 };
 use rustix::process::{Pid, Signal, kill_process};
@@ -309,6 +309,19 @@ pub fn rings_and_paths() -> Dataset {
 }
 
 pub const EMBED: &str = "embed data --dim 20 --out v.npy";
+
+/// Nodes of four classes, by their number modulo four. Each is joined to node 4, to the first of its class
+/// and to one more of those, so that a walk is at one of five hubs a third of the time.
+pub fn hubs(nodes: u32) -> Dataset {
+    let mate =
+        |node: u32| Key::new(0).at(node.into()).below((nodes / 4).into()) as u32 * 4 + node % 4;
+    let (sources, destinations): (Vec<_>, Vec<_>) =
+        (5..nodes).flat_map(|node| [(node, 4), (node, node % 4), (node, mate(node))]).unzip();
+    let graph = GraphBuilder::new(nodes as usize, &sources, &destinations).undirected(true);
+    let labels = Labels::classes((0..nodes as i32).map(|node| node % 4)).unwrap();
+    let splits = Splits::random(&labels, [0.5, 0.0, 0.5], 0);
+    Dataset::new(graph.build().unwrap()).with_labels(labels).unwrap().with_splits(splits).unwrap()
+}
 
 /// GATNE's files, for 40 nodes with features. Relation 1 joins those alike modulo 2, and relation 2 those in the same half.
 pub fn multiplex() -> Sandbox {

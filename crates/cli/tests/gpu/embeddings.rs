@@ -3,8 +3,9 @@
 use std::sync::atomic::AtomicU64;
 
 use libtest_mimic::Trial;
+use nhop_cuda::Ring;
 use nhop_graph::{Key, NodeId};
-use nhop_models::{Lesson, SkipGram};
+use nhop_models::{Lesson, LessonQueue, SkipGram};
 use nhop_sampler::Walker;
 
 use crate::support::{Sandbox, multiplex};
@@ -13,9 +14,23 @@ use crate::{Target, on_targets};
 pub fn trials() -> Vec<Trial> {
     on_targets![
         kernel_skip_gram_takes_the_plain_step,
+        queued_lessons_are_learned_in_a_few_buffers,
         gpus_and_cpu_workers_embed_together,
         gatne_gives_the_cpus_score
     ]
+}
+
+/// `found` is closer to `expected` than `share` of the way there from `start`.
+#[track_caller]
+pub fn assert_moved_alike(start: &[f32], found: &[f32], expected: &[f32], share: f32) {
+    let distance =
+        |a: &[f32]| a.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt();
+    assert!(
+        distance(found) < share * distance(start),
+        "{} of {}",
+        distance(found),
+        distance(start)
+    );
 }
 
 fn kernel_skip_gram_takes_the_plain_step(target: Target) {
@@ -39,16 +54,6 @@ fn kernel_skip_gram_takes_the_plain_step(target: Target) {
             stream.download::<f32>(&buffer).unwrap(),
         ]
     };
-    let assert_near = |found: &[f32], expected: &[f32], share: f32| {
-        let distance =
-            |a: &[f32]| a.iter().zip(expected).map(|(a, b)| (a - b).powi(2)).sum::<f32>().sqrt();
-        assert!(
-            distance(found) < share * distance(&table),
-            "{} of {}",
-            distance(found),
-            distance(&table)
-        );
-    };
 
     // A star around node 0, against node 50.
     let (how, mut expected) = (SkipGram::new(40, 2).roles(0, 1), table.clone());
@@ -64,10 +69,38 @@ fn kernel_skip_gram_takes_the_plain_step(target: Target) {
     }
     run(how.negatives(1), vec![NodeId::new(50)])
         .iter()
-        .for_each(|found| assert_near(found, &expected, 0.01));
+        .for_each(|found| assert_moved_alike(&table, found, &expected, 0.01));
     // On the CPU, a negative that a window draws twice moves once.
     let [cpu, gpu] = run(how.window(3).negatives(7), (40..80).map(NodeId::new).collect());
-    assert_near(&gpu[..36 * 80], &cpu[..36 * 80], 0.02);
+    assert_moved_alike(&table, &gpu[..36 * 80], &cpu[..36 * 80], 0.02);
+}
+
+fn queued_lessons_are_learned_in_a_few_buffers(target: Target) {
+    // Vectors of more values than a warp takes at once, in two parts, on walks that share no row.
+    let parts = [SkipGram::new(136, 3).window(2), SkipGram::new(136, 3).roles(1, 2).negatives(1)];
+    let table = Vec::from_iter((0..160 * 408).map(|at| 0.2 * (Key::new(1).at(at).unit() - 0.5)));
+    let lessons = (0..40).map(|index| {
+        let [a, b, c, noise] = [0, 1, 2, 3].map(|at| NodeId::new(4 * index + at));
+        Lesson::new((vec![a, b, c], 3), vec![noise], Key::new(index.into()), 0.002).unwrap()
+    });
+    let cells = Vec::from_iter(
+        table.as_chunks::<2>().0.iter().map(|&pair| AtomicU64::new(bytemuck::cast(pair))),
+    );
+    let stream = target.open().stream().unwrap();
+    let (ring, buffer) = (Ring::new(stream.gpu()).unwrap(), stream.upload(&table).unwrap());
+    let queue = LessonQueue::new(&parts, &buffer, &stream, &ring).unwrap();
+    for lesson in lessons {
+        parts.iter().for_each(|part| part.train(&cells, &lesson).unwrap());
+        queue.push(&lesson).unwrap();
+    }
+    let expected = Vec::from_iter(
+        cells.into_iter().flat_map(|cell| bytemuck::cast::<_, [f32; 2]>(cell.into_inner())),
+    );
+    assert_moved_alike(&table, &stream.download(&buffer).unwrap(), &expected, 0.02);
+    assert!((1..=6).contains(&ring.idle_slots()), "{} slots", ring.idle_slots());
+
+    let stray = Lesson::new((vec![NodeId::new(160); 2], 2), vec![NodeId::new(0)], Key::new(0), 0.1);
+    assert!(queue.push(&stray.unwrap()).unwrap_err().to_string().contains("below 160"));
 }
 
 fn gpus_and_cpu_workers_embed_together(target: Target) {

@@ -2,6 +2,7 @@
 //! which is skipped if there is none.
 
 mod embeddings;
+mod hubs;
 mod inference;
 mod kernels;
 mod nccl;
@@ -84,6 +85,7 @@ fn main() {
     let groups = [
         kernels::trials(),
         embeddings::trials(),
+        hubs::trials(),
         sampler::trials(),
         operators::trials(),
         pipeline::trials(),

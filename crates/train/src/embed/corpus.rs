@@ -85,7 +85,8 @@ impl Corpus {
             per_chunk: CHUNK.div_ceil(length).min(total.div_ceil(64)),
             total,
             key: Key::new(settings.seed).of(Purpose::Walks),
-            rate: settings.lr,
+            // From a higher one, it would not begin to fall until the run is nearly over.
+            rate: settings.lr.min(settings.parts()[0].highest_rate().into()),
         })
     }
 
@@ -142,7 +143,7 @@ impl Corpus {
                     .into_par_iter()
                     .map(|chunk| self.chunk(chunk))
                     .collect::<Result<Vec<_>>>()?;
-                [0, 1].map(|list| all.iter().flat_map(|lists| &lists[list]).copied().collect())
+                [0, 1].map(|list| Vec::from_iter(all.iter().map(|lists| &lists[list][..])).concat())
             }
         };
         let rate = self.rate * (1.0 - chunks.start as f64 / self.chunks() as f64);

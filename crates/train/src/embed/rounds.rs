@@ -7,9 +7,8 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
-use nhop_cuda::Stream;
 use nhop_graph::{GraphError, NodeId};
-use nhop_models::{Lesson, SkipGram};
+use nhop_models::{Lesson, LessonQueue, SkipGram};
 use nhop_shm::Cells;
 use nhop_torch::tch::Tensor;
 use rayon::prelude::*;
@@ -17,6 +16,7 @@ use rayon::prelude::*;
 use super::corpus::{CHUNK, Corpus};
 use super::table::{Table, add, values};
 use crate::input::{Route, distinct};
+use crate::placement::Resident;
 use crate::schedule::share;
 use crate::{Result, Worker};
 
@@ -79,11 +79,10 @@ impl Rounds<'_> {
     /// What `lessons` make of `copy`.
     fn train(
         &self,
-        gpu: Option<&Stream>,
         copy: &Tensor,
         lessons: impl Iterator<Item = Result<Lesson>>,
     ) -> Result<Vec<f32>> {
-        let Some(stream) = gpu else {
+        let Some(Resident { gpu, ring, .. }) = &self.worker.resident else {
             let cells = Cells::private(copy.numel() / 2).map_err(GraphError::from)?;
             nhop_torch::read_matrix(copy, |copy| add(&cells, copy))?;
             let parts = &self.parts;
@@ -92,16 +91,12 @@ impl Rounds<'_> {
             lessons.collect::<Result<Vec<_>>>()?.par_iter().try_for_each(learn)?;
             return Ok(values(&cells).collect());
         };
-        // The next lesson is made while the last one runs, and only then are that one's buffers dropped.
-        let (buffer, mut _running) =
-            (nhop_torch::read_matrix(copy, |copy| stream.upload(copy))??, Vec::new());
+        let stream = gpu.stream()?;
+        let buffer = nhop_torch::read_matrix(copy, |copy| stream.upload(copy))??;
+        let queue = LessonQueue::new(&self.parts, &buffer, &stream, ring)?;
+        // Each lesson is made and copied while earlier ones run.
         for lesson in lessons {
-            let lesson = lesson?;
-            _running = self
-                .parts
-                .iter()
-                .map(|part| part.train_on(stream, &buffer, &lesson))
-                .collect::<Result<_, _>>()?;
+            queue.push(&lesson?)?;
             self.worker.group().advance();
         }
         Ok(stream.download(&buffer)?)
@@ -116,8 +111,7 @@ impl Rounds<'_> {
     ) -> Result<Tensor> {
         let (rows, width, copies) =
             (copy.size()[0] as usize, self.table.width, self.copies() as f32);
-        let (mut visits, stream) =
-            (vec![0.0; rows], self.worker.gpu().map(|gpu| gpu.stream()).transpose()?);
+        let mut visits = vec![0.0; rows];
         let mut count = |mut lesson: Lesson| {
             let weight = lesson.rate() / SETTLING_VISITS;
             lesson
@@ -126,8 +120,7 @@ impl Rounds<'_> {
                 .for_each(|row| visits[row.index()] += weight);
             lesson
         };
-        let trained =
-            self.train(stream.as_ref(), copy, lessons.map(|lesson| lesson.map(&mut count)))?;
+        let trained = self.train(copy, lessons.map(|lesson| lesson.map(&mut count)))?;
         Ok(nhop_torch::read_matrix(copy, |copy| {
             nhop_torch::fill_matrix(rows, width, |moves| {
                 moves.par_chunks_mut(width).zip(&visits).enumerate().for_each(

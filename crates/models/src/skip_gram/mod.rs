@@ -2,14 +2,26 @@
 //!
 //! Each node of a walk is in turn the centre of a window. The vectors of the others in the window learn
 //! to predict the centre's context vector, against negatives that they all share (Ji and others, 2016).
+//!
+//! A vector is in several pairs at a time: those of a window, and on a GPU those of thousands of walks.
+//! Their updates are stale, since none sees the others, and on a hub their sum would overshoot further
+//! each time. So their learning rates are lowered until they add up to at most [`MOST_STALE`].
+
+mod gpu;
 
 use std::sync::atomic::AtomicU64;
 
-use nhop_cuda::{Buffer, Grid, Stream, args};
 use nhop_graph::{Key, NodeId};
 use nhop_sampler::Walker;
 
-use crate::{ModelError, PROGRAM, Result, cpu};
+pub use self::gpu::LessonQueue;
+use crate::{ModelError, Result, cpu};
+
+/// Context vectors that meet a window at once. With their gradients they fill twelve of a CPU's registers.
+pub(crate) const GROUP: usize = 6;
+/// The most that the learning rates of a vector's simultaneous pairs add up to. Four times as much
+/// diverges on real graphs, and the default rate in the default window is just this.
+pub(crate) const MOST_STALE: f32 = 0.5;
 
 /// How a table of f32 is laid out, and what is learned in it.
 #[derive(Clone, Copy, Debug)]
@@ -36,7 +48,7 @@ pub struct Lesson {
 
 impl Lesson {
     /// `walks` of `length` nodes each, or fewer and then [`Walker::END`]. Negatives are drawn uniformly
-    /// from `noise`, and the learning rate is `rate`.
+    /// from `noise`, and the learning rate is `rate`, or less for a vector that is in many pairs at a time.
     pub fn new(
         (walks, length): (Vec<NodeId>, usize),
         noise: Vec<NodeId>,
@@ -65,6 +77,12 @@ impl Lesson {
     /// The learning rate.
     pub fn rate(&self) -> f32 {
         self.rate
+    }
+
+    fn last_row(&self) -> usize {
+        // Adding one wraps `Walker::END` to zero.
+        let walked = self.walks.iter().fold(0, |end, id| id.get().wrapping_add(1).max(end));
+        self.noise.iter().fold(walked.saturating_sub(1), |last, id| id.get().max(last)) as usize
     }
 }
 
@@ -102,55 +120,30 @@ impl SkipGram {
         self.width * self.vectors
     }
 
-    fn check(self, values: usize, lesson: &Lesson) -> Result<()> {
+    /// The learning rate above which a higher one changes nothing, because every step is bounded.
+    pub fn highest_rate(self) -> f32 {
+        MOST_STALE / (1 + self.negatives).min(GROUP) as f32
+    }
+
+    /// Checks a table of `values` values against a lesson's last row.
+    fn check(self, values: usize, last_row: usize) -> Result<()> {
         let rows = values / self.row_width();
-        let is_stray = |node: &&NodeId| node.index() >= rows && **node != Walker::END;
-        match lesson.walks.iter().chain(&lesson.noise).find(is_stray) {
-            Some(node) => {
-                Err(ModelError::mismatch("a node of a walk", node.get(), format!("below {rows}")))
-            }
-            None if self.roles.iter().any(|&role| role >= self.vectors) => {
-                Err(ModelError::mismatch("the roles", self.roles, "vectors of a row"))
-            }
-            None => Ok(()),
+        if last_row >= rows {
+            return Err(ModelError::mismatch(
+                "a node of a walk",
+                last_row,
+                format!("below {rows}"),
+            ));
         }
+        if self.roles.iter().any(|&role| role >= self.vectors) {
+            return Err(ModelError::mismatch("the roles", self.roles, "vectors of a row"));
+        }
+        Ok(())
     }
 
     /// Learns `lesson` on this thread. Each cell of `table` is two values. Other threads may do the same
     /// meanwhile, and then an update is now and then lost.
     pub fn train(self, table: &[AtomicU64], lesson: &Lesson) -> Result<()> {
-        self.check(2 * table.len(), lesson).map(|()| cpu::skip_gram(self, table, lesson))
-    }
-
-    /// Queues learning `lesson` on a GPU, with a warp for each walk. Dropping the result waits for that.
-    pub fn train_on(self, stream: &Stream, table: &Buffer, lesson: &Lesson) -> Result<[Buffer; 2]> {
-        self.check(table.span().bytes() / size_of::<f32>(), lesson)?;
-        let (walks, noise, count) = (
-            stream.upload(&lesson.walks)?,
-            stream.upload(&lesson.noise)?,
-            lesson.walks.len() / lesson.length,
-        );
-        let [input, context] = self.roles.map(|role| role * self.width);
-        let [length, width, window, negatives] =
-            [lesson.length, self.width, self.window, self.negatives].map(|len| len as u32);
-        let args = args![
-            table.span(),
-            self.row_width(),
-            input,
-            context,
-            width,
-            walks.span(),
-            count,
-            length,
-            noise.span(),
-            lesson.noise.len(),
-            window,
-            negatives,
-            lesson.key.bits(),
-            lesson.rate,
-        ];
-        // SAFETY: the arguments are the kernel's, every row was checked, and no buffer is freed before its work has run.
-        unsafe { stream.launch(&PROGRAM, "skip_gram", Grid::warps(count), args) }?;
-        Ok([walks, noise])
+        self.check(2 * table.len(), lesson.last_row()).map(|()| cpu::skip_gram(self, table, lesson))
     }
 }
