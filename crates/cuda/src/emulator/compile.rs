@@ -66,6 +66,8 @@ fn build(program: &Program) -> Result<Library> {
     unsafe { Library::new(&path) }.map_err(|error| failed(io::Error::other(error)))
 }
 
+/// Runs `kernel`, with its blocks and threads in the orders that `seed` gives.
+///
 /// # Safety
 /// The spans among `args` must be valid host memory.
 pub(super) unsafe fn run(
@@ -73,6 +75,7 @@ pub(super) unsafe fn run(
     kernel: &'static str,
     grid: Grid,
     args: &[Arg],
+    seed: u64,
 ) -> Result<()> {
     // Held while the kernel runs, because the runtime's state is global.
     static LIBRARIES: Mutex<BTreeMap<usize, Library>> = Mutex::new(BTreeMap::new());
@@ -93,9 +96,11 @@ pub(super) unsafe fn run(
     };
     let arguments: Vec<_> = args.iter().map(describe).collect();
     let failed = |cause: String| CudaError::Kernel { kernel, cause };
-    // SAFETY: `NHOP_ENTRANCE` defines the symbol with this type. It returns null or a C string that
-    // lasts until the next launch.
+    // SAFETY: the runtime and `NHOP_ENTRANCE` define the symbols with these types. An entrance
+    // returns null or a C string that lasts until the next launch.
     unsafe {
+        let set_seed = library.get::<unsafe extern "C" fn(u64)>(b"nhop_seed");
+        set_seed.map_err(|error| failed(error.to_string()))?(seed);
         let entrance = library.get::<Entrance>(format!("nhop_enter_{kernel}").as_bytes());
         let message = entrance.map_err(|_| failed("it does not exist".into()))?(
             grid.blocks as u32,

@@ -1,8 +1,9 @@
 //! A GPU emulated on the host, for tests.
 //!
 //! Kernels are compiled from their own source by g++ and run with a fibre per thread; see
-//! `runtime.cpp`. Copies run as late as the rules allow, so code that forgets to wait reads stale
-//! data, and new memory is filled with a pattern that is neither zero nor a valid id.
+//! `runtime.cpp`. Each launch runs them in another order, so that races show. Copies run as late as
+//! the rules allow, so code that forgets to wait reads stale data, and new memory is filled with a
+//! pattern that is neither zero nor a valid id.
 
 mod compile;
 mod queues;
@@ -37,16 +38,19 @@ pub struct Emulation {
     pub memory: usize,
     /// Whether host memory can be pinned.
     pub pinning: bool,
+    /// With the number of launches so far, it decides the order of a kernel's blocks and threads.
+    pub seed: u32,
 }
 
 impl Default for Emulation {
     fn default() -> Self {
-        Self { gpus: 4, memory: 16 << 30, pinning: true }
+        Self { gpus: 4, memory: 16 << 30, pinning: true, seed: 0 }
     }
 }
 
 impl Emulation {
-    /// With `NHOP_EMULATOR` set, as in `gpus=2,memory=1000000,pinning=0`, every GPU is emulated.
+    /// With `NHOP_EMULATOR` set, as in `gpus=2,memory=1000000,pinning=0,seed=7`, every GPU is
+    /// emulated.
     pub(crate) fn from_environment() -> Option<Self> {
         let (text, default) = (env::var("NHOP_EMULATOR").ok()?, Self::default());
         let number = |key: &str| {
@@ -56,6 +60,7 @@ impl Emulation {
             gpus: number("gpus=").unwrap_or(default.gpus),
             memory: number("memory=").unwrap_or(default.memory),
             pinning: number("pinning=") != Some(0),
+            seed: number("seed=").map_or(default.seed, |seed| seed as u32),
         })
     }
 }
@@ -65,6 +70,7 @@ struct State {
     queues: Queues,
     allocations: HashMap<u64, (Memory, Layout)>,
     pinned: Vec<Span>,
+    launches: u64,
 }
 
 impl State {
@@ -191,9 +197,13 @@ impl Backend for Emulator {
         trace(|| {
             format!("{kernel} {grid:?} {:?}", args.iter().map(without_address).collect::<Vec<_>>())
         });
-        self.state().queues.finish(stream);
+        let mut state = self.state();
+        state.queues.finish(stream);
+        state.launches += 1;
+        let seed = u64::from(self.emulation.seed) << 32 ^ state.launches;
+        drop(state);
         // SAFETY: the caller vouches for the spans, and the runtime keeps the kernel inside them.
-        unsafe { compile::run(program, kernel, grid, args) }
+        unsafe { compile::run(program, kernel, grid, args, seed) }
     }
 
     unsafe fn record(&self, stream: usize) -> Result<usize> {

@@ -1,13 +1,15 @@
 // Runs a kernel on the host: block after block, with a fibre for each thread.
 //
-// A fibre runs until it reaches a barrier or a warp operation. Blocks run last to first and threads
-// in a scrambled order, so a kernel that relies on an order gives wrong results. A launch fails if
-// a thread touches memory outside the arguments, its own stack and the program's statics, makes a
-// misaligned access, indexes past an array, or waits for threads that never come.
+// A fibre runs until it reaches a barrier or a warp operation. Blocks, warps and lanes take their
+// turns in orders drawn from a seed, and a warp may run far ahead of the others, so a kernel that
+// relies on an order gives wrong results. A launch fails if a thread touches memory outside the
+// arguments, its own stack and the program's statics, makes a misaligned access, indexes past an
+// array, or waits for threads that never come.
 
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <ucontext.h>
 
@@ -20,7 +22,7 @@ Index thread, block, grid;
 
 namespace {
 
-constexpr unsigned kThreads = 256, kLanes = 32, kStack = 64 << 10;
+constexpr unsigned kThreads = 256, kLanes = 32, kWarps = kThreads / kLanes, kStack = 64 << 10;
 
 enum class State { Ready, AtBarrier, AtWarp, Done };
 
@@ -41,6 +43,28 @@ char fault[200];
 void (*body)(const Argument*);
 const Argument* arguments;
 size_t argument_count;
+
+uint64_t random_state;
+
+// A number below `count`, by SplitMix64.
+unsigned draw(unsigned count) {
+  uint64_t bits = random_state += 0x9e3779b97f4a7c15;
+  bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+  bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+  return (bits >> 32) * count >> 32;
+}
+
+// Fills `order` with the numbers below `count`, shuffled.
+void draw_order(unsigned* order, unsigned count) {
+  for (unsigned next = 0; next < count; next++) {
+    unsigned place = draw(next + 1);
+    order[next] = next;
+    order[next] = order[place], order[place] = next;
+  }
+}
+
+// Drawn for each launch. Each turn of a warp varies it, which is cheaper than a new one.
+unsigned lane_order[kLanes];
 
 // Not inlined, so that no caller's registers are live across the jump.
 __attribute__((noinline)) void suspend(State state) {
@@ -94,25 +118,46 @@ bool release_warp(unsigned first) {
   return true;
 }
 
+// Runs each of a warp's lanes that can run, and tells whether any can then go on.
+bool run_warp(unsigned warp) {
+  unsigned base = warp * kLanes, variation = draw(kLanes * kLanes);
+  for (unsigned turn = 0; turn < kLanes; turn++) {
+    unsigned index = base + (lane_order[turn ^ variation % kLanes] ^ variation / kLanes);
+    if (fibres[index].state == State::Ready) resume(index);
+    if (fault[0]) return false;
+  }
+  bool released = false;
+  for (unsigned index = base; index < base + kLanes; index++) {
+    if (fibres[index].state == State::AtWarp) released |= release_warp(index);
+  }
+  return released;
+}
+
+// Runs the block until no thread can go on. A warp keeps its turn seven times in eight.
+void run_to_barrier() {
+  unsigned running[kWarps];
+  draw_order(running, kWarps);
+  for (unsigned count = kWarps, at = 0; count > 0 && !fault[0];) {
+    if (!run_warp(running[at])) {
+      running[at] = running[--count];
+    } else if (draw(8) > 0) {
+      continue;
+    }
+    at = draw(count);
+  }
+}
+
 void run_block() {
-  for (Fibre& fibre : fibres) fibre.state = State::Ready;
   for (;;) {
-    for (unsigned turn = 0; turn < kThreads; turn++) {
-      unsigned index = (turn * 77 + block.x * 13 + 5) % kThreads;
-      if (fibres[index].state == State::Ready) resume(index);
-      if (fault[0]) return;
-    }
-    bool released = false;
+    for (Fibre& fibre : fibres) fibre.state = State::Ready;
+    run_to_barrier();
     unsigned done = 0, at_barrier = 0;
-    for (unsigned index = 0; index < kThreads; index++) {
-      if (fibres[index].state == State::AtWarp) released |= release_warp(index);
-      done += fibres[index].state == State::Done;
-      at_barrier += fibres[index].state == State::AtBarrier;
+    for (const Fibre& fibre : fibres) {
+      done += fibre.state == State::Done;
+      at_barrier += fibre.state == State::AtBarrier;
     }
-    if (done == kThreads) return;
-    if (at_barrier == kThreads) {
-      for (Fibre& fibre : fibres) fibre.state = State::Ready;
-    } else if (!released) {
+    if (fault[0] || done == kThreads) return;
+    if (at_barrier < kThreads) {
       snprintf(fault, sizeof fault, "threads of block %u wait for others that never come", block.x);
       return;
     }
@@ -148,7 +193,11 @@ const char* launch(void (*kernel)(const Argument*), const char* kinds, unsigned 
     for (unsigned index = 0; index < kThreads; index++) start_fibre(index);
   }
   body = kernel, arguments = given, argument_count = count, grid.x = blocks, fault[0] = 0;
-  for (block.x = blocks; !fault[0] && block.x-- > 0;) run_block();
+  auto block_order = static_cast<unsigned*>(malloc((blocks + size_t(1)) * sizeof(unsigned)));
+  if (!block_order) return "the host has no memory for its blocks";
+  draw_order(block_order, blocks), draw_order(lane_order, kLanes);
+  for (unsigned turn = 0; !fault[0] && turn < blocks; turn++) block.x = block_order[turn], run_block();
+  free(block_order);
   // After a fault the fibres are in the middle of a kernel, and must start afresh.
   started = !fault[0];
   return fault[0] ? fault : nullptr;
@@ -163,6 +212,9 @@ const uint64_t* exchange(unsigned mask, uint64_t value) {
   suspend(State::AtWarp);
   return exchanged + thread.x / kLanes * kLanes;
 }
+
+// Chooses the orders of the next launch.
+extern "C" void nhop_seed(uint64_t seed) { random_state = seed; }
 
 // The compiler's sanitiser instrumentation calls these.
 extern "C" {
