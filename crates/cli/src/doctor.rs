@@ -106,6 +106,28 @@ fn gpu(index: usize) -> Result<String> {
     Ok(format!("{}, sm_{}, {free} of {total} free", info.name, info.architecture))
 }
 
+/// Prints, as JSON, what each kernel takes of a multiprocessor on each checked architecture.
+pub fn report_kernels() -> Result<()> {
+    nvrtc::prefer_folder(&cuda::wheel_folder("cu13"));
+    let mut report = Vec::new();
+    for program in [&nhop_sampler::cuda::PROGRAM, &nhop_models::PROGRAM, &nhop_train::PROGRAM] {
+        for architecture in nvrtc::CHECKED_ARCHITECTURES {
+            report.extend(nvrtc::resources(program, architecture)?.iter().map(|own| {
+                serde_json::json!({
+                    "kernel": own.kernel,
+                    "architecture": architecture,
+                    "registers": own.registers,
+                    "spilled_bytes": own.spilled_bytes,
+                    "stack_bytes": own.stack_bytes,
+                    "shared_bytes": own.shared_bytes,
+                    "occupancy": own.occupancy,
+                })
+            }));
+        }
+    }
+    output::print(serde_json::Value::from(report))
+}
+
 pub fn run(json: bool) -> Result<()> {
     let count = Gpu::count();
     let has_driver = !matches!(count, Err(CudaError::NoDriver));

@@ -75,7 +75,11 @@ enum Command {
     /// Run a program as several ranks
     Launch(launch::Args),
     /// Check libtorch, the driver, GPUs, NCCL, shared memory and the CPU
-    Doctor,
+    Doctor {
+        /// Report each kernel's registers and occupancy instead, for `cargo xtask gpu-trace`
+        #[arg(long, hide = true)]
+        kernels: bool,
+    },
     /// Print a script that completes nhop's commands and flags in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -95,7 +99,8 @@ fn main() -> ExitCode {
         Command::Embed(args) => embed::run(&args, json),
         Command::Bench(mut args) => bench::run(&mut args),
         Command::Launch(args) => launch::run(&args),
-        Command::Doctor => doctor::run(json),
+        Command::Doctor { kernels: true } => doctor::report_kernels(),
+        Command::Doctor { .. } => doctor::run(json),
         Command::Report(args) => report::run(&args, json),
         Command::Export(args) => export::run(&args, json),
         Command::Completions { shell } => {
