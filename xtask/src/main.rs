@@ -3,6 +3,7 @@
 mod bench;
 mod dist;
 mod gpu_test;
+mod gpu_trace;
 mod layers;
 mod libtorch;
 mod workspace;
@@ -42,6 +43,8 @@ enum Task {
     Bench(bench::Args),
     /// Run the tests that need a real GPU, or pack them for a machine that has one
     GpuTest(gpu_test::Args),
+    /// Run nhop on stand-in GPUs, and hold its waits, copies and launches to their budgets
+    GpuTrace(gpu_trace::Args),
     /// Build a wheel in target/release/wheels
     Dist,
     /// Run cargo with LIBTORCH set
@@ -94,6 +97,7 @@ fn perform(task: Task) -> Result<()> {
         }
         Task::Bench(args) => bench::run(&workspace()?, &args)?,
         Task::GpuTest(args) => gpu_test::run(&args)?,
+        Task::GpuTrace(args) => gpu_trace::run(&workspace()?, &args)?,
         Task::Cargo(rest) => return Err(workspace()?.cargo().args(rest.arguments).exec().into()),
     }
     Ok(())
