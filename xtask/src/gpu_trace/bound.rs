@@ -186,16 +186,26 @@ impl Shape {
     }
 }
 
-/// For `walks` of `length` nodes. Each visit reads and writes its node's input row, and the context
-/// rows of that node and of five negatives, and meets `pairs` other nodes of its walk.
-fn walks(walks: f64, length: f64, pairs: f64, width: f64, bytes_per_value: f64) -> Bound {
-    let visits = walks * length;
+/// Each visit reads and writes its node's input row, and the context rows of that node and of five
+/// negatives. Those six meet the ten inputs of a mean window, in a product and two updates.
+fn skip_gram() -> Bound {
+    let (visits, width) = (16_384.0 * 41.0, 128.0);
     Bound {
-        device_bytes: visits * 7.0 * width * bytes_per_value,
+        device_bytes: visits * 7.0 * width * 2.0 * WORD,
         bus_bytes: visits * WORD,
-        // A product and two updates for each pair and negative.
-        operations: visits * pairs * 6.0 * 3.0 * 2.0 * width,
-        seconds: 0.0,
+        operations: visits * 6.0 * 10.0 * 3.0 * 2.0 * width,
+        ..Bound::default()
+    }
+}
+
+/// A walk's inputs meet its own contexts and its negatives' in one product, and two more going back.
+fn gatne() -> Bound {
+    let (walks, inputs, contexts, width) = (512.0, 10.0, 15.0, 200.0);
+    Bound {
+        device_bytes: walks * (inputs + contexts) * width * ADAM_BYTES,
+        bus_bytes: walks * contexts * WORD,
+        operations: walks * inputs * contexts * 3.0 * 2.0 * width,
+        ..Bound::default()
     }
 }
 
@@ -205,8 +215,8 @@ pub fn of(work: &Work, mode: &str) -> Bound {
     let whole = match work.task {
         Task::Step => work.shape.step(value, mode != "cuda-cuda"),
         Task::Inference | Task::Prediction => work.shape.inference(value, mode != "cuda-cuda"),
-        Task::SkipGram => walks(16_384.0, 41.0, 10.0, 128.0, 2.0 * WORD),
-        Task::Gatne => walks(1024.0, 10.0, 3.4, 200.0, ADAM_BYTES),
+        Task::SkipGram => skip_gram(),
+        Task::Gatne => gatne(),
     };
     let [device_bytes, bus_bytes, operations] =
         [whole.device_bytes, whole.bus_bytes, whole.operations]

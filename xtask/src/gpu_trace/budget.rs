@@ -49,8 +49,8 @@ impl Budget {
             (figure.ceil() as u64).next_multiple_of(unit)
         };
         Self {
-            waits: if found.waits > 0.0 { found.waits as u64 + 1 } else { 0 },
-            bytes: rounded(1.5 * found.bytes()),
+            waits: if found.waits > 0.0 { found.waits.ceil() as u64 + 1 } else { 0 },
+            bytes: rounded(1.5 * found.bytes() + 4096.0),
             launches: rounded(1.1 * found.launches),
             replays: found.graphs >= 1.0,
         }
@@ -125,7 +125,7 @@ mod tests {
         let found =
             Figures { launches: 9.0, bytes_to_host: 700.0, graphs: 1.0, ..Figures::default() };
         let budget = Budget::around(&found);
-        assert_eq!(budget, Budget { waits: 0, bytes: 1100, launches: 10, replays: true });
+        assert_eq!(budget, Budget { waits: 0, bytes: 5200, launches: 10, replays: true });
         assert!(budget.breaches(&found).is_empty());
         assert_eq!(budget.breaches(&Figures { waits: 0.1, ..found }), ["0.1 waits, of at most 0"]);
     }

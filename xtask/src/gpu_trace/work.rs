@@ -5,8 +5,9 @@ use super::data::Data::{self, GraphSet, Multiplex, NodeTypes, Plain, Relations, 
 use super::log::Part;
 
 const NETWORK: &str = "--fanouts 10,10,10 --hidden 256 --batch-size 64";
-/// Many small chunks, so that a wait for each would show.
-const CHUNKS: &str = "--eval-batch-size 128";
+/// Many small chunks, so that a wait for each would show. The batches that a loader copies ahead are
+/// small, so that they hardly count.
+const INFERENCE: &str = "--fanouts 1,1,1 --hidden 256 --batch-size 64 --eval-batch-size 128";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Task {
@@ -118,7 +119,7 @@ impl Work {
             Task::Step => (format!("train {data}"), format!("{NETWORK} --epochs 1 --mode {mode}")),
             Task::Inference => (
                 format!("train {data}"),
-                format!("{NETWORK} {CHUNKS} --epochs 3 --eval-every 2 --mode {mode}"),
+                format!("{INFERENCE} --epochs 3 --eval-every 2 --mode {mode}"),
             ),
             Task::Prediction => {
                 (format!("bench --what infer --data {data}"), format!("{NETWORK} --mode {mode}"))
