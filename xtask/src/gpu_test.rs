@@ -1,8 +1,9 @@
 //! The tests that need a real GPU, run here or packed for a machine that has one.
 
-use std::fs;
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
@@ -11,25 +12,31 @@ use crate::libtorch::has_gpu;
 use crate::workspace::{self, Workspace, output};
 
 const MAX_BUNDLE_BYTES: u64 = 50_000_000;
-const PEER_SCRIPTS: [&str; 4] = ["bench_pyg.py", "common.py", "make_graph.py", "torch_sampler.py"];
+const PYTHON: &str = "NHOP_TEST_PYTHON";
 
 #[derive(clap::Args)]
 pub struct Args {
     /// Write the tests and the benchmark here, for a machine with only torch 2.11 and a GPU
     #[arg(long, value_name = "DIR")]
     bundle: Option<PathBuf>,
+    /// Run a bundle's script here, tiny and under the emulator, with NHOP_TEST_PYTHON's PyG
+    #[arg(long, conflicts_with = "bundle")]
+    rehearse: bool,
 }
 
 pub fn run(args: &Args) -> Result<()> {
     if let Some(folder) = &args.bundle {
         return bundle(&Workspace::prepare()?, folder);
     }
+    if args.rehearse {
+        return rehearse(&Workspace::prepare()?);
+    }
     ensure!(
         has_gpu(),
         "there is no NVIDIA GPU here, so no GPU test has run; use --bundle DIR to take them to one"
     );
     let workspace = Workspace::prepare()?;
-    let tests = test_binary(&workspace)?;
+    let [tests, _] = build_tests(&workspace)?;
     let nhop = workspace.build()?;
     // Fails where the GPU is there but unusable, in which case the tests would only be skipped.
     workspace::run(Command::new(&nhop).args(["train", "--gpu", "0", "--epochs", "1"]))?;
@@ -38,42 +45,111 @@ pub fn run(args: &Args) -> Result<()> {
     )
 }
 
-fn test_binary(workspace: &Workspace) -> Result<PathBuf> {
+/// The GPU tests, and the `nhop` that is built with them, which has the emulator.
+fn build_tests(workspace: &Workspace) -> Result<[PathBuf; 2]> {
     let mut cargo = workspace.cargo_on_all("test");
     let messages = output(
         cargo
             .args(["--test", "gpu", "--no-run", "--message-format", "json"])
             .stderr(Stdio::inherit()),
     )?;
-    let mut messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    let built = messages.find(|message| message["target"]["name"] == "gpu");
-    built
-        .and_then(|message| message["executable"].as_str().map(PathBuf::from))
-        .context("cargo built no GPU tests")
+    let built = |name: &str| {
+        let messages = messages.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let mut named = messages.filter(|message| message["target"]["name"] == name);
+        let path = named.find_map(|message| message["executable"].as_str().map(PathBuf::from));
+        path.with_context(|| format!("cargo built no {name}"))
+    };
+    Ok([built("gpu")?, built("nhop")?])
 }
 
-fn bundle(workspace: &Workspace, folder: &Path) -> Result<()> {
-    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
-    // The tests first: building them puts a binary with the emulator where `nhop` goes.
-    for (binary, name) in [(test_binary(workspace)?, "gpu-tests"), (workspace.build()?, "nhop")] {
-        workspace::run(Command::new("strip").arg("-o").arg(folder.join(name)).arg(binary))?;
+/// The scripts in `folder` that `shell` runs, and those that they import in turn.
+fn scripts(shell: &str, folder: &Path) -> Result<BTreeSet<String>> {
+    let words = shell.split(|letter: char| !(letter.is_alphanumeric() || "_.".contains(letter)));
+    let mut wanted = Vec::from_iter(words.filter(|word| word.ends_with(".py")).map(String::from));
+    let mut found = BTreeSet::new();
+    while let Some(name) = wanted.pop() {
+        let path = folder.join(&name);
+        let text = fs::read_to_string(&path).with_context(|| path.display().to_string())?;
+        if found.insert(name) {
+            let modules = text.lines().map(str::trim).filter_map(|line| {
+                line.strip_prefix("import ").or(line.strip_prefix("from "))?.split(' ').next()
+            });
+            let files = modules.map(|module| format!("{module}.py"));
+            wanted.extend(files.filter(|file| folder.join(file).exists()));
+        }
     }
-    for script in PEER_SCRIPTS {
-        fs::copy(workspace.root.join("bench/peers").join(script), folder.join(script))?;
-    }
-    fs::copy(workspace.root.join("bench/gpu.sh"), folder.join("run.sh"))?;
+    Ok(found)
+}
 
-    let files = PEER_SCRIPTS.into_iter().chain(["gpu-tests", "nhop", "run.sh"]);
-    let bytes =
-        files.map(|name| Ok(fs::metadata(folder.join(name))?.len())).sum::<Result<u64>>()?;
+/// Fills `folder`, and returns its size in bytes.
+fn pack(workspace: &Workspace, [tests, nhop]: [PathBuf; 2], folder: &Path) -> Result<u64> {
+    fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+    let (shell, peers) = (workspace.root.join("bench/gpu.sh"), workspace.root.join("bench/peers"));
+    let mut bytes = fs::copy(&shell, folder.join("run.sh"))?;
+    for script in scripts(&fs::read_to_string(shell)?, &peers)? {
+        bytes += fs::copy(peers.join(&script), folder.join(script))?;
+    }
+    for (binary, name) in [(tests, "gpu-tests"), (nhop, "nhop")] {
+        workspace::run(Command::new("strip").arg("-o").arg(folder.join(name)).arg(binary))?;
+        bytes += fs::metadata(folder.join(name))?.len();
+    }
     ensure!(
         bytes <= MAX_BUNDLE_BYTES,
         "the bundle has grown to {bytes} bytes, over its limit of {MAX_BUNDLE_BYTES}"
     );
+    Ok(bytes)
+}
+
+fn bundle(workspace: &Workspace, folder: &Path) -> Result<()> {
+    // The tests first: building them puts a binary with the emulator where `nhop` goes.
+    let [tests, _] = build_tests(workspace)?;
+    let bytes = pack(workspace, [tests, workspace.build()?], folder)?;
     println!(
         "{} MB; on the GPU machine, run {}",
         bytes / 1_000_000,
         folder.join("run.sh").display()
     );
     Ok(())
+}
+
+/// Runs a bundle's script as a GPU's machine would, with nothing of the checkout in reach.
+fn rehearse(workspace: &Workspace) -> Result<()> {
+    let Some(python) = env::var_os(PYTHON) else {
+        eprintln!("skipped: the rehearsal needs {PYTHON}, a Python that has PyG");
+        return Ok(());
+    };
+    let (folder, empty) = (tempfile::tempdir()?, tempfile::tempdir()?);
+    pack(workspace, build_tests(workspace)?, folder.path())?;
+    let mut script = Command::new(folder.path().join("run.sh"));
+    let kept = ["PATH", "HOME", "XDG_CACHE_HOME", "TMPDIR"];
+    script.current_dir(&empty).env_clear();
+    script.envs(kept.iter().filter_map(|name| Some((name, env::var_os(name)?))));
+    script.env("PYTHON", python).env("LIBTORCH", &workspace.libtorch);
+    workspace::run(script.env("NHOP_EMULATOR", "gpus=1"))?;
+    ensure!(
+        folder.path().join("logs/pyg-f32.log").exists(),
+        "PyG's stages did not run; {PYTHON} must have torch_geometric"
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn scripts_bring_what_they_import() {
+        let folder = tempfile::tempdir().unwrap();
+        for (name, text) in [
+            ("main.py", "import numpy as np\nfrom shared import Args\n"),
+            ("shared.py", "def late():\n    import deep\n"),
+            ("deep.py", "import shared\n"),
+            ("unused.py", ""),
+        ] {
+            fs::write(folder.path().join(name), text).unwrap();
+        }
+        let found = scripts(r#"python "$here/main.py" --fast"#, folder.path()).unwrap();
+        assert_eq!(Vec::from_iter(found), ["deep.py", "main.py", "shared.py"]);
+        assert!(scripts("python absent.py", folder.path()).is_err());
+    }
 }

@@ -132,9 +132,14 @@ pub fn run(json: bool) -> Result<()> {
     let count = Gpu::count();
     let has_driver = !matches!(count, Err(CudaError::NoDriver));
     let gpus = *count.as_ref().unwrap_or(&0);
+    let needs_backend = gpus > 0 && !Gpu::are_emulated();
     nvrtc::prefer_folder(&cuda::wheel_folder("cu13"));
     let mut checks = vec![
-        check("CUDA backend", gpus > 0, cuda::load().map(|()| "loads".into()).map_err(Into::into)),
+        check(
+            "CUDA backend",
+            needs_backend,
+            cuda::load().map(|()| "loads".into()).map_err(Into::into),
+        ),
         check("libtorch", true, libtorch()),
         check("CPU", gpus == 0, cpu()),
         check("shared memory", true, shared_memory()),
