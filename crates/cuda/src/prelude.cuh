@@ -11,7 +11,7 @@ typedef unsigned long long u64;
 // The id of no node, which pads lists of nodes.
 #define NONE 0xffffffffu
 
-#define KERNEL extern "C" __global__ void __launch_bounds__(BLOCK)
+#define KERNEL extern "C" __global__ void
 #define DEVICE static __device__ __forceinline__
 
 DEVICE u64 thread_index() { return (u64)blockIdx.x * BLOCK + threadIdx.x; }

@@ -165,16 +165,6 @@ impl Tracer {
         let mut chosen = Vec::from_iter(cases.iter().filter(|case| case.name().contains(only)));
         ensure!(!chosen.is_empty() || only == KERNELS, "no row of {} has `{only}`", budget::PATH);
 
-        let help = output(Command::new(&self.nhop).args(["train", "--help"]))?;
-        chosen.retain(|case| {
-            let lacks =
-                case.work.flags.contains("--deterministic") && !help.contains("--deterministic");
-            if lacks {
-                eprintln!("skipped {}: this nhop has no --deterministic", case.name());
-            }
-            !lacks
-        });
-
         let folder = tempfile::tempdir()?;
         let needed = Vec::from_iter(BTreeSet::from_iter(chosen.iter().map(|case| case.work.data)));
         let made = in_parallel(&needed, |data| data.make(&self.nhop, folder.path()));
