@@ -19,12 +19,12 @@ export LD_LIBRARY_PATH=$torch/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 export NHOP_TEST_BINARY=$here/nhop PYTHONDONTWRITEBYTECODE=1
 
 if [[ -v NHOP_EMULATOR ]]; then
-    graph=${GRAPH:-tiny} steps=2 warmup=4 rounds=1 peer_device=cpu
+    graph=${GRAPH:-tiny} steps=2 peer_steps=2 warmup=4 rounds=1 peer_device=cpu
     sizes=(--fanouts 2,2,2 --hidden 16 --batch-size 32)
     smoke=(--epochs 1 --fanouts 2,2 --hidden 16)
     tests=emulated::bench
 else
-    graph=${GRAPH:-products} steps=192 warmup=10 rounds=2 peer_device=cuda
+    graph=${GRAPH:-products} steps=192 peer_steps=48 warmup=10 rounds=${ROUNDS:-3} peer_device=cuda
     sizes=()
     smoke=(--epochs 3)
     tests=gpu::
@@ -43,57 +43,96 @@ stage() {
         summary+=("FAILED   $name")
         failed=1
     fi
-    tail -n 30 "$out/$name.log" 2>/dev/null | cut -c 1-300
+    tail -n 12 "$out/$name.log" 2>/dev/null | cut -c 1-200
 }
 skip() { summary+=("skipped  $1: $2"); }
 
-timeout 300 "${peer[@]}" "$here/make_graph.py" "$graph" "$work/graph" >"$out/graph.log" 2>&1 &
+{
+    timeout 300 "${peer[@]}" "$here/make_graph.py" "$graph" "$work/graph" --relations 16 &&
+        timeout 60 "${peer[@]}" "$here/graph_set.py" "$work/graph-set"
+} >"$out/graph.log" 2>&1 &
 making_graph=$!
 
 stage smoke 30 "$here/nhop" doctor
 stage smoke 40 "$here/nhop" train --gpu 0 "${smoke[@]}"
-stage tests 170 "$here/gpu-tests" "$tests" --test-threads 6
+stage tests 170 "$here/gpu-tests" "$tests" --skip gpu_hangs --test-threads "$(nproc)"
 # Without a usable GPU every test is skipped, which must not read as a pass.
 if grep -qs 'ok\. 0 passed' "$out/tests.log"; then
     summary[-1]="FAILED   tests: none ran, for lack of a usable GPU"
     failed=1
 fi
+# It keeps the whole GPU busy, so it runs alone.
+stage hang 30 "$here/gpu-tests" "${tests%%::*}::the_rank_whose_gpu_hangs"
 # Some sandboxes have the tool but do not let it reach the device.
 if [[ ! -v NHOP_EMULATOR ]] &&
     timeout 20 compute-sanitizer --report-api-errors no --error-exitcode 1 "$here/nhop" doctor >/dev/null 2>&1; then
-    stage sanitizer 60 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
+    stage sanitizer 70 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
         --report-api-errors no "$here/gpu-tests" gpu::kernel --skip 32_bits --test-threads 1
 else
     skip sanitizer "compute-sanitizer is not installed, or cannot run here"
 fi
 
 wait "$making_graph" || { summary+=("FAILED   graph") failed=1; tail -n 30 "$out/graph.log"; }
-flags=(--data "$work/graph" --steps "$steps" --warmup "$warmup" "${sizes[@]}")
 has_peer=$("${peer[@]}" -c 'import importlib.util as u; print(bool(u.find_spec("torch_geometric")))')
-for precision in bf16 f32; do
-    for _ in $(seq "$rounds"); do
-        stage "nhop-$precision" 30 "$here/nhop" bench "${flags[@]}" --gpu 0 --precision "$precision"
-        if [[ $has_peer == True ]]; then
-            stage "pyg-$precision" 40 "${peer[@]}" "$here/bench_pyg.py" "${flags[@]}" \
-                --device "$peer_device" --loader torch --precision "$precision"
-        else
-            skip "pyg-$precision" "torch_geometric is not installed"
+
+# Each work's name, data and flags; flags for nhop alone; and PyG's forms of the graph, if it takes part.
+works=(
+    "sage-step-bf16|graph|--precision bf16||csr coo"
+    "sage-step-f32|graph|--precision f32||csr coo"
+    "sage-inference-bf16|graph|--precision bf16 --what infer --batch-size 0||csr"
+    "sage-inference-f32|graph|--precision f32 --what infer --batch-size 0||csr"
+    "gat-step-bf16|graph|--precision bf16 --model gat||coo"
+    "rgcn-step-bf16|graph|--precision bf16 --model rgcn||coo"
+    "gin-step-f32|graph-set|--task graph --model gin --fanouts=-1,-1,-1 --hidden 64 --batch-size 32||coo"
+    "sage-step-bf16-deterministic|graph|--precision bf16|--deterministic|"
+    "sage-step-bf16-pinned|graph|--precision bf16|--mode pinned-cuda --cache-size 0|"
+    "sage-step-bf16-cpu-cuda|graph|--precision bf16|--mode cpu-cuda|"
+)
+
+# The milliseconds that each run in a log took for a step, or for an inference, in ascending order.
+times_in() {
+    sed -nE 's/.*"seconds": *([0-9.e-]+).*/s \1/p; t; s/.*"batches_per_s": *([0-9.e-]+).*/rate \1/p' "$1" 2>/dev/null |
+        awk '{ print $1 == "s" ? 1000 * $2 : 1000 / $2 }' | sort -g
+}
+median() { times_in "$1" | awk '{ all[NR] = $1 } END { if (NR) print (all[int((NR + 1) / 2)] + all[int(NR / 2) + 1]) / 2 }'; }
+# Of a work's forms, the one in which PyG has been fastest.
+best_form() {
+    for form in $2; do median "$out/pyg-$1-$form.log" | sed "s/$/ $form/"; done | sort -g | awk 'NR == 1 { print $2 }'
+}
+
+# nhop and PyG take turns. After the first round PyG keeps its best form, and rounds go on while there is time.
+for round in $(seq "$rounds"); do
+    for each in "${works[@]}"; do
+        IFS='|' read -r name data flags own forms <<<"$each"
+        ((round == 1 || SECONDS < 420)) || break 2
+        ((round == 1)) || forms=$(best_form "$name" "$forms")
+        read -ra flags <<<"--warmup $warmup ${sizes[*]} $flags"
+        # shellcheck disable=SC2086
+        stage "nhop-$name" 30 "$here/nhop" bench --data "$work/$data" --gpu 0 --steps "$steps" "${flags[@]}" $own >/dev/null
+        [[ $has_peer == True ]] || forms=
+        for form in $forms; do
+            # A form that PyG lacks on this device is no failure, as long as another runs.
+            timeout 40 "${peer[@]}" "$here/bench_pyg.py" --data "$work/$data" --device "$peer_device" --loader torch \
+                --steps "$peer_steps" "${flags[@]}" --adj "$form" >>"$out/pyg-$name-$form.log" 2>&1
+        done
+        if [[ -n $forms && -z $(best_form "$name" "$forms") ]]; then
+            summary+=("FAILED   pyg-$name") failed=1
         fi
     done
 done
-for variant in --eager "--mode pinned-cuda --cache-size 0" "--mode cpu-cuda"; do
-    # shellcheck disable=SC2086
-    stage nhop-variants 30 "$here/nhop" bench "${flags[@]}" --gpu 0 --precision bf16 $variant
-done
+[[ $has_peer == True ]] || skip pyg "torch_geometric is not installed"
 
 echo "== summary"
-printf '%s\n' "${summary[@]}" | uniq
+printf '%s\n' "${summary[@]}" | awk '!seen[$0]++'
 [[ ! -v NHOP_EMULATOR ]] || echo "A rehearsal: these times say nothing about a GPU."
-best() { grep -so '"batches_per_s": *[0-9.]*' "$out/$1.log" | sed 's/.*: *//' | sort -g | tail -n 1; }
-for precision in bf16 f32; do
-    awk -v p="$precision" -v steps="$steps" -v ours="$(best "nhop-$precision")" -v peer="$(best "pyg-$precision")" 'BEGIN {
-        if (ours) printf "%s: %.2f ms a step, %.3f s for %d steps\n", p, 1000 / ours, steps / ours, steps
-        if (ours && peer) printf "%s: %.1fx PyG (%.2f ms a step)\n", p, ours / peer, 1000 / peer
+for each in "${works[@]}"; do
+    IFS='|' read -r name _ _ _ forms <<<"$each"
+    form=$(best_form "$name" "$forms")
+    awk -v name="$name" -v form="$form" -v ours="$(median "$out/nhop-$name.log")" -v peer="$(median "$out/pyg-$name-$form.log")" \
+        -v runs="$(times_in "$out/nhop-$name.log" | wc -l)" 'BEGIN {
+        if (ours) printf "%-29s %9.3f ms (median of %d)", name, ours, runs
+        if (ours && peer) printf "  PyG with %s %9.3f ms  %.1fx", form, peer, peer / ours
+        if (ours) printf "\n"
     }'
 done
 exit "$failed"

@@ -127,7 +127,7 @@ fn rehearse(workspace: &Workspace) -> Result<()> {
     script.env("PYTHON", python).env("LIBTORCH", &workspace.libtorch);
     workspace::run(script.env("NHOP_EMULATOR", "gpus=1"))?;
     ensure!(
-        folder.path().join("logs/pyg-f32.log").exists(),
+        folder.path().join("logs/pyg-sage-step-f32-csr.log").exists(),
         "PyG's stages did not run; {PYTHON} must have torch_geometric"
     );
     Ok(())

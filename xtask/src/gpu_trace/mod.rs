@@ -162,7 +162,7 @@ impl Tracer {
         let (path, only) = (workspace.root.join(budget::PATH), args.only.as_deref().unwrap_or(""));
         let table = fs::read_to_string(&path)?;
         let mut cases = budget::parse(&table)?;
-        let mut chosen = Vec::from_iter(cases.iter().filter(|case| case.name().contains(only)));
+        let chosen = Vec::from_iter(cases.iter().filter(|case| case.name().contains(only)));
         ensure!(!chosen.is_empty() || only == KERNELS, "no row of {} has `{only}`", budget::PATH);
 
         let folder = tempfile::tempdir()?;
