@@ -23,7 +23,7 @@ KERNEL aggregate_sum(SUM_PARAMETERS, const u32* own_rows, u32 source_count, u32 
   Cell cell = own_cell(width, vector);
   if (cell.row >= list_rows) return;
   u32 first = list_offsets[cell.row], end = list_offsets[cell.row + 1], own = OWN_ROW(cell.row);
-  u32 head = cell.column / head_width;
+  u32 head = heads == 1 ? 0 : cell.column / head_width;
   Factors factor = factors(reduce, end - first, row_norms, cell.row);
   if (own_weights) factor.own = own_weights[cell.row * heads + head];
   if (own != NONE && source_norms) factor.own *= source_norms[own];
@@ -31,9 +31,9 @@ KERNEL aggregate_sum(SUM_PARAMETERS, const u32* own_rows, u32 source_count, u32 
   WITH_VECTOR(
     Vec<N> result = {};
     if (own != NONE && (skip || factor.own != 0.0f)) {
-      result = load<N>(x, x_bf16, (u64)own * x_width + head * step + cell.column % head_width);
+      result = load<N>(x, x_bf16, (u64)own * x_width + cell.column + head * step - head * head_width);
     }
-    Vec<N> sum = sum_row<N>(SUM_TERMS, first, end, pieces, width, cell.column);
+    Vec<N> sum = sum_row<N, FORWARD>(SUM_TERMS, first, end, pieces, width, cell.column);
     if (skip) store(out, out_bf16, at, result);
     for (u32 i = 0; i < N; i++) result.at[i] = factor.neighbors * sum.at[i] + factor.own * result.at[i];
     store(out, out_bf16, at + skip, result);

@@ -87,11 +87,12 @@ struct Cell {
 // This thread's cell in a matrix of `width` columns. A block takes as many whole rows as fit, or a
 // part of one; see `Kernels::cells`.
 DEVICE Cell own_cell(u32 width, u32 vector) {
-  u32 cells = width / vector, across = min(cells, BLOCK), down = BLOCK / across;
+  u32 cells = width >> __popc(vector - 1), across = min(cells, BLOCK), down = BLOCK / across;
   u32 tiles = (cells + BLOCK - 1) / BLOCK, line = threadIdx.x / across;
-  u32 cell = blockIdx.x % tiles * BLOCK + threadIdx.x % across;
+  u32 band = tiles == 1 ? blockIdx.x : blockIdx.x / tiles;
+  u32 cell = (blockIdx.x - band * tiles) * BLOCK + threadIdx.x - line * across;
   bool is_inside = line < down && cell < cells;
-  return {is_inside ? (u64)(blockIdx.x / tiles) * down + line : ~0ull, cell * vector};
+  return {is_inside ? (u64)band * down + line : ~0ull, cell * vector};
 }
 
 // The last of the first `count` ascending `values` that is at most `value`. The first must be.

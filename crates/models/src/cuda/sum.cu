@@ -4,8 +4,10 @@
 // A hub's edges are summed beforehand in pieces, each by other threads. That also keeps rounding
 // from swallowing the later ones.
 #define PIECE 256u
-// Rows that a thread asks for before it waits for the first.
-#define IN_FLIGHT 4u
+// Rows that a thread asks for before it waits for the first. Going back, most sources have an edge or
+// two, and the registers are better spent on more threads.
+#define FORWARD 4u
+#define BACKWARD 2u
 
 // Position `p` of the list is edge `order[p]`, which reads row `sources[edge]` of `x`. It is scaled by
 // that row's `source_norms` and its own `weights`, of which it has one for each of `heads`. Any of
@@ -26,7 +28,8 @@ struct Terms {
   u32 bf16, x_width;
 };
 
-template <u32 N, u32 BF16>
+// A plain sum is the commonest, and takes a third of the instructions.
+template <u32 N, u32 IN_FLIGHT, u32 BF16, bool PLAIN>
 DEVICE void add_edges_of(Vec<N>& sum, const Terms& terms, u32 first, u32 end, u32 head, u32 column) {
 #pragma unroll 1
   for (u32 base = first; base < end; base += IN_FLIGHT) {
@@ -35,11 +38,11 @@ DEVICE void add_edges_of(Vec<N>& sum, const Terms& terms, u32 first, u32 end, u3
     // Past the end the last edge is read again, which the cache serves, so that no load is conditional.
 #pragma unroll
     for (u32 i = 0; i < IN_FLIGHT; i++) {
-      u32 position = min(base + i, end - 1), edge = terms.order ? terms.order[position] : position;
-      u32 source = terms.sources ? terms.sources[edge] : edge;
+      u32 position = min(base + i, end - 1), edge = !PLAIN && terms.order ? terms.order[position] : position;
+      u32 source = PLAIN || terms.sources ? terms.sources[edge] : edge;
       rows[i] = load<N>(terms.x, BF16, (u64)source * terms.x_width + column);
-      factors[i] = terms.weights ? terms.weights[(u64)edge * terms.heads + head] : 1.0f;
-      if (terms.source_norms) factors[i] *= terms.source_norms[source];
+      factors[i] = !PLAIN && terms.weights ? terms.weights[(u64)edge * terms.heads + head] : 1.0f;
+      if (!PLAIN && terms.source_norms) factors[i] *= terms.source_norms[source];
     }
 #pragma unroll
     for (u32 i = 0; i < IN_FLIGHT; i++) {
@@ -49,24 +52,31 @@ DEVICE void add_edges_of(Vec<N>& sum, const Terms& terms, u32 first, u32 end, u3
 }
 
 // Adds positions `first` to `end` to `sum`, which is of the result's `column`.
-template <u32 N>
+template <u32 N, u32 IN_FLIGHT>
 DEVICE void add_edges(Vec<N>& sum, const Terms& terms, u32 first, u32 end, u32 column) {
-  u32 own_head = column / terms.head_width;
+  // Eight columns at once are always bf16.
+  bool is_bf16 = N == 8 || terms.bf16;
+  if (IN_FLIGHT == FORWARD && terms.sources && !terms.order && !terms.weights && !terms.source_norms) {
+    if (is_bf16) add_edges_of<N, IN_FLIGHT, 1, true>(sum, terms, first, end, 0, column);
+    else if constexpr (N < 8) add_edges_of<N, IN_FLIGHT, 0, true>(sum, terms, first, end, 0, column);
+    return;
+  }
+  u32 own_head = terms.heads == 1 ? 0 : column / terms.head_width;
 #pragma unroll 1
   for (u32 head = own_head; head < own_head + terms.fold; head++) {
-    u32 from = head * terms.step + column % terms.head_width;
-    // Eight columns at once are always bf16.
-    if (N == 8 || terms.bf16) add_edges_of<N, 1>(sum, terms, first, end, head, from);
-    else if constexpr (N < 8) add_edges_of<N, 0>(sum, terms, first, end, head, from);
+    u32 from = head * terms.step + column - own_head * terms.head_width;
+    if (is_bf16) add_edges_of<N, IN_FLIGHT, 1, false>(sum, terms, first, end, head, from);
+    else if constexpr (N < 8) add_edges_of<N, IN_FLIGHT, 0, false>(sum, terms, first, end, head, from);
   }
 }
 
 // The sum of positions `first` to `end`, which are one row's. Without `pieces`, hubs are only slower.
-template <u32 N>
+template <u32 N, u32 IN_FLIGHT>
 DEVICE Vec<N> sum_row(const Terms& terms, u32 first, u32 end, const float* pieces, u32 width, u32 column) {
   Vec<N> sum = {};
   u32 low = (first + PIECE - 1) / PIECE, high = end / PIECE, gap = end, resume = end;
   if (pieces && low < high) {
+#pragma unroll 2
     for (u32 piece = low; piece < high; piece++) {
       add_scaled(sum, 1.0f, load<N>(pieces, 0, (u64)piece * width + column));
     }
@@ -74,7 +84,7 @@ DEVICE Vec<N> sum_row(const Terms& terms, u32 first, u32 end, const float* piece
   }
 #pragma unroll 1
   for (u32 side = 0; side < (resume < end ? 2 : 1); side++) {
-    add_edges(sum, terms, side ? resume : first, side ? end : gap, column);
+    add_edges<N, IN_FLIGHT>(sum, terms, side ? resume : first, side ? end : gap, column);
   }
   return sum;
 }
@@ -87,7 +97,7 @@ KERNEL sum_pieces(SUM_PARAMETERS) {
   if (list_offsets[last_at_most(list_offsets, list_rows, first) + 1] < first + PIECE) return;
   WITH_VECTOR(
     Vec<N> sum = {};
-    add_edges(sum, SUM_TERMS, first, first + PIECE, cell.column);
+    add_edges<N, FORWARD>(sum, SUM_TERMS, first, first + PIECE, cell.column);
     store(pieces, 0, cell.row * width + cell.column, sum);
   )
 }
@@ -100,9 +110,10 @@ KERNEL sum_rows(SUM_PARAMETERS, u64 stripes, const void* output, FINISH_PARAMETE
   if (cell.row >= stripes) return;
   WITH_VECTOR(
     Vec<N> total = {};
-    for (u64 row = cell.row; row < list_rows; row += stripes) {
+    _Pragma("unroll 1") for (u64 row = cell.row; row < list_rows; row += stripes) {
       u64 at = row * width + cell.column;
-      Vec<N> sum = sum_row<N>(SUM_TERMS, list_offsets[row], list_offsets[row + 1], pieces, width, cell.column);
+      u32 first = list_offsets[row], end = list_offsets[row + 1];
+      Vec<N> sum = sum_row<N, BACKWARD>(SUM_TERMS, first, end, pieces, width, cell.column);
       if (output) {
         Vec<N> result = load<N>(output, out_bf16, at);
         sum = UNFINISH(sum, result, row, cell.column);
