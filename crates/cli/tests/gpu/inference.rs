@@ -2,6 +2,7 @@
 
 use libtest_mimic::Trial;
 use nhop_graph::{Communities, LabelKind};
+use nhop_torch::tch::Tensor;
 use serde_json::Value;
 
 use crate::support::{Sandbox, assert_close, graph_with_seeds, relabelled, typed_graph};
@@ -12,6 +13,7 @@ pub fn trials() -> Vec<Trial> {
     on_targets![
         layers_that_are_kept_chunked_or_streamed_give_the_cpus_predictions,
         typed_graphs_get_the_cpus_predictions,
+        a_large_result_reaches_the_host_whole,
         scores_reduced_on_the_gpu_are_the_cpus,
         eval_fanouts_score_by_sampling_and_say_so
     ]
@@ -40,6 +42,17 @@ fn layers_that_are_kept_chunked_or_streamed_give_the_cpus_predictions(target: Ta
             );
         }
     }
+}
+
+fn a_large_result_reaches_the_host_whole(target: Target) {
+    let data = Communities::new(4200).degree(2).features(4).generate(1).unwrap();
+    let sandbox = target.hosting(Sandbox::with(&data));
+    sandbox.run("train data --fanouts 1,1 --hidden 2048 --batch-size 4096 --epochs 1 --out run", 0);
+    let [cpu, gpu] = [-1, 0].map(|gpu| {
+        sandbox.run(&format!("predict run --embeddings --gpu {gpu} --out rows.npy"), 0);
+        Tensor::read_npy(sandbox.path("rows.npy")).unwrap()
+    });
+    assert!(cpu.numel() > 1 << 23 && gpu.allclose(&cpu, 1e-4, 1e-4, false));
 }
 
 fn typed_graphs_get_the_cpus_predictions(target: Target) {

@@ -6,6 +6,10 @@ use super::{activate, activations, check_dropout, floats};
 use crate::tch::{Kind, Tensor};
 use crate::{Finish, ModelError, Pass, Precision, Result, cpu};
 
+/// Up to this many groups, a GPU multiplies by one block-diagonal matrix. The zeros cost less than a batched
+/// product, whose gradient for the weights cuBLAS does not divide among the multiprocessors.
+const MAX_DIAGONAL_GROUPS: i64 = 8;
+
 /// `finish(x @ weight + bias)`, with `weight` as `[in, out]`.
 pub fn dense(
     pass: &Pass,
@@ -44,6 +48,11 @@ pub fn dense_by_group(
         let (x, weight, rows) = (x.f_to_kind(kind)?, weight.f_to_kind(kind)?, x.size()[0]);
         let product = if groups == 1 {
             x.f_mm(&weight)?
+        } else if pass.kernels().is_some() && groups <= MAX_DIAGONAL_GROUPS {
+            let is_own =
+                Tensor::f_eye(groups, (kind, x.device()))?.f_view([groups, 1, groups, 1])?;
+            let diagonal = weight.f_view([1, inputs, groups, outputs / groups])?.f_mul(&is_own)?;
+            x.f_mm(&diagonal.f_view([groups * inputs, outputs])?)?
         } else {
             let weights = weight.f_view([inputs, groups, outputs / groups])?.f_transpose(0, 1)?;
             let parts = x.f_view([rows, groups, inputs])?.f_transpose(0, 1)?.f_bmm(&weights)?;

@@ -2,9 +2,35 @@
 
 use nhop_cuda::{Readback, Stream};
 use nhop_models::Accelerator;
-use nhop_torch::tch::{Kind, Tensor};
+use nhop_torch::tch::{Device, Kind, Tensor};
 
-use crate::Result;
+use super::tables::Budget;
+use crate::{Result, Worker};
+
+/// The values of a large matrix that travel at a time.
+const PART: usize = 1 << 22;
+
+/// `matrix` in f32 on the host. A large one passes through pinned buffers, from which all threads copy it on.
+pub(super) fn whole(worker: &Worker, matrix: &Tensor) -> Result<Tensor> {
+    let is_large = matrix.numel() > 2 * PART && matrix.device() == worker.device();
+    let Some(gpu) = worker.gpu().filter(|_| is_large) else {
+        return Ok(matrix.f_to_kind(Kind::Float)?.f_to_device(Device::Cpu)?);
+    };
+    let (rows, columns) = matrix.size2()?;
+    let mut table = Budget::new(usize::MAX).table(rows as usize, columns as usize)?;
+    let (step, mut downloads) =
+        (PART.div_ceil(columns as usize), [Download::new(gpu)?, Download::new(gpu)?]);
+    let parts = matrix.f_split(step as i64, 0)?;
+    for index in 0..=parts.len() {
+        if let Some(part) = parts.get(index) {
+            downloads[index % 2].start(std::slice::from_ref(part))?;
+        }
+        if let Some(last) = index.checked_sub(1) {
+            table.put(last * step, downloads[last % 2].take(0)?)?;
+        }
+    }
+    Ok(table.shallow_clone())
+}
 
 /// Holds one chunk's results at a time.
 #[derive(Debug)]

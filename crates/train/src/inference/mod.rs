@@ -14,7 +14,7 @@ mod tables;
 
 use nhop_graph::NodeId;
 use nhop_models::{Block, Layer, Network, Pass};
-use nhop_torch::tch::{self, Device, Kind, Tensor};
+use nhop_torch::tch::{self, Tensor};
 
 use crate::input::Input;
 use crate::{Config, Place, Result, TrainError, Worker};
@@ -33,7 +33,7 @@ impl Inferred {
     /// The results in f32 on the host. Waits for the GPU.
     pub fn on_host(self, worker: &Worker) -> Result<Self> {
         worker.group().finish_gpu_sums()?;
-        let fetch = |matrix: &Tensor| matrix.f_to_kind(Kind::Float)?.f_to_device(Device::Cpu);
+        let fetch = |matrix: &Tensor| download::whole(worker, matrix);
         Ok(Self {
             outputs: fetch(&self.outputs)?,
             embeddings: self.embeddings.as_ref().map(fetch).transpose()?,

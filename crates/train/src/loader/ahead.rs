@@ -278,10 +278,10 @@ impl Ahead {
         let (gpu, (sample, features)) = (&self.gpu, self.lay_out(arena, room, used));
         // Ranks' blocks have the same sizes only if they are padded.
         let overlap = Some(self.overlap).filter(|&overlap| is_padded || overlap == Overlap::None);
-        // SAFETY: guaranteed by the caller.
         let block = |hop| {
-            Ok(unsafe { Block::from_gpu(gpu, hop) }?
-                .with_overlap(overlap.unwrap_or(Overlap::Unknown)))
+            // SAFETY: guaranteed by the caller.
+            let block = unsafe { Block::from_gpu(gpu, hop) }?;
+            Ok(block.with_overlap(overlap.unwrap_or(Overlap::Unknown)))
         };
         let mut blocks = sample.blocks.iter().rev().map(block).collect::<Result<Vec<_>>>()?;
         if let Some((copies, block)) = self.copies.zip(blocks.first().cloned()) {
