@@ -16,7 +16,9 @@ pub fn wheel(workspace: &Workspace) -> Result<()> {
         (staging.path().join("nhop"), staging.path().join(format!("nhop-{VERSION}.dist-info")));
     [&package, &about].into_iter().try_for_each(fs::create_dir)?;
     output(Command::new("strip").arg(&binary).arg("-o").arg(package.join("nhop")))?;
-    fs::copy(workspace.root.join("python/nhop/__init__.py"), package.join("__init__.py"))?;
+    for module in ["__init__.py", "exported.py"] {
+        fs::copy(workspace.root.join("python/nhop").join(module), package.join(module))?;
+    }
     fs::create_dir(about.join("licenses"))?;
     for name in ["LICENSE-MIT", "LICENSE-APACHE"] {
         fs::copy(workspace.root.join(name), about.join("licenses").join(name))?;

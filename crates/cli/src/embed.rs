@@ -7,11 +7,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use nhop_formats::VectorFile;
-use nhop_graph::{Dataset, Split};
+use nhop_graph::Dataset;
+use nhop_graph::output::{FileKind, FolderKind, check_file};
 use nhop_models::tch::Tensor;
 use nhop_train::{
-    Config, Embedder, Embedding, Job, Location, ModelKind, Run, Settings, TaskKind, TrainError,
-    Trainer, Worker,
+    Config, Embedder, Embedding, Job, Location, Metric, ModelKind, Run, Settings, TaskKind,
+    TrainError, Trainer, Worker,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -22,9 +23,9 @@ use crate::embed_flags::MethodFlags;
 use crate::info::Summary;
 use crate::output::{self, tell};
 use crate::placement::{self, PlacementFlags};
-use crate::progress::Progress;
+use crate::progress::{Progress, during};
 use crate::runs::{self, Destination};
-use crate::source::{Source, fractions};
+use crate::source::{Source, fractions, tell_news, warn_of_leaks};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -73,6 +74,7 @@ struct Task {
     learning: Learning,
     out: PathBuf,
     checkpoint: (PathBuf, Duration),
+    is_fresh: bool,
     cpu_workers: usize,
     scores: bool,
 }
@@ -101,27 +103,26 @@ struct Outcome {
     scores: BTreeMap<String, f64>,
 }
 
-fn warn_of_overlap(data: &Dataset) -> Result<()> {
-    let links = data.links(Split::Test);
-    let known = links
-        .iter()
-        .map(|&link| data.graph().contains(link).map(usize::from))
-        .sum::<Result<usize, _>>()?;
-    if known > 0 {
-        tell(format!(
-            "warning: {known} of the {} test links are also edges to learn from, which flatters the scores",
-            links.len()
-        ));
-    }
-    Ok(())
+/// GATNE's checkpoint is a run, and the other methods' a file.
+fn is_file_of(checkpoint: &Path) -> bool {
+    checkpoint.is_file()
+        && FileKind::of(checkpoint).is_ok_and(|kind| kind == Some(FileKind::Checkpoint))
 }
 
-/// GATNE's checkpoint is a run, and the other methods' a file.
-fn remove(checkpoint: &Path) -> std::io::Result<()> {
-    if Run::is_at(checkpoint) {
-        fs::remove_dir_all(checkpoint)
-    } else {
-        fs::remove_file(checkpoint)
+fn remove(checkpoint: &Path) -> Result<()> {
+    if is_file_of(checkpoint) {
+        return Ok(fs::remove_file(checkpoint)?);
+    }
+    Ok(FolderKind::Run.remove(checkpoint)?)
+}
+
+/// GATNE is a model of the common loop, which knows its width by another flag.
+fn in_own_words(error: TrainError) -> TrainError {
+    match error {
+        TrainError::Setting { flag: "--hidden", found, wanted } => {
+            TrainError::Setting { flag: "--dimensions", found, wanted }
+        }
+        error => error,
     }
 }
 
@@ -132,7 +133,7 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
     let begun = runs::restart_of(job)?;
     let is_own =
         begun.is_some() && fs::metadata(&checkpoint).and_then(|file| file.modified()).ok() >= begun;
-    let is_saved = is_here && !is_own && (checkpoint.is_file() || Run::is_at(&checkpoint));
+    let is_saved = is_here && !is_own && (is_file_of(&checkpoint) || Run::is_at(&checkpoint));
     if is_saved && !(args.resume || args.force) {
         bail!(
             "{} is of an unfinished run; pass --resume to continue it, or --force to discard it",
@@ -142,18 +143,25 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
     let mut flags = args.flags.clone();
     flags.undirected = !args.directed;
     let mut source = Source::required(args.data.as_deref(), &flags)?.meaning_direction();
-    source.protect_from(&args.out)?;
+    // Again after reading, when all inputs are known.
+    let check = || file.iter().try_for_each(VectorFile::check);
+    check()?;
     let mut data = source.load()?;
-    source.tell_remarks(&data)?;
+    check()?;
+    tell_news(&data)?;
     if data.graph_set().is_some() {
         return Err(Usage("this is a set of graphs; `nhop embed` takes one graph".into()).into());
     }
     source.edge_split = args.edge_split;
-    data = if args.edge_split.is_some() { source.for_links(data)? } else { data };
+    data = if args.edge_split.is_some() { source.for_links(data, true)? } else { data };
     file.iter().try_for_each(|file| file.check_ids(&data))?;
-    tell(format!("data: {}", Summary::of(&data)));
-    warn_of_overlap(&data)?;
-    let discard = || if args.force && is_saved { remove(&checkpoint) } else { Ok(()) };
+    tell(format!("data: {}", Summary::of(&data).for_run(data.labels().is_none())));
+    if args.edge_split.is_none() {
+        warn_of_leaks(&data)?;
+    }
+    // One of the same kind stays until the next is saved.
+    let is_in_the_way = is_saved && is_file_of(&checkpoint) != args.method.skip_gram().is_some();
+    let discard = || if args.force && is_in_the_way { remove(&checkpoint) } else { Ok(()) };
     let learning = match args.method.skip_gram() {
         Some(method) => {
             let defaults = args
@@ -167,12 +175,15 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
                 data = data.clone().with_graph(settings.following(data.graph())?)?;
             }
             discard()?;
+            if is_here {
+                check_file(&checkpoint, FileKind::Checkpoint)?;
+            }
             Learning::SkipGram(settings)
         }
         None => {
             let mut config =
                 args.method.over(&Config::for_task(&data, TaskKind::Walk, ModelKind::Gatne))?;
-            config.check().and_then(|()| config.check_data(&data))?;
+            config.check().and_then(|()| config.check_data(&data)).map_err(in_own_words)?;
             if args.directed {
                 data = data.clone().with_graph(data.graph().reversed()?)?;
             }
@@ -194,6 +205,7 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
             learning,
             out: args.out.clone(),
             checkpoint,
+            is_fresh: args.force && !is_own,
             cpu_workers: args.cpu_workers.into(),
             scores: !args.no_score,
         },
@@ -202,11 +214,12 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
 
 /// The vectors, and how many of them a node has.
 fn learn(worker: &Worker, task: &Task) -> Result<(Tensor, usize), TrainError> {
-    let mut progress = Progress::new(worker);
+    let mut progress = Progress::new(worker, Metric::RocAuc);
     match &task.learning {
         Learning::SkipGram(settings) => {
-            let embedder =
-                Embedder::new(worker, settings).checkpoint(&task.checkpoint.0, task.checkpoint.1);
+            let embedder = Embedder::new(worker, settings)
+                .checkpoint(&task.checkpoint.0, task.checkpoint.1)
+                .afresh(task.is_fresh);
             Ok((embedder.cpu_workers(task.cpu_workers).run(|event| progress.show(event))?, 1))
         }
         Learning::Gatne(run) => {
@@ -235,12 +248,15 @@ fn embed(worker: &Worker, task: Task) -> Result<Outcome> {
         Outcome { nodes: data.graph().node_count(), dimensions, seconds, ..Outcome::default() };
     if worker.group().rank() == 0 {
         nhop_torch::read_matrix(&vectors, |values| {
-            VectorFile::new(&task.out)?.write(data, values, dimensions)
+            during("writing", || VectorFile::new(&task.out)?.write(data, values, dimensions))
         })??;
         // A checkpoint that stays costs only room.
         let _ = remove(checkpoint);
         if task.scores {
-            outcome.scores = nhop_train::score_vectors(data, &vectors, parts)?;
+            let mut progress = Progress::new(worker, Metric::RocAuc);
+            outcome.scores = nhop_train::score_vectors_with(data, &vectors, parts, |event| {
+                progress.show(event)
+            })?;
         }
     }
     Ok(outcome)
@@ -263,6 +279,16 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         args.out.display(),
         outcome.seconds
     ));
+    for name in ["micro_f1", "roc_auc"] {
+        if let Some((score, baseline)) =
+            outcome.scores.get(name).zip(outcome.scores.get(&format!("baseline_{name}")))
+            && score <= baseline
+        {
+            tell(format!(
+                "warning: the vectors do not beat the baseline: their {name} is {score:.4}, and its {baseline:.4}"
+            ));
+        }
+    }
     if json {
         return output::print(serde_json::to_string(&outcome)?);
     }

@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::Usage;
 use crate::output::tell;
-use crate::settings::{entries, plain};
+use crate::settings::{entries, finite, plain};
 
 #[derive(clap::Args, Serialize)]
 #[command(next_help_heading = "The method")]
@@ -30,10 +30,10 @@ pub struct MethodFlags {
     #[arg(long, visible_alias = "window-size", value_name = "N")]
     window: Option<usize>,
     /// node2vec: a hop back is 1/P times as likely [default: 1]
-    #[arg(long, short)]
+    #[arg(long, short, value_parser = finite)]
     p: Option<f64>,
     /// node2vec: a hop away from the last node's neighbours is 1/Q times as likely [default: 1]
-    #[arg(long, short)]
+    #[arg(long, short, value_parser = finite)]
     q: Option<f64>,
     /// The relations that hops take in turn
     #[arg(long, value_name = "NAME,NAME", value_delimiter = ',')]
@@ -60,13 +60,13 @@ pub struct MethodFlags {
     #[arg(long, value_name = "N")]
     batch_size: Option<usize>,
     /// GATNE: the learning rate of its tables
-    #[arg(long, value_name = "X")]
+    #[arg(long, value_name = "X", value_parser = finite)]
     embedding_lr: Option<f64>,
     /// Negatives for each pair [default: 5]
     #[arg(long, value_name = "N")]
     negatives: Option<usize>,
     /// The learning rate [default: 0.025, or 1 / walks if less, falling to nothing; GATNE: 0.01]
-    #[arg(long, value_name = "X")]
+    #[arg(long, value_name = "X", value_parser = finite)]
     lr: Option<f64>,
     /// The root of all randomness [default: 0]
     #[arg(long, value_name = "N")]

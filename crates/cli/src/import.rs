@@ -8,6 +8,7 @@ use nhop_graph::Dataset;
 use crate::data::DataFlags;
 use crate::info::Report;
 use crate::output::tell;
+use crate::progress::during;
 use crate::source::Source;
 
 #[derive(clap::Args)]
@@ -25,15 +26,16 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
-    let nearest =
-        args.out.ancestors().skip(1).find(|folder| folder.is_dir()).unwrap_or(".".as_ref());
+    let nearest = args.out.ancestors().find(|folder| folder.is_dir()).unwrap_or(".".as_ref());
     let mut source = Source::required(args.source.as_deref(), &args.flags)?.working_in(nearest);
     Dataset::check_destination(&args.out, args.force)?;
     let data = source.load()?;
     if data.graph().sources().origin().is_some() {
         data.graph().validate()?;
     }
-    if args.force { data.save_over(&args.out) } else { data.save(&args.out) }?;
+    during("writing the data set", || {
+        if args.force { data.save_over(&args.out) } else { data.save(&args.out) }
+    })?;
     tell(format!("wrote {}", args.out.display()));
     Report::of(&data)?.print(json)
 }

@@ -9,7 +9,8 @@ use nhop_graph::{Dataset, LabelKind, Split, Statistics, Storage};
 use serde::Serialize;
 
 use crate::data::DataFlags;
-use crate::output;
+use crate::output::{self, tell};
+use crate::progress::during;
 use crate::source::Source;
 
 /// The most entries of a list that the text shows.
@@ -19,6 +20,9 @@ const SHOWN: usize = 12;
 pub struct Args {
     /// A data set, or anything that `nhop import` takes
     data: Option<PathBuf>,
+    /// Read all of a stored data set, and compare it with its checksums
+    #[arg(long)]
+    verify: bool,
     #[command(flatten)]
     flags: DataFlags,
 }
@@ -57,6 +61,21 @@ impl Summary {
             links: Some(Split::ALL.map(|split| data.links(split).len()))
                 .filter(|counts| *counts != [0; 3]),
         }
+    }
+}
+
+impl Summary {
+    /// Only what matters to a run that learns from `edges` alone, or else to one that learns from labels.
+    pub fn for_run(&self, from_edges: bool) -> String {
+        let Self { nodes, edges, features, .. } = self;
+        if !from_edges {
+            return Self { links: None, ..*self }.to_string();
+        }
+        let held_out = self.links.filter(|[_, valid, test]| valid + test > 0);
+        let held_out = held_out.map(|[_, valid, test]| {
+            format!("; {valid} links held out to validate, and {test} to test")
+        });
+        format!("{nodes} nodes, {edges} edges, {features} features{}", held_out.unwrap_or_default())
     }
 }
 
@@ -225,5 +244,15 @@ impl Display for Report {
 }
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
-    Report::of(&Source::required(args.data.as_deref(), &args.flags)?.load()?)?.print(json)
+    let data = Source::required(args.data.as_deref(), &args.flags)?.load()?;
+    if args.verify {
+        during("verifying", || data.verify().and_then(|()| data.graph().validate()))?;
+        tell(match data.has_checksums() {
+            true => "verified: every file has its checksum",
+            false => {
+                "there are no checksums, so only the graph's structure was checked; `nhop import` adds them"
+            }
+        });
+    }
+    Report::of(&data)?.print(json)
 }

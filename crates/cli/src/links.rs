@@ -4,11 +4,13 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nhop_formats::{Columns, Export};
-use nhop_graph::{Dataset, Link, NodeId};
+use nhop_graph::{Dataset, Link, NodeId, Split};
 use nhop_train::{Event, Predictor, Worker};
 use serde::{Deserialize, Serialize};
 
 use crate::Usage;
+use crate::output::tell;
+use crate::source::Source;
 
 #[derive(Clone, clap::Args, Serialize, Deserialize)]
 #[command(next_help_heading = "For a run that predicts links")]
@@ -19,6 +21,9 @@ pub struct LinkFlags {
     /// Write each node's best new links [default: 10, unless --pairs or --embeddings is given]
     #[arg(long, value_name = "K", conflicts_with = "embeddings", value_parser = clap::value_parser!(u16).range(1..))]
     top_k: Option<u16>,
+    /// Let --top-k list the links that were held out, as computed without them
+    #[arg(long, value_name = "SPLITS", value_parser = ["all", "valid", "test"], num_args = 0..=1, require_equals = true, default_missing_value = "all", conflicts_with_all = ["pairs", "embeddings"])]
+    include_held_out: Option<String>,
     /// The relation of those links, if the graph has several
     #[arg(long, value_name = "NAME")]
     link_relation: Option<String>,
@@ -28,8 +33,8 @@ pub struct LinkFlags {
 #[derive(Serialize, Deserialize)]
 pub enum Wanted {
     Pairs(Vec<u32>),
-    /// Of this many links, one of which the relation has.
-    Best(usize, [u32; 3]),
+    /// Of this many links, one of which the relation has; and whether those that validate and test are among them.
+    Best(usize, [u32; 3], [bool; 2]),
 }
 
 /// Some link of `relation`, which shows the types that it joins.
@@ -49,11 +54,38 @@ fn example(data: &Dataset, relation: usize) -> Result<Link> {
 
 impl LinkFlags {
     pub fn refuse_for_other_tasks(&self) -> Result<(), Usage> {
-        match self.pairs.is_some() || self.top_k.is_some() {
+        match self.pairs.is_some() || self.top_k.is_some() || self.include_held_out.is_some() {
             true => Err(Usage(
-                "--pairs and --top-k are for a run that was trained with --task link".into(),
+                "--include-held-out, --pairs and --top-k are for a run that was trained with --task link".into(),
             )),
             false => Ok(()),
+        }
+    }
+
+    fn listed(&self) -> [bool; 2] {
+        ["valid", "test"].map(|split| {
+            self.include_held_out.as_ref().is_some_and(|wanted| wanted == "all" || wanted == split)
+        })
+    }
+
+    /// `data` as it is, or as training saw it if held-out links are to be listed. Says what a list leaves out.
+    pub fn graph_to_use(&self, source: &Source, data: Dataset, weighted: bool) -> Result<Dataset> {
+        let held_out = match self.listed() {
+            _ if self.pairs.is_some() => return Ok(data),
+            [true, true] => "",
+            [true, false] => ", and those held out to test",
+            [false, true] => ", and those held out to validate",
+            [false, false] => {
+                ", also those held out to validate and test; pass --include-held-out to list these"
+            }
+        };
+        tell(format!("left out of the lists: the links that a node has already{held_out}"));
+        match (&self.include_held_out, weighted) {
+            (Some(_), _) => source.for_links(data, weighted),
+            (None, true) => {
+                Ok(data.clone().with_graph(data.graph().without_weightless_edges()?)?)
+            }
+            (None, false) => Ok(data),
         }
     }
 
@@ -84,7 +116,7 @@ impl LinkFlags {
             })?,
         )?;
         Ok((
-            Wanted::Best(self.top_k.unwrap_or(10).into(), bytemuck::cast(link)),
+            Wanted::Best(self.top_k.unwrap_or(10).into(), bytemuck::cast(link), self.listed()),
             data.type_of(link.source),
         ))
     }
@@ -93,7 +125,7 @@ impl LinkFlags {
 /// Writes the columns `id`, `target`, `score` and with several relations `relation`, and returns the number of rows.
 pub fn write(
     worker: &Worker,
-    predictor: &Predictor,
+    predictor: Predictor,
     (wanted, nodes): (Wanted, &[NodeId]),
     export: &Export,
     observe: impl FnMut(Event),
@@ -103,7 +135,9 @@ pub fn write(
             let links = bytemuck::cast_slice(&numbers);
             (links.to_vec(), predictor.score_links(links, observe)?)
         }
-        Wanted::Best(count, like) => {
+        Wanted::Best(count, like, listed) => {
+            let splits = [Split::Valid, Split::Test].into_iter().zip(listed).filter(|own| own.1);
+            let predictor = predictor.listing_held_out(&Vec::from_iter(splits.map(|own| own.0)));
             predictor.best_links(nodes, bytemuck::cast(like), count, observe)?.into_iter().unzip()
         }
     };

@@ -25,6 +25,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use nhop_formats::FormatError;
+use nhop_graph::GraphError;
 use nhop_train::TrainError;
 
 /// Trains graph neural networks, with the same answer on one process or many.
@@ -91,6 +92,8 @@ struct Usage(String);
 
 fn main() -> ExitCode {
     let Cli { command, json } = Cli::parse();
+    // Without it, only what a signal cuts short is left to the next write to remove.
+    let _ = nhop_launch::before_dying(nhop_graph::output::abandon);
     let result = match command {
         Command::Import(args) => import::run(&args, json),
         Command::Info(args) => info::run(&args, json),
@@ -112,7 +115,11 @@ fn main() -> ExitCode {
     let Err(error) = result else { return ExitCode::SUCCESS };
     output::tell(format!("error: {error:#}"));
     let usage = error.is::<Usage>()
-        || matches!(error.downcast_ref(), Some(FormatError::Options(_)))
+        || matches!(error.downcast_ref(), Some(GraphError::Protected { .. }))
+        || matches!(
+            error.downcast_ref(),
+            Some(FormatError::Options(_) | FormatError::Graph(GraphError::Protected { .. }))
+        )
         || error.downcast_ref().is_some_and(TrainError::is_usage);
     ExitCode::from(if usage { 2 } else { 1 })
 }

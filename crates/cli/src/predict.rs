@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nhop_formats::{Columns, Export};
+use nhop_graph::output::protect;
 use nhop_graph::{Dataset, LabelKind, NodeId, NodeType, Split};
 use nhop_models::Precision;
 use nhop_train::{Location, Predictions, Predictor, Run, Settings, TaskKind, Worker};
@@ -15,8 +16,8 @@ use crate::data::DataFlags;
 use crate::links::{self, LinkFlags, Wanted};
 use crate::output::{self, tell};
 use crate::placement::PlacementFlags;
-use crate::progress::Progress;
-use crate::source::{Source, protect};
+use crate::progress::{Progress, during};
+use crate::source::Source;
 use crate::{Usage, settings};
 
 #[derive(clap::Args)]
@@ -102,13 +103,16 @@ fn chosen(args: &Args, data: &Dataset, own: &NodeType) -> Result<Option<Vec<Node
     })
 }
 
-fn prepare(args: &Args) -> Result<(Dataset, Task)> {
+fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Task)> {
     let export = Export::new(&args.out).map_err(|error| Usage(error.to_string()))?;
     let run = Run::open(&args.run)?;
     let mut source = Source::of(&run)?.overridden(args.data.as_deref(), &args.flags)?;
-    source.protect_from(&args.out)?;
-    protect(args.ids_file.as_deref().into_iter().chain(args.links.pairs.as_deref()), &args.out)?;
-    let data = source.load()?;
+    args.ids_file.iter().chain(&args.links.pairs).for_each(|path| protect(path));
+    // Again after reading, when all inputs are known.
+    let check = || if is_here { export.check() } else { Ok(()) };
+    check()?;
+    let mut data = source.load()?;
+    check()?;
     run.check_applies_to(&data)?;
     let mut config = run.config().clone();
     if !args.placement.on_gpu() {
@@ -125,9 +129,11 @@ fn prepare(args: &Args) -> Result<(Dataset, Task)> {
     if config.task == TaskKind::Graph && args.embeddings {
         return Err(Usage("--embeddings is for runs on nodes and links".into()).into());
     }
-    let wanted = (config.task == TaskKind::Link && !args.embeddings)
-        .then(|| args.links.wanted(&data))
-        .transpose()?;
+    let lists_links = config.task == TaskKind::Link && !args.embeddings;
+    if lists_links {
+        data = args.links.graph_to_use(&source, data, config.weighted)?;
+    }
+    let wanted = lists_links.then(|| args.links.wanted(&data)).transpose()?;
     let labelled =
         || data.node_types().iter().position(|own| own.name() == run.labelled_type()).unwrap_or(0);
     let node_type = wanted.as_ref().map_or_else(labelled, |wanted| wanted.1);
@@ -193,10 +199,12 @@ fn predict(worker: &Worker, task: Task) -> Result<usize> {
     let nodes: Vec<_> = task
         .ids
         .map_or_else(|| own.nodes().collect(), |ids| ids.into_iter().map(NodeId::new).collect());
-    let (predictor, mut progress) =
-        (Predictor::open(worker, &task.run)?.precision(task.precision), Progress::new(worker));
+    let (predictor, mut progress) = (
+        Predictor::open(worker, &task.run)?.precision(task.precision),
+        Progress::new(worker, task.run.config().metric),
+    );
     if let Some(wanted) = task.links {
-        return links::write(worker, &predictor, (wanted, &nodes), &export, |event| {
+        return links::write(worker, predictor, (wanted, &nodes), &export, |event| {
             progress.show(event)
         });
     }
@@ -205,13 +213,17 @@ fn predict(worker: &Worker, task: Task) -> Result<usize> {
         predictor.predict(&nodes, task.embeddings && !is_link, |event| progress.show(event))?;
     match (worker.group().rank(), is_link) {
         (1.., _) => {}
-        (_, false) => write(&predictions, (&own, &nodes), task.run.output_names(), &export)?,
+        (_, false) => during("writing", || {
+            write(&predictions, (&own, &nodes), task.run.output_names(), &export)
+        })?,
         (_, true) => {
             let columns = [Columns::several("embedding", 0..task.run.config().hidden)];
             let values = |rows: std::ops::Range<usize>| {
                 Ok(vec![predictions.rows(rows.start, rows.len()).map_err(io::Error::other)?.0])
             };
-            export.write(std::slice::from_ref(&own), &nodes, &columns, values)?;
+            during("writing", || {
+                export.write(std::slice::from_ref(&own), &nodes, &columns, values)
+            })?;
         }
     }
     Ok(nodes.len())
@@ -223,7 +235,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         // Inference copies what it needs layer by layer, so nothing need stay on the GPU.
         job = job.mode(Location::Host);
     }
-    let rows = job.run(|| prepare(args), predict)?;
+    let rows = job.run(|| prepare(args, job.is_first_host()), predict)?;
     tell(format!("wrote {rows} rows to {}", args.out.display()));
     if json {
         output::print(json!({ "rows": rows, "out": args.out.to_string_lossy() }))

@@ -1,14 +1,43 @@
-//! Progress on standard error: a bar on a terminal, and a line per epoch everywhere.
+//! Progress on standard error: a bar on a terminal, a line now and then in a log, and a line per epoch in both.
 
 use std::io::IsTerminal;
-use std::time::Instant;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
-use nhop_train::{EpochRecord, Event, Worker};
+use nhop_train::{EpochRecord, Event, Metric, Worker};
 
 use crate::output::tell;
 
+/// How long a log goes without a line.
+const QUIET: Duration = Duration::from_secs(5);
+
+/// Whether a download is showing its own progress.
+static IS_DOWNLOADING: AtomicBool = AtomicBool::new(false);
+
+/// Does `work`, which cannot say how far it is, and says now and then that it is still `doing` so.
+pub fn during<T>(doing: &str, work: impl FnOnce() -> T) -> T {
+    let (start, (_working, ended)) = (Instant::now(), mpsc::channel::<()>());
+    let doing = doing.to_string();
+    let report = move || {
+        while ended.recv_timeout(QUIET.max(start.elapsed() / 5)) == Err(RecvTimeoutError::Timeout) {
+            if !IS_DOWNLOADING.load(Relaxed) {
+                tell(format!("{doing}: {} s so far", start.elapsed().as_secs()));
+            }
+        }
+    };
+    // The work does not depend on it.
+    let _ = thread::Builder::new().spawn(report);
+    work()
+}
+
 pub struct Progress {
+    metric: Metric,
+    /// When a line was last written.
+    told: Instant,
     bar: Option<ProgressBar>,
     on_gpu: bool,
     /// When walks were first told of, how many were done then, and how many tenths have been told.
@@ -16,8 +45,15 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(worker: &Worker) -> Self {
-        Self { bar: None, on_gpu: worker.gpu().is_some(), walks: None }
+    /// For a run that is validated by `metric`.
+    pub fn new(worker: &Worker, metric: Metric) -> Self {
+        Self {
+            metric,
+            told: Instant::now(),
+            bar: None,
+            on_gpu: worker.gpu().is_some(),
+            walks: None,
+        }
     }
 
     pub fn show(&mut self, event: Event) {
@@ -39,18 +75,19 @@ impl Progress {
                 }
             }
             Event::Inference { done, total, .. } => self.advance("inference".into(), done, total),
+            Event::Stage { name, done, total, .. } => self.advance(name.into(), done, total),
             Event::Log { step, means, seeds_per_second, peak_gpu_bytes, .. } => {
                 let memory = peak_gpu_bytes
                     .map(|bytes| format!("  peak GPU {} MiB", bytes >> 20))
                     .unwrap_or_default();
-                let accuracy = score("train", means.accuracy);
+                let accuracy = score("train accuracy", means.accuracy);
                 self.line(format!(
                     "step {step:>6}  loss {:.4}{accuracy}  {seeds_per_second:.0} seeds/s{memory}",
                     means.loss
                 ));
             }
             Event::Walks { done, total, .. } => self.show_walks(done, total),
-            Event::Epoch(record) => self.line(epoch_line(record)),
+            Event::Epoch(record) => self.line(epoch_line(record, self.metric)),
             _ => {}
         }
     }
@@ -66,7 +103,7 @@ impl Progress {
         };
         let rate = (done - *first) as f64 / start.elapsed().as_secs_f64();
         if std::mem::replace(told, tenths) < tenths && !std::io::stderr().is_terminal() {
-            tell(format!(
+            self.line(format!(
                 "{done} of {total} walks, {rate:.0} a second, {:.0} s left",
                 (total - done) as f64 / rate
             ));
@@ -75,6 +112,9 @@ impl Progress {
     }
 
     fn advance(&mut self, label: String, done: usize, total: usize) {
+        if self.told.elapsed() >= QUIET && done < total && !std::io::stderr().is_terminal() {
+            self.line(format!("... {label}: {done} of {total}"));
+        }
         let bar = self.bar.get_or_insert_with(|| {
             ProgressBar::no_length().with_style(style("{msg} {wide_bar} {pos}/{len}, {eta} left"))
         });
@@ -87,7 +127,8 @@ impl Progress {
         }
     }
 
-    fn line(&self, line: String) {
+    fn line(&mut self, line: String) {
+        self.told = Instant::now();
         match &self.bar {
             Some(bar) => bar.suspend(|| tell(line)),
             None => tell(line),
@@ -99,9 +140,12 @@ fn score(name: &str, value: Option<f64>) -> String {
     value.map(|value| format!("  {name} {value:.4}")).unwrap_or_default()
 }
 
-fn epoch_line(record: &EpochRecord) -> String {
+fn epoch_line(record: &EpochRecord, metric: Metric) -> String {
     let EpochRecord { epoch, train_loss, seconds, .. } = record;
-    let (train, valid) = (score("train", record.train_accuracy), score("valid", record.valid));
+    let (train, valid) = (
+        score("train accuracy", record.train_accuracy),
+        score(&format!("valid {metric}"), record.valid),
+    );
     format!("epoch {epoch:>3}  loss {train_loss:.4}{train}{valid}  {seconds:.2} s")
 }
 
@@ -115,6 +159,7 @@ pub struct Download {
 impl Download {
     pub fn show(&mut self, progress: nhop_formats::Progress) {
         let nhop_formats::Progress { action, subject, done, total, .. } = progress;
+        IS_DOWNLOADING.store(total.is_some_and(|total| done < total), Relaxed);
         self.stage.take_if(|(known, _)| *known != action);
         let tenths = total.map_or(0, |total| done / total.div_ceil(10).max(1));
         let (_, bar) = self.stage.get_or_insert_with(|| {

@@ -8,7 +8,7 @@ use clap::ArgAction::Set;
 use nhop_graph::Dataset;
 use nhop_models::Precision;
 use nhop_sampler::Fanout;
-use nhop_train::{ClassWeights, Config, ModelKind, TaskKind};
+use nhop_train::{ClassWeights, Config, Metric, ModelKind, TaskKind};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -148,6 +148,12 @@ pub struct SettingFlags {
     /// Negatives that a held-out link is ranked against; 0 is all nodes, at each end
     #[arg(long, value_name = "N")]
     eval_negatives: Option<usize>,
+    /// Rank a held-out link against the negatives that came with the data [default: if any did]
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    given_negatives: Option<bool>,
+    /// Do not probe the embeddings of a run on links with the nodes' classes
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    no_score: Option<bool>,
     /// The rank within which a link is a hit
     #[arg(long, value_name = "K")]
     hits_k: Option<usize>,
@@ -181,6 +187,9 @@ pub struct SettingFlags {
     /// The score that chooses the best epoch, and is reported
     #[arg(long, value_parser = ["accuracy", "micro_f1", "macro_f1", "roc_auc", "pr_auc", "rmse", "mae", "mrr", "hits"])]
     metric: Option<String>,
+    /// Of two classes, the one that roc_auc and pr_auc are about [default: the rarer; of numbers, the larger]
+    #[arg(long, value_name = "CLASS", allow_negative_numbers = true)]
+    positive: Option<String>,
     /// Epochs between validations
     #[arg(long, value_name = "N")]
     eval_every: Option<usize>,
@@ -198,7 +207,7 @@ pub struct SettingFlags {
     scripts: ScriptFlags,
 }
 
-fn finite(text: &str) -> Result<f64, &'static str> {
+pub fn finite(text: &str) -> Result<f64, &'static str> {
     text.trim().parse().ok().filter(|number: &f64| number.is_finite()).ok_or("not a finite number")
 }
 
@@ -225,7 +234,18 @@ impl SettingFlags {
             let in_file = |error| Usage(format!("{}: {error}", path.display()));
             // As a whole first, for an error that gives the line.
             toml::from_str::<Config>(&text).map_err(in_file)?;
-            given = entries(toml::from_str::<toml::Table>(&text).map_err(in_file)?)?;
+            let table = toml::from_str::<toml::Table>(&text).map_err(in_file)?;
+            let is_wild =
+                |value: &toml::Value| value.as_float().is_some_and(|number| !number.is_finite());
+            let has_wild = |value: &toml::Value| {
+                value.as_array().map_or(is_wild(value), |all| all.iter().any(is_wild))
+            };
+            if let Some((key, _)) = table.iter().find(|(_, value)| has_wild(value)) {
+                return Err(
+                    Usage(format!("{}: {key} is not a finite number", path.display())).into()
+                );
+            }
+            given = entries(table)?;
         }
         given.extend(entries(self)?);
         Ok(given)
@@ -241,6 +261,20 @@ impl SettingFlags {
             anything.model = ModelKind::Rgcn;
         }
         Ok(self.over(&anything, ranks)?.model)
+    }
+
+    /// The folds that were asked for, or 0.
+    pub fn folds(&self) -> Result<usize> {
+        Ok(self
+            .given()?
+            .get("folds")
+            .and_then(Value::as_u64)
+            .map_or(0, |folds| folds.min(1 << 32) as usize))
+    }
+
+    /// Whether weighted draws were asked for, or refused.
+    pub fn weighted(&self) -> Result<Option<bool>> {
+        Ok(self.given()?.get("weighted").and_then(Value::as_bool))
     }
 
     /// The task that was asked for, if one was.
@@ -276,7 +310,7 @@ impl SettingFlags {
 
     pub fn warn_of_unused(&self, config: &Config) -> Result<()> {
         for key in entries(self)?.keys().filter(|key| !is_used(key, config)) {
-            tell(format!("warning: --{key} has no effect on this --model or --task"));
+            tell(format!("warning: --{key} has no effect on this --model, --task or --metric"));
         }
         Ok(())
     }
@@ -300,6 +334,9 @@ impl SettingFlags {
         if given.contains_key("blocks") && !given.contains_key("bases") {
             config.bases = 0;
         }
+        if given.contains_key("eval-negatives") && !given.contains_key("given-negatives") {
+            config.given_negatives = false;
+        }
         if given.contains_key("embedding-width") && !given.contains_key("one-hot") {
             config.one_hot = false;
         }
@@ -321,9 +358,12 @@ pub fn sampled_with(eval_fanouts: &[Fanout]) -> Option<String> {
         .then(|| format!("from samples with --eval-fanouts {list}, not by exact inference"))
 }
 
-pub fn is_used(key: &str, &Config { model, task, .. }: &Config) -> bool {
+pub fn is_used(key: &str, config: &Config) -> bool {
+    let &Config { model, task, metric, .. } = config;
     match key {
-        "score" | "hide-links" | "hits-k" => task == TaskKind::Link,
+        "positive" => task != TaskKind::Link && matches!(metric, Metric::RocAuc | Metric::PrAuc),
+        "eval-negatives" => task == TaskKind::Link && !config.given_negatives,
+        "score" | "hide-links" | "hits-k" | "no-score" => task == TaskKind::Link,
         _ if key.contains("negatives") => task == TaskKind::Link,
         "walk-length" | "window" | "edge-width" => task == TaskKind::Walk,
         "readout" => task == TaskKind::Graph,
@@ -358,6 +398,9 @@ pub fn as_flags(config: &Config, data: &Dataset) -> Result<String> {
         (key, _) if key.starts_with("embedding") && !has_tables => None,
         ("node-feats", Value::Bool(true)) => None,
         (_, Value::Bool(false)) if usual[&key] == true => Some(format!("--{key}=false")),
+        ("positive", Value::String(class)) => {
+            Some(format!("--positive {}", shlex::try_quote(&class).ok()?))
+        }
         (_, Value::Bool(set)) => set.then(|| format!("--{key}")),
         (_, value) => Some(format!("--{key} {}", plain(&value))),
     };

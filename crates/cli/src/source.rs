@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use nhop_formats::{Import, Notes};
+use nhop_graph::output::protect;
 use nhop_graph::{Communities, Dataset, Split};
 use nhop_train::Run;
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use serde_json::{Map, Value};
 use crate::Usage;
 use crate::data::DataFlags;
 use crate::output::tell;
-use crate::progress::Download;
+use crate::progress::{Download, during};
 use crate::settings::entries;
 
 /// From this share of labelled nodes without an in-edge, the graph looks one-directional.
@@ -32,6 +33,8 @@ pub struct Source {
     notes: Option<Notes>,
     /// The shares of links that train, validate and test, if they were given.
     pub edge_split: Option<[f64; 3]>,
+    /// Whether release 0.1.0 made the run, whose data must be split as it was then.
+    is_of_first_release: bool,
     #[serde(skip)]
     is_direction_meant: bool,
 }
@@ -43,21 +46,33 @@ pub fn fractions(text: &str) -> Result<[f64; 3], &'static str> {
     }
 }
 
-/// Refuses an `out` that is one of `inputs`.
-pub fn protect<'a>(inputs: impl IntoIterator<Item = &'a Path>, out: &Path) -> Result<(), Usage> {
-    let Ok(target) = out.canonicalize() else { return Ok(()) };
-    if inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target)) {
-        return Err(Usage(format!(
-            "--out {} is also an input; choose another name",
-            out.display()
-        )));
-    }
+/// Says how files were read into `data`, apart from what the import of a stored data set has said.
+pub fn tell_news(data: &Dataset) -> Result<()> {
+    Notes::of(data)?.news().iter().for_each(tell);
     Ok(())
+}
+
+/// The share of the test links that the graph of `data` gives away, if any, of which it warns.
+pub fn warn_of_leaks(data: &Dataset) -> Result<Option<f64>> {
+    let (leaking, all) = (data.leaking_links(Split::Test)?, data.links(Split::Test).len());
+    let share = (leaking > 0).then(|| leaking as f64 / all as f64);
+    share.iter().for_each(|share| {
+        tell(format!(
+            "warning: the data's own split leaks, and is kept as it is: {leaking} of the {all} test links ({:.1} %) \
+             are edges to learn from too, or have one the other way, which flatters the scores",
+            100.0 * share
+        ))
+    });
+    Ok(share)
 }
 
 impl Source {
     pub fn of(run: &Run) -> Result<Self> {
-        Ok(serde_json::from_value::<Option<Self>>(run.source().clone())?.unwrap_or_default())
+        let mut source =
+            serde_json::from_value::<Option<Self>>(run.source().clone())?.unwrap_or_default();
+        source.is_of_first_release |= run.source().get("is_of_first_release").is_none();
+        source.protect_files();
+        Ok(source)
     }
 
     /// `path` or the tables that `flags` name, one of which there must be.
@@ -108,7 +123,9 @@ impl Source {
             }
         };
         merged.extend(given);
-        Ok(Self { import: Some(parse(merged)?), ..self })
+        let source = Self { import: Some(parse(merged)?), ..self };
+        source.protect_files();
+        Ok(source)
     }
 
     /// Leaves out the warning that the graph is one-directional.
@@ -121,55 +138,62 @@ impl Source {
         Self { import: self.import.map(|import| import.scratch(folder)), ..self }
     }
 
+    /// Has the encoders leave the choice of training rows open.
+    pub fn for_folds(self) -> Self {
+        Self { import: self.import.map(Import::fitting_on_all_rows), ..self }
+    }
+
+    /// How the data was made, once it has been.
+    pub fn notes(&self) -> Option<&Notes> {
+        self.notes.as_ref()
+    }
+
     /// As [`load`](Self::load). Unless told otherwise, messages are to flow both ways along relations.
     pub fn load_to_train(&mut self) -> Result<Dataset> {
         self.import = self.import.take().map(Import::prefer_reverse_relations);
         self.load()
     }
 
-    /// The import's settings by their flags; none for the built-in graph.
-    fn flags(&self) -> Result<Map<String, Value>> {
-        Ok(self.import.as_ref().map(entries).transpose()?.unwrap_or_default())
+    fn protect_files(&self) {
+        self.import.iter().flat_map(Import::paths).for_each(protect);
     }
 
-    /// Refuses to have one of the source's files replaced by `out`.
-    pub fn protect_from(&self, out: &Path) -> Result<()> {
-        let flags = self.flags()?;
-        let given = ["source", "edges", "nodes", "labels", "features"]
-            .into_iter()
-            .filter_map(|flag| flags.get(flag));
-        let paths = given
-            .flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
-        Ok(protect(paths.filter_map(Value::as_str).map(Path::new), out)?)
+    /// Whether the links of `data`, which this source gave, are split as they came.
+    pub fn keeps_split_of(&self, data: &Dataset) -> bool {
+        self.edge_split.is_none()
+            && [Split::Valid, Split::Test].iter().any(|&split| !data.links(split).is_empty())
     }
 
-    /// Says how files were read into `data`, unless that is a stored data set, whose import has said so.
-    pub fn tell_remarks(&self, data: &Dataset) -> Result<()> {
-        let flags = self.flags()?;
-        if !flags
-            .get("source")
-            .and_then(Value::as_str)
-            .is_some_and(|path| Dataset::is_at(path.as_ref()))
+    /// `data`, which this source gave, with its links split. If draws are `weighted`, one of weight zero is none.
+    pub fn for_links(&self, mut data: Dataset, weighted: bool) -> Result<Dataset> {
+        let (notes, given) =
+            (Notes::of(&data)?, data.links(Split::Valid).len() + data.links(Split::Test).len());
+        if let Some(cause) =
+            notes.unread_split().filter(|_| self.edge_split.is_none() && !self.is_of_first_release)
         {
-            Notes::of(data)?.remarks().iter().for_each(tell);
+            bail!(
+                "the data's own split of links cannot be read ({cause}); for a random one, pass --edge-split 0.85,0.05,0.1"
+            );
         }
-        Ok(())
-    }
-
-    /// `data`, which this source gave, with its links split.
-    pub fn for_links(&self, data: Dataset) -> Result<Dataset> {
-        let given = data.links(Split::Valid).len() + data.links(Split::Test).len();
         if given > 0 && self.edge_split.is_some() {
             tell(format!(
                 "warning: with --edge-split, the {given} links that the data holds out are not used at all"
             ));
         }
+        if weighted && !self.is_of_first_release {
+            data = data.clone().with_graph(data.graph().without_weightless_edges()?)?;
+        }
         let is_undirected = self.notes.as_ref().is_some_and(Notes::is_undirected);
-        Ok(data.for_links(
-            self.edge_split,
-            self.import.as_ref().map_or(0, Import::seed),
-            is_undirected,
-        )?)
+        let seed = self.import.as_ref().map_or(0, Import::seed);
+        Ok(during("splitting the links", || {
+            match self.keeps_split_of(&data)
+                && notes.has_published_links()
+                && !self.is_of_first_release
+            {
+                true => data.for_published_links(is_undirected),
+                false => data.for_links(self.edge_split, seed, is_undirected),
+            }
+        })?)
     }
 
     /// Reads the data; if it is for a run, with that run's encoders.
@@ -180,8 +204,12 @@ impl Source {
         if let Some(notes) = &self.notes {
             import = import.like(notes);
         }
+        if self.is_of_first_release {
+            import = import.splitting_as_first_release();
+        }
         let mut download = Download::default();
-        let data = import.read_with(|progress| download.show(progress))?;
+        let data =
+            during("reading the data", || import.read_with(|progress| download.show(progress)))?;
         drop(download);
         let notes = Notes::of(&data)?;
         anyhow::ensure!(

@@ -3,8 +3,11 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
-use nhop_graph::Dataset;
-use nhop_train::{Config, Job, Report, Run, Settings, TaskKind, Trainer, Worker, cross_validate};
+use nhop_formats::Notes;
+use nhop_graph::{Dataset, Splits};
+use nhop_train::{
+    Config, Job, Report, Run, Settings, TaskKind, Trainer, Worker, cross_validate_with,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -16,7 +19,7 @@ use crate::placement::{self, PlacementFlags};
 use crate::progress::Progress;
 use crate::runs::{self, Destination};
 use crate::settings::{self, SettingFlags};
-use crate::source::{Source, fractions};
+use crate::source::{Source, fractions, tell_news, warn_of_leaks};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -49,6 +52,7 @@ pub struct Args {
 struct Task {
     run: Option<Run>,
     config: Config,
+    leaking_share: Option<f64>,
 }
 
 impl Settings for Task {
@@ -80,11 +84,24 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
         .transpose()?
         .unwrap_or_default()
         .overridden(args.data.as_deref().or(args.dataset.as_deref()), &args.flags)?;
+    let folds = args.settings.folds()?;
+    if folds > 0 {
+        source = source.for_folds();
+    }
     let mut data = source.load_to_train()?;
-    source.tell_remarks(&data)?;
+    tell_news(&data)?;
     source.edge_split = args.edge_split.or(source.edge_split);
+    let mut leaking_share = None;
     if args.settings.task()?.or(earlier.map(|run| run.config().task)) == Some(TaskKind::Link) {
-        data = source.for_links(data)?;
+        let weighted = args.settings.weighted()?.or(earlier.map(|run| run.config().weighted));
+        let is_given = source.keeps_split_of(&data);
+        data = source.for_links(data, weighted == Some(true))?;
+        leaking_share = is_given.then(|| warn_of_leaks(&data)).transpose()?.flatten();
+    }
+    if let Some(labels) = data.labels().filter(|_| folds > 2) {
+        // The defaults follow the size of a fold's split, and not of the one that folds replace.
+        let splits = Splits::fold(labels, [0, folds], 0);
+        data = data.with_splits(splits)?;
     }
     let defaults = earlier
         .map_or_else(|| args.settings.defaults(&data, model), |run| Ok(run.config().clone()))?;
@@ -97,29 +114,41 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
         .into());
     }
     args.settings.warn_of_unused(&config)?;
+    if config.task != TaskKind::Link && config.node_feats {
+        for column in Notes::of(&data)?.telltale_columns(&data)?.iter().take(5) {
+            let column = column.replace(char::is_control, " ");
+            tell(format!(
+                "warning: the column `{column}` alone gives the label away; unless it is known before the label is, leave it out with --ignore"
+            ));
+        }
+    }
 
     let source = serde_json::to_value(source)?;
     let run = out.map(|out| out.open(&config, &data, source)).transpose()?;
     if !args.placement.on_gpu() {
         settings::fit_precision_to_cpu(&mut config);
     }
-    tell(format!("data: {}", Summary::of(&data)));
+    tell(format!("data: {}", Summary::of(&data).for_run(config.task == TaskKind::Link)));
     tell(format!("settings: {}", settings::as_flags(&config, &data)?));
-    Ok((data, Task { run, config }))
+    Ok((data, Task { run, config, leaking_share }))
 }
 
-fn train(worker: &Worker, Task { run, config }: Task) -> Result<Report> {
+fn train(worker: &Worker, Task { run, config, leaking_share }: Task) -> Result<Report> {
     placement::announce(worker)?;
-    let mut progress = Progress::new(worker);
+    let mut progress = Progress::new(worker, config.metric);
     let observe = |event: nhop_train::Event| progress.show(event);
-    let report = match &run {
+    let mut report = match &run {
         Some(run) => Trainer::new(worker, &config)?.fit_in(run, observe)?,
-        None if config.folds > 0 => cross_validate(worker, &config, observe)?,
+        None if config.folds > 0 => {
+            let notes = Notes::of(worker.data())?;
+            cross_validate_with(worker, &config, |data| notes.rescale(data), observe)?
+        }
         None => Trainer::new(worker, &config)?.fit(observe)?,
     };
     if report.interrupted {
         runs::tell_hosts_of_interrupt(worker)?;
     }
+    report.leaking_share = leaking_share;
     Ok(report)
 }
 
@@ -135,6 +164,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         }
         tell(format!("to predict: nhop predict {out} --out predictions.csv"));
     }
+    report.warnings().iter().for_each(|warning| tell(format!("warning: {warning}")));
     if json {
         return output::print(serde_json::to_string(&report)?);
     }
@@ -150,8 +180,16 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     let sampled = settings::sampled_with(&report.eval_fanouts)
         .map(|how| format!(", {how}"))
         .unwrap_or_default();
+    let positive = report.positive.map(|class| {
+        format!(", with `{}` as the positive class", class.replace(char::is_control, " "))
+    });
+    let baseline = report
+        .baseline
+        .zip(report.baseline_name)
+        .map(|(score, name)| format!("\nbaseline {score:.4} ({name})"));
+    let [positive, baseline] = [positive, baseline].map(Option::unwrap_or_default);
     output::print(format!(
-        "test {} {test} (valid {valid}, at epoch {}){folds}{sampled}{others}",
+        "test {} {test} (valid {valid}, at epoch {}){positive}{folds}{sampled}{baseline}{others}",
         report.metric, report.best_epoch
     ))
 }

@@ -1,13 +1,17 @@
 //! Recognises a source's layout, and makes the data set of what its reader finds.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use nhop_graph::output::Staging;
 use nhop_graph::{
-    Dataset, Features, Graph, GraphBuilder, GraphError, Labels, Link, NodeType, Split, Splits,
+    Dataset, Features, Graph, GraphBuilder, GraphError, Labels, NodeId, NodeType, Split, Splits,
     Texts,
 };
 
 use crate::download::{self, Progress};
+use crate::error::listed;
+use crate::held_out::HeldOut;
 use crate::table::{Edges, Ids, Rule, Table};
 use crate::{FormatError, Import, Notes, Result, SplitChoice};
 use crate::{bundle, files, folder, graphbolt, ogb, tables, tu};
@@ -28,10 +32,9 @@ pub(crate) struct Parts {
     pub notes: Option<Notes>,
     /// For a set of graphs, whose labels and splits are then of graphs.
     pub membership: Option<Membership>,
-    /// The links that validate and test.
-    pub held_out: [Vec<Link>; 2],
-    /// The pairs that they are scored against, if the source has any.
-    pub non_links: [Vec<Link>; 2],
+    pub held_out: HeldOut,
+    /// The features that a layout's reader has standardised over all nodes.
+    pub standardised: Range<usize>,
 }
 
 /// The graph that each node is in, the number of graphs, and their ids.
@@ -53,7 +56,7 @@ impl Parts {
             notes: None,
             membership: None,
             held_out: Default::default(),
-            non_links: Default::default(),
+            standardised: 0..0,
         })
     }
 }
@@ -77,9 +80,11 @@ impl Import {
         }
         if download::is_archive(source) {
             // Files that the data set maps stay readable once they are removed.
-            let folder = tempfile::tempdir().map_err(FormatError::io(source))?;
-            download::unpack(source, folder.path(), &mut progress)?;
-            return at(folder.path().into()).read_local();
+            let temporary = std::env::temp_dir();
+            let staging = Staging::new_in(&temporary).map_err(FormatError::io(&temporary))?;
+            std::fs::create_dir(staging.path()).map_err(FormatError::io(&temporary))?;
+            download::unpack(source, &staging.path(), &mut progress)?;
+            return at(staging.path()).read_local();
         }
         self.read_local()
     }
@@ -146,8 +151,8 @@ impl Import {
             splits,
             notes,
             membership,
-            held_out: [valid, test],
-            non_links,
+            held_out: HeldOut { links: [valid, test], non_links, is_published, unread },
+            standardised,
         } = parts;
         let mut data = Dataset::new(graph)
             .with_node_types(node_types)?
@@ -173,7 +178,8 @@ impl Import {
                 notes
             }
         };
-        self.complete(data, notes)
+        let is_published = is_published && valid.len() + test.len() > 0;
+        self.complete(data, Notes { is_published, unread_split: unread, standardised, ..notes })
     }
 
     /// Adds to `data` what the settings ask for and it lacks.
@@ -188,6 +194,11 @@ impl Import {
             && !graph.has_reverse_relations()
         {
             let graph = graph.with_reverse_relations()?;
+            notes.remarks.push(format!(
+                "added the reverse of each relation, as {}; where messages must only flow forward, as from the \
+                 past, pass --reverse-relations=false",
+                listed(&graph.relation_names()[graph.forward_relations()..]),
+            ));
             (data, done.reverse_relations) = (data.with_graph(graph)?, Some(true));
         }
         let folder = self.scratch.clone().unwrap_or_else(std::env::temp_dir);
@@ -216,7 +227,7 @@ impl Import {
             (None, Some(_)) if unsplit && self.no_validation => [0.8, 0.0, 0.2],
             (None, Some(_)) if unsplit => DEFAULT_FRACTIONS,
             (_, Some(labels)) if valid.is_empty() && !self.no_validation => {
-                let parts = Splits::random_among(train, labels, HELD_OUT, self.split_seed);
+                let parts = self.random_split(train, labels, HELD_OUT);
                 notes.is_held_out = true;
                 notes.remarks.push(
                     "there is no validation split, so a fifth of the training nodes are held out"
@@ -231,13 +242,21 @@ impl Import {
             _ => return Ok(own),
         };
         let labels = labels.ok_or(FormatError::NothingToSplit { path: self.path().into() })?;
-        Ok(Splits::random(labels, fractions, self.split_seed))
+        Ok(self.random_split(labels.labelled().collect(), labels, fractions))
+    }
+
+    fn random_split(&self, nodes: Vec<NodeId>, labels: &Labels, fractions: [f64; 3]) -> Splits {
+        match self.splits_as_first_release {
+            true => Splits::random_rounding_each_class(nodes, labels, fractions, self.split_seed),
+            false => Splits::random_among(nodes, labels, fractions, self.split_seed),
+        }
     }
 
     fn reopen(&self) -> Result<Dataset> {
         self.choose_split(self.path(), Vec::new())?;
         let mut data = Dataset::open(self.path())?;
         let mut notes = Notes::of(&data)?;
+        notes.reported = Some(notes.remarks.len());
         if self.undirected && !std::mem::replace(&mut notes.import.undirected, true) {
             data = data.clone().with_graph(data.graph().undirected()?)?;
         }

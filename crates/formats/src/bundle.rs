@@ -8,7 +8,7 @@ use nhop_graph::{Graph, LabelKind, Labels, NodeId, Splits, Texts};
 use crate::assemble::Parts;
 use crate::matrix::Matrix;
 use crate::numpy::Archive;
-use crate::table::{Counts, Reals};
+use crate::table::{Counts, Ids, Reals};
 use crate::{FormatError, Import, Result, files};
 
 const FEATURES: Reals = Reals { blanks: false };
@@ -39,9 +39,12 @@ pub(crate) fn read(import: &Import) -> Result<Parts> {
     let source = import.path();
     match pair(source) {
         Some([edges, data]) => read_pair(import, graph(import, &edges)?, &data),
-        None => import
-            .choose_split(source, Vec::new())
-            .and_then(|_| read_single(graph(import, source)?, source)),
+        None => {
+            let parts = read_single(graph(import, source)?, source)?;
+            let splits =
+                read_splits(import, &mut Archive::open(source)?, parts.graph.node_count())?;
+            Ok(Parts { splits: splits.map(|splits| (splits, source.into())), ..parts })
+        }
     }
 }
 
@@ -58,6 +61,37 @@ fn read_pair(import: &Import, graph: Graph, path: &Path) -> Result<Parts> {
         parts.splits = Some((Splits::new(marked(1), marked(2), marked(3)), path.into()));
     }
     Ok(parts)
+}
+
+/// The split whose parts are lists of nodes, or masks. Masks may have a row or a column for each of several splits.
+fn read_splits(import: &Import, archive: &mut Archive, nodes: usize) -> Result<Option<Splits>> {
+    let find = |parts: &[&str]| {
+        let forms = ["idx_?", "?_idx", "?_mask", "?_masks"].into_iter();
+        let mut keys = forms.flat_map(|form| parts.iter().map(|part| form.replace('?', part)));
+        keys.find(|key| archive.has(key) && !import.splits_as_first_release)
+    };
+    let keys = [&["train"][..], &["val", "valid"], &["test"]].map(find);
+    let (mut parts, mut is_split) = (<[Vec<NodeId>; 3]>::default(), false);
+    if keys[0].is_none() {
+        return import.choose_split(archive.path(), Vec::new()).map(|_| None);
+    }
+    for (part, key) in parts.iter_mut().zip(keys).filter_map(|(part, key)| Some((part, key?))) {
+        let is_mask = key.contains("mask");
+        let table = archive.read(&key, Ids(if is_mask { 2 } else { nodes }))?;
+        let is_by_row = is_mask && table.rows != nodes;
+        let count = if is_by_row { table.rows } else { table.columns };
+        let names = (0..count).map(|index| format!("split{index}")).collect();
+        let Some(chosen) = import.choose_split(archive.path(), names)? else { continue };
+        let values = match is_by_row {
+            true => table.with_columns(nodes)?.values[chosen * nodes..][..nodes].to_vec(),
+            false => table.values.iter().skip(chosen).step_by(count).copied().collect(),
+        };
+        let marked = (0..).zip(&values).filter(|(_, mark)| **mark == 1).map(|(node, _)| node);
+        let ids = if is_mask { marked.collect() } else { values };
+        (*part, is_split) = (bytemuck::cast_vec(ids), true);
+    }
+    let [train, valid, test] = parts;
+    Ok(is_split.then(|| Splits::new(train, valid, test)))
 }
 
 fn read_single(graph: Graph, path: &Path) -> Result<Parts> {

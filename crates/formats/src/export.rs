@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use nhop_graph::output::{FileKind, check_file};
 use nhop_graph::{NodeId, NodeType, atomic, npy};
 use parquet::basic::{Compression, ConvertedType, Repetition, Type as Physical};
 use parquet::data_type::{ByteArray, ByteArrayType, FloatType, Int64Type};
@@ -127,6 +128,12 @@ impl Export {
         Ok(Self { path: path.into(), format })
     }
 
+    /// Checks that the file may be written, and that it can be. See [`check_file`].
+    pub fn check(&self) -> Result<()> {
+        let kind = [FileKind::Text, FileKind::Parquet, FileKind::Npy][self.format as usize];
+        Ok(check_file(&self.path, kind)?)
+    }
+
     /// Checks that the file can hold the ids of `nodes`.
     pub fn check_ids(
         &self,
@@ -153,9 +160,23 @@ impl Export {
         types: &[NodeType],
         nodes: &[NodeId],
         groups: &[Columns],
-        mut values: impl FnMut(Range<usize>) -> io::Result<Vec<Vec<f32>>>,
+        values: impl FnMut(Range<usize>) -> io::Result<Vec<Vec<f32>>>,
     ) -> Result<()> {
         self.check_ids(types, nodes.iter().copied())?;
+        Ok(atomic::write(&self.path, |file| self.fill(file, (types, nodes), groups, values))?)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn fill(
+        &self,
+        file: &mut (impl Write + Send),
+        (types, nodes): (&[NodeType], &[NodeId]),
+        groups: &[Columns],
+        mut values: impl FnMut(Range<usize>) -> io::Result<Vec<Vec<f32>>>,
+    ) -> io::Result<()> {
         let has_ids = types.iter().any(|own| own.ids().is_some());
         let id_kind = if has_ids { Kind::Named(Vec::new()) } else { Kind::Whole };
         let mut fields = vec![("id", &id_kind)];
@@ -189,11 +210,11 @@ impl Export {
             Ok((nodes.len(), columns))
         };
         let chunks = nodes.chunks(step).zip((0..).step_by(step)).map(chunk);
-        Ok(atomic::write(&self.path, |file| match self.format {
+        match self.format {
             Format::Csv => write_csv(file, &fields, chunks),
             Format::Npy => write_npy(file, [nodes.len(), fields.len()], chunks),
             Format::Parquet => Ok(write_parquet(file, &fields, chunks)?),
-        })?)
+        }
     }
 
     /// The column of `group` that `matrix` starts in.

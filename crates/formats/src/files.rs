@@ -1,17 +1,18 @@
 //! Opening files and telling their kinds apart.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::{BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
+use nhop_graph::output::open_input;
 
 use crate::{FormatError, Result};
 
 /// The text of `path` as UTF-8, whether it is gzipped or has a byte-order mark.
 pub(crate) fn open_text(path: &Path) -> Result<Box<dyn Read + Send>> {
-    let mut file = BufReader::new(File::open(path).map_err(FormatError::io(path))?);
+    let mut file = BufReader::new(open_input(path).map_err(FormatError::io(path))?);
     let gzipped = file.fill_buf().map_err(FormatError::io(path))?.starts_with(&[0x1f, 0x8b]);
     let bytes: Box<dyn Read + Send> =
         if gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };

@@ -24,6 +24,15 @@ pub(crate) fn held_out_sets(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files::visible_entries(folder)?.into_iter().filter(is_held_out).collect())
 }
 
+/// Whether `path` is named as a split of nodes is.
+fn is_split(path: &Path) -> bool {
+    let name = files::plain_name(path);
+    let has =
+        |words: &[&str]| name.split(|c: char| !c.is_alphabetic()).any(|word| words.contains(&word));
+    has(&["split", "splits"])
+        || (has(&["train"]) && has(&["mask", "masks", "idx", "ids", "index", "indices"]))
+}
+
 /// `import`, with the files of its source in the roles for which it names none.
 pub(crate) fn tables_in(import: &Import) -> Result<Import> {
     let (folder, mut import) = (import.path().to_path_buf(), import.clone());
@@ -60,8 +69,21 @@ pub(crate) fn tables_in(import: &Import) -> Result<Import> {
         }
     }
     if import.edges.is_empty() {
-        Err(FormatError::UnknownLayout { path: folder })
-    } else {
-        Ok(import)
+        return Err(FormatError::UnknownLayout { path: folder });
     }
+    let is_chosen = import.split.is_some() || import.split_column.is_some();
+    let has_labels = !import.labels.is_empty() || !import.label.is_empty();
+    // A run that predicts has its encoders, and needs no split.
+    if let Some(split) = left.iter().find(|path| is_split(path))
+        && has_labels
+        && !(is_chosen || import.splits_as_first_release || import.encoding.is_some())
+    {
+        let remedy = "give it as a column of the nodes with --split-column, or ask for a random one with --split 0.6,0.2,0.2";
+        return Err(FormatError::table(
+            split,
+            "looks like a split, which nhop cannot read in this form",
+            remedy,
+        ));
+    }
+    Ok(import)
 }

@@ -91,6 +91,10 @@ macro_rules! settings {
             pub(crate) encoding: Option<Encoding>,
             #[serde(skip)]
             pub(crate) scratch: Option<PathBuf>,
+            #[serde(skip)]
+            pub(crate) splits_as_first_release: bool,
+            #[serde(skip)]
+            pub(crate) fits_on_all_rows: bool,
             /// What `reverse_relations` is, for a graph that has relations, unless it is set.
             pub(crate) prefers_reverse: bool,
         }
@@ -221,6 +225,23 @@ impl Import {
     /// Sets the folder for large tables while they are made. The default is the temporary one.
     pub fn scratch(self, folder: &Path) -> Self {
         Self { scratch: Some(folder.into()), ..self }
+    }
+
+    /// Splits as release 0.1.0 did, for a run that it stored: rounding each class alone, and passing over the
+    /// published splits that it could not read.
+    pub fn splitting_as_first_release(self) -> Self {
+        Self { splits_as_first_release: true, ..self }
+    }
+
+    /// Fits the encoders on all rows, for data whose split is yet to be chosen. See [`Notes::rescale`].
+    pub fn fitting_on_all_rows(self) -> Self {
+        Self { fits_on_all_rows: true, ..self }
+    }
+
+    /// The files and folders that it names.
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        let tables = [&self.edges, &self.nodes, &self.labels, &self.features];
+        tables.into_iter().flatten().chain(&self.source).map(|path| split_name(path).1)
     }
 
     /// The seed of random splits.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use half::f16;
 use nhop_graph::npy::{Element, Header};
+use nhop_graph::output::open_input;
 use nhop_graph::{Array, Features, GraphError};
 use rayon::prelude::*;
 use zip::ZipArchive;
@@ -21,7 +22,7 @@ const MAX_DEFLATION: u64 = 1040;
 
 /// Reads an `.npy` file. If its bytes are already the values wanted, it is mapped, not copied.
 pub(crate) fn read<R: Rule>(path: &Path, rule: R) -> Result<Table<R::Value>, FormatError> {
-    let mut file = File::open(path).map_err(FormatError::io(path))?;
+    let mut file = open_input(path).map_err(FormatError::io(path))?;
     let size = file.metadata().map_err(FormatError::io(path))?.len();
     let header = Header::read(&mut file, size, path)?;
     // An `<i4` that is a valid id has the bytes of the same `<u4`.
@@ -48,7 +49,7 @@ pub(crate) fn read<R: Rule>(path: &Path, rule: R) -> Result<Table<R::Value>, For
 
 /// Reads an `.npy` file of features. One in half precision stays so, and is mapped.
 pub(crate) fn read_features(path: &Path) -> Result<Features, FormatError> {
-    let mut file = File::open(path).map_err(FormatError::io(path))?;
+    let mut file = open_input(path).map_err(FormatError::io(path))?;
     let size = file.metadata().map_err(FormatError::io(path))?.len();
     let header = Header::read(&mut file, size, path)?;
     let (rows, columns) = shape(&header, path)?;
@@ -69,7 +70,7 @@ pub(crate) struct Archive {
 
 impl Archive {
     pub fn open(path: &Path) -> Result<Self, FormatError> {
-        let file = File::open(path).map_err(FormatError::io(path))?;
+        let file = open_input(path).map_err(FormatError::io(path))?;
         let size = file.metadata().map_err(FormatError::io(path))?.len();
         let zip = ZipArchive::new(BufReader::new(file));
         let zip =
@@ -146,7 +147,12 @@ impl Archive {
     }
 }
 
-fn admit<R: Rule>(rule: R, value: f64, index: usize, path: &Path) -> Result<R::Value, FormatError> {
+pub(crate) fn admit<R: Rule>(
+    rule: R,
+    value: f64,
+    index: usize,
+    path: &Path,
+) -> Result<R::Value, FormatError> {
     let refuse = || FormatError::Element { path: path.into(), index, value, wanted: rule.wanted() };
     rule.admit(value).ok_or_else(refuse)
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use nhop_graph::{Features, Graph, GraphBuilder, LabelKind, Labels};
 
 use crate::assemble::{Membership, Parts};
-use crate::table::{Ids, Reals, Table};
+use crate::table::{Ids, Reals, Rule, Table};
 use crate::{FormatError, Import, Result, files, text};
 
 const INDICATOR: &str = "_graph_indicator.txt";
@@ -25,14 +25,20 @@ pub(crate) fn is_at(folder: &Path) -> bool {
     prefix(folder).is_some()
 }
 
-/// The numbers in `path`, less one, of which none may pass `most`.
-fn from_one(path: &Path, most: usize) -> Result<Table<u32>> {
-    let table = text::read(path, Ids(most + 1))?;
-    let values = table.values.iter().map(|value| value.checked_sub(1)).collect::<Option<Vec<_>>>();
-    let values = values.ok_or_else(|| {
-        FormatError::table(path, "holds a 0, but TU's files count from 1", "add 1 to each")
-    })?;
-    Ok(Table { values: values.into(), ..table })
+/// Numbers from 1 to this, which are read less one.
+#[derive(Clone, Copy)]
+struct FromOne(usize);
+
+impl Rule for FromOne {
+    type Value = u32;
+
+    fn admit(self, number: f64) -> Option<u32> {
+        Ids(self.0).admit(number - 1.0)
+    }
+
+    fn wanted(self) -> String {
+        format!("an id from 1 to {}, since TU's files count from 1", self.0)
+    }
 }
 
 /// The distinct values of `column`, ascending, and the position of each value among them.
@@ -83,7 +89,10 @@ pub(crate) fn read(import: &Import) -> Result<Parts> {
     import.choose_split(import.path(), Vec::new())?;
     let prefix = prefix(import.path()).unwrap_or_default();
     let path = |ending: &str| PathBuf::from(format!("{prefix}{ending}"));
-    let homes = from_one(&path(INDICATOR), Graph::MAX_NODES - 1)?.with_columns(1)?.values.to_vec();
+    let homes = text::read(&path(INDICATOR), FromOne(Graph::MAX_NODES - 1))?
+        .with_columns(1)?
+        .values
+        .to_vec();
     let (nodes, count) = (homes.len(), homes.iter().max().map_or(0, |&last| last as usize + 1));
     if count > nodes || nodes == 0 {
         return Err(FormatError::table(
@@ -93,7 +102,7 @@ pub(crate) fn read(import: &Import) -> Result<Parts> {
         ));
     }
     // Some sets list an edge more than once.
-    let [sources, destinations] = from_one(&path("_A.txt"), nodes)?.edge_rows()?;
+    let [sources, destinations] = text::read(&path("_A.txt"), FromOne(nodes))?.edge_rows()?;
     let graph = GraphBuilder::new(nodes, &sources, &destinations).undirected(true).build()?;
     let optional = |ending: &str, rows| {
         Some(path(ending))
@@ -103,7 +112,10 @@ pub(crate) fn read(import: &Import) -> Result<Parts> {
     };
     let kinds =
         optional("_node_labels.txt", nodes)?.map(|table| table.with_columns(1)).transpose()?;
-    let features = features(nodes, kinds, optional("_node_attributes.txt", nodes)?)?;
+    let attributes = optional("_node_attributes.txt", nodes)?;
+    let measured = attributes.as_ref().map_or(0, |table| table.columns);
+    let features = features(nodes, kinds, attributes)?;
+    let width = features.as_ref().map_or(0, Features::width);
     let labels =
         match (optional("_graph_labels.txt", count)?, optional("_graph_attributes.txt", count)?) {
             (Some(table), _) => {
@@ -118,6 +130,7 @@ pub(crate) fn read(import: &Import) -> Result<Parts> {
     let ids = Some((1..=count).map(|graph| graph.to_string()).collect());
     Ok(Parts {
         membership: Some(Membership { homes, count, ids }),
+        standardised: width - measured..width,
         ..Parts::new(graph, features, labels)?
     })
 }

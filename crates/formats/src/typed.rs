@@ -2,7 +2,9 @@
 
 use std::path::{Path, PathBuf};
 
-use nhop_graph::{EdgeList, Edges, Features, Graph, GraphError, Labels, NodeId, NodeType, Splits};
+use nhop_graph::{
+    EdgeList, Edges, Features, Graph, GraphError, Labels, Link, NodeId, NodeType, Splits,
+};
 
 use crate::assemble::Parts;
 use crate::error::listed;
@@ -104,6 +106,32 @@ impl TypedGraph {
         Ok(())
     }
 
+    /// Renumbers `links` of the relation `triple`, whose ends count within their types.
+    pub fn renumber(&self, triple: [&str; 3], links: &mut [Link]) -> Result<()> {
+        let name = relation_name(triple);
+        let relation = self.relations.iter().position(|own| *own == name).ok_or_else(|| {
+            FormatError::table(&self.path, format!("has no relation `{name}`"), "check the split")
+        })?;
+        let types = [self.find(triple[0])?, self.find(triple[2])?];
+        for link in links {
+            for (end, (index, nodes)) in
+                [&mut link.source, &mut link.destination].into_iter().zip(types)
+            {
+                if end.index() >= nodes {
+                    let (what, id) = (format!("a held-out link of {name}"), end.get());
+                    return Err(FormatError::content(&self.path)(GraphError::UnknownNode {
+                        what,
+                        id,
+                        nodes,
+                    }));
+                }
+                *end = NodeId::new(self.first(index) as u32 + end.get());
+            }
+            link.relation = relation as u32;
+        }
+        Ok(())
+    }
+
     pub fn set_features(&mut self, index: usize, features: Features) {
         self.features[index] = Some(features);
     }
@@ -140,7 +168,7 @@ impl TypedGraph {
             notes: None,
             membership: None,
             held_out: Default::default(),
-            non_links: Default::default(),
+            standardised: 0..0,
         })
     }
 }

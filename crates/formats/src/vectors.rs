@@ -4,7 +4,8 @@ use std::fmt::Write as _;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use nhop_graph::{Dataset, NodeId, NodeType, atomic, npy};
+use nhop_graph::output::{FileKind, Files, check_file};
+use nhop_graph::{Dataset, GraphError, NodeId, NodeType, atomic, npy};
 use rayon::prelude::*;
 use serde_json::json;
 
@@ -52,9 +53,57 @@ impl VectorFile {
         Ok(Self { path: path.into(), format, table: Export::new(&table)? })
     }
 
+    /// Checks that the file, and any table of ids beside it, may be written and can be. See [`check_file`].
+    pub fn check(&self) -> Result<()> {
+        let kind = match self.format {
+            Format::Table => return self.table.check(),
+            Format::Word2vec => return Ok(check_file(&self.path, FileKind::Text)?),
+            Format::Npy => FileKind::Npy,
+            Format::Safetensors => FileKind::Safetensors,
+        };
+        check_file(&self.path, kind)?;
+        Ok(check_file(self.table.path(), FileKind::Ids).map_err(|error| match error {
+            GraphError::Protected { path, why } => GraphError::Protected {
+                path: self.path.clone(),
+                why: format!("needs {} for its ids, which {why}", path.display()),
+            },
+            error => error,
+        })?)
+    }
+
+    fn write_ids(&self, file: &mut (impl Write + Send), all: &NodeType) -> io::Result<()> {
+        let rows = (std::slice::from_ref(all), &Vec::from_iter(all.nodes())[..]);
+        self.table.fill(file, rows, &[], |_| Ok(Vec::new()))
+    }
+
+    /// Refuses to change the table of ids if a matrix in the other format has it too.
+    fn check_sibling(&self, all: &NodeType) -> Result<()> {
+        let sibling = match self.format {
+            Format::Npy => self.path.with_extension("safetensors"),
+            Format::Safetensors => self.path.with_extension("npy"),
+            _ => return Ok(()),
+        };
+        let (ids, mut new) = (self.table.path(), Vec::new());
+        let Some(old) = sibling.exists().then(|| std::fs::read(ids).ok()).flatten() else {
+            return Ok(());
+        };
+        self.write_ids(&mut new, all).map_err(FormatError::io(ids))?;
+        let why = format!(
+            "would change {}, which lists the rows of {}",
+            ids.display(),
+            sibling.display()
+        );
+        if new == old {
+            Ok(())
+        } else {
+            Err(GraphError::Protected { path: self.path.clone(), why }.into())
+        }
+    }
+
     /// Checks that the file can hold the ids of `data`.
     pub fn check_ids(&self, data: &Dataset) -> Result<()> {
         let all = data.all_nodes()?;
+        self.check_sibling(&all)?;
         for node in
             all.nodes().take_while(|_| self.format == Format::Word2vec && all.ids().is_some())
         {
@@ -74,7 +123,7 @@ impl VectorFile {
         Ok(())
     }
 
-    /// Writes `values`, which are `width` for each node of `data`. Each file appears whole or not at all.
+    /// Writes `values`, which are `width` for each node of `data`. A matrix and its ids appear together.
     ///
     /// # Panics
     /// If there are not that many.
@@ -95,9 +144,11 @@ impl VectorFile {
                     Ok(vec![values[rows.start * width..rows.end * width].into()])
                 });
             }
-            _ => self.table.write(&all, &nodes, &[], |_| Ok(Vec::new()))?,
+            _ => {}
         }
-        Ok(atomic::write(&self.path, |file| {
+        let mut files = Files::default();
+        files.write(self.table.path(), |file| self.write_ids(file, &all[0]))?;
+        files.write(&self.path, |file| {
             if self.format == Format::Npy {
                 npy::write_header::<f32>(file, &[nodes.len(), width])?;
             } else {
@@ -107,7 +158,8 @@ impl VectorFile {
                 write!(file, "{header:length$}")?;
             }
             file.write_all(bytes)
-        })?)
+        })?;
+        Ok(files.commit()?)
     }
 }
 

@@ -18,7 +18,7 @@ impl Graph {
     /// Calls `visit` with successive parts of the edges that `keep` accepts.
     fn for_parts(
         &self,
-        keep: impl Fn(Link) -> bool,
+        keep: impl Fn(usize, Link) -> bool,
         mut visit: impl FnMut(&mut Part) -> Result<(), GraphError>,
     ) -> Result<(), GraphError> {
         let mut part = Part::default();
@@ -31,7 +31,10 @@ impl Graph {
                 destination: node,
                 relation: relation(index).into(),
             };
-            for (index, source) in sources.filter(|&(index, &source)| keep(link(index, source))) {
+            let first = self.in_edges(node)?.start;
+            let is_kept =
+                |&(index, &source): &(usize, &NodeId)| keep(first + index, link(index, source));
+            for (index, source) in sources.filter(is_kept) {
                 part.sources.push(source.get());
                 part.destinations.push(node.get());
                 part.weights.extend(weights.get(index));
@@ -50,7 +53,11 @@ impl Graph {
         list.add(&[edges.relations(self.relations.as_ref().map(|_| &part.relations[..]))])
     }
 
-    fn copy(&self, mut list: EdgeList, keep: impl Fn(Link) -> bool) -> Result<Self, GraphError> {
+    fn copy(
+        &self,
+        mut list: EdgeList,
+        keep: impl Fn(usize, Link) -> bool,
+    ) -> Result<Self, GraphError> {
         self.for_parts(keep, |part| self.add_to(&mut list, part))?;
         list.build(self.node_count(), self.relation_names.to_vec())
     }
@@ -64,19 +71,32 @@ impl Graph {
     }
 
     pub(crate) fn filtered(&self, keep: impl Fn(Link) -> bool) -> Result<Self, GraphError> {
-        self.copy(EdgeList::new(false), keep)
+        self.copy(EdgeList::new(false), |_, link| keep(link))
+    }
+
+    /// The graph with only the edges whose positions in [`sources`](Self::sources) `keep` accepts.
+    pub fn with_edges(&self, keep: impl Fn(usize) -> bool) -> Result<Self, GraphError> {
+        self.copy(EdgeList::new(false), |edge, _| keep(edge))
+    }
+
+    /// The graph without its edges of weight zero.
+    pub fn without_weightless_edges(&self) -> Result<Self, GraphError> {
+        match self.weights().filter(|weights| weights.contains(&0.0)) {
+            Some(weights) => self.with_edges(|edge| weights[edge] != 0.0),
+            None => Ok(self.clone()),
+        }
     }
 
     /// The graph with every edge's reverse, in the same relation, and repeated edges merged.
     pub fn undirected(&self) -> Result<Self, GraphError> {
-        self.copy(EdgeList::new(true), |_| true)
+        self.copy(EdgeList::new(true), |_, _| true)
     }
 
     /// The graph with every edge turned round.
     pub fn reversed(&self) -> Result<Self, GraphError> {
         let mut list = EdgeList::new(false);
         self.for_parts(
-            |_| true,
+            |_, _| true,
             |part| {
                 std::mem::swap(&mut part.sources, &mut part.destinations);
                 self.add_to(&mut list, part)
@@ -104,7 +124,7 @@ impl Graph {
             let back = Edges::new(&part.destinations, &part.sources).relations(&reversed[..]);
             list.add(&[forth.weights(weights), back.weights(weights)])
         };
-        self.for_parts(|_| true, add)?;
+        self.for_parts(|_, _| true, add)?;
         list.build(self.node_count(), names)
     }
 

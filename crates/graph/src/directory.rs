@@ -1,63 +1,123 @@
 //! A data set as a directory of `.npy` files and a manifest.
 
-use std::fs::{self, File};
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fs;
 use std::io::Write;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
 use nhop_shm::Array;
+use serde::{Deserialize, Serialize};
 
+use crate::checksums::Sealed;
 use crate::manifest::{FORMAT, Manifest, Preamble, Store, VERSION};
 use crate::npy::{self, Element, Header};
-use crate::{Dataset, GraphError, atomic};
+use crate::output::{FolderKind, Update, locate};
+use crate::{Dataset, GraphError};
 
-const MANIFEST: &str = "dataset.json";
+const MANIFEST: &str = FolderKind::Dataset.manifest();
 
-struct Directory<'a>(&'a Path);
+/// The contents of [`MANIFEST`].
+#[derive(Serialize, Deserialize)]
+struct Stored {
+    #[serde(flatten)]
+    manifest: Manifest<String>,
+    /// By the file's name: of each array's values, and of the manifest.
+    #[serde(default)]
+    checksums: BTreeMap<String, u32>,
+}
 
-impl Store for Directory<'_> {
-    type Reference = PathBuf;
+struct Writer<'a> {
+    update: &'a Update,
+    checksums: RefCell<BTreeMap<String, u32>>,
+}
+
+impl Store for Writer<'_> {
+    type Reference = String;
 
     fn put<T: Element>(
         &self,
         name: &str,
         array: &mut Array<T>,
         shape: &[usize],
-    ) -> Result<PathBuf, GraphError> {
-        let name = PathBuf::from(format!("{name}.npy"));
-        atomic::write(&self.0.join(&name), |file| {
+    ) -> Result<String, GraphError> {
+        let (name, mut sum) = (format!("{name}.npy"), 0);
+        self.update.write(&name, |file| {
             npy::write_header::<T>(file, shape)?;
-            file.write_all(bytemuck::cast_slice(array))
+            // In one pass, since the array may be larger than memory.
+            bytemuck::cast_slice::<T, u8>(array).chunks(1 << 20).try_for_each(|part| {
+                sum = crc32c::crc32c_append(sum, part);
+                file.write_all(part)
+            })
         })?;
+        self.checksums.borrow_mut().insert(name.clone(), sum);
         Ok(name)
     }
 
-    fn get<T: Element>(&self, name: &PathBuf, shape: &[usize]) -> Result<Array<T>, GraphError> {
-        if !name.components().all(|part| matches!(part, Component::Normal(_))) {
-            let problem = format!("{} is outside the data set", name.display());
-            return Err(GraphError::damaged(Some(&self.0.join(MANIFEST)), problem));
+    fn get<T: Element>(&self, _: &String, _: &[usize]) -> Result<Array<T>, GraphError> {
+        Err(GraphError::damaged(None, "it is still being written"))
+    }
+}
+
+struct Reader<'a> {
+    folder: &'a Path,
+    checksums: &'a BTreeMap<String, u32>,
+    seals: RefCell<Vec<Sealed>>,
+}
+
+impl Store for Reader<'_> {
+    type Reference = String;
+
+    fn put<T: Element>(
+        &self,
+        _: &str,
+        _: &mut Array<T>,
+        _: &[usize],
+    ) -> Result<String, GraphError> {
+        Err(GraphError::damaged(Some(self.folder), "it is open for reading"))
+    }
+
+    fn get<T: Element>(&self, name: &String, shape: &[usize]) -> Result<Array<T>, GraphError> {
+        if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
+            let problem = format!("{name} is outside the data set");
+            return Err(GraphError::damaged(Some(&self.folder.join(MANIFEST)), problem));
         }
-        let path = self.0.join(name);
-        let mut file = File::open(&path).map_err(GraphError::io(&path))?;
+        let path = locate(self.folder, name);
+        let mut file = fs::File::open(&path).map_err(|error| match error.kind() {
+            std::io::ErrorKind::NotFound => GraphError::damaged(Some(&path), "it is missing"),
+            _ => GraphError::io(&path)(error),
+        })?;
         let size = file.metadata().map_err(GraphError::io(&path))?.len();
-        let header = Header::read(&mut file, size, &path)?;
+        let header = Header::read(&mut file, size, &path).map_err(|error| match error {
+            GraphError::Npy { cause, .. } => GraphError::damaged(Some(&path), cause),
+            error => error,
+        })?;
         if header.shape() != shape || !header.holds::<T>() {
             let problem = format!("it holds {header}, but {MANIFEST} needs {} {shape:?}", T::DTYPE);
             return Err(GraphError::damaged(Some(&path), problem));
         }
-        Ok(Array::map(file, &path, header.data_offset(), header.count())?)
+        let array = Array::<T>::map(file, &path, header.data_offset(), header.count())?;
+        if let Some(&sum) = self.checksums.get(name) {
+            let seal = Sealed::new(name.clone(), array.bytes(), sum);
+            if seal.is_checked_on_opening() {
+                seal.verify()?;
+            }
+            self.seals.borrow_mut().push(seal);
+        }
+        Ok(array)
     }
 }
 
 impl Dataset {
     /// Whether `path` is a directory that [`save`](Self::save) wrote.
     pub fn is_at(path: &Path) -> bool {
-        path.join(MANIFEST).is_file()
+        FolderKind::Dataset.is_at(path)
     }
 
-    /// Maps the data set in `path`, checking headers, lengths and splits. Edges and features are
-    /// not read, so this takes no longer for a larger graph.
+    /// Maps the data set in `path`, checking headers, lengths, labels, splits and small arrays. Large tables of
+    /// edges and features are not read, so this stays quick; [`verify`](Self::verify) checks those.
     pub fn open(path: impl AsRef<Path>) -> Result<Self, GraphError> {
-        let (directory, path) = (Directory(path.as_ref()), path.as_ref().join(MANIFEST));
+        let (folder, path) = (path.as_ref(), locate(path.as_ref(), MANIFEST));
         let text = fs::read(&path).map_err(GraphError::io(&path))?;
         let damaged = |error| GraphError::damaged(Some(&path), error);
         let Preamble { format, version, requires } =
@@ -71,37 +131,51 @@ impl Dataset {
         if !requires.is_empty() {
             return Err(GraphError::TooNew { path, needs: requires.join(" and ") });
         }
-        let manifest: Manifest<PathBuf> = serde_json::from_slice(&text).map_err(damaged)?;
-        manifest.get(&directory, &path)
+        let Stored { manifest, checksums } = serde_json::from_slice(&text).map_err(damaged)?;
+        let found = manifest.checksum().map_err(damaged)?;
+        if checksums.get(MANIFEST).is_some_and(|&saved| saved != found) {
+            return Err(GraphError::damaged(Some(&path), "it has changed since it was saved"));
+        }
+        let reader = Reader { folder, checksums: &checksums, seals: RefCell::default() };
+        let data = manifest.get(&reader, &path)?;
+        Ok(Self { seals: reader.seals.into_inner().into(), ..data })
     }
 
-    /// Writes the data set to a new or empty directory, which appears whole or not at all.
+    /// Writes the data set to a new or empty directory, in which it appears whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<(), GraphError> {
         self.write(path.as_ref(), false)
     }
 
-    /// As [`save`](Self::save), but replaces a data set at `path`. Other folders are still refused.
+    /// As [`save`](Self::save), but replaces a data set at `path`. Other files beside that stay, and other
+    /// folders are still refused.
     pub fn save_over(&self, path: impl AsRef<Path>) -> Result<(), GraphError> {
         self.write(path.as_ref(), true)
     }
 
     /// Checks that [`save`](Self::save), or [`save_over`](Self::save_over), would accept `path`.
     pub fn check_destination(path: &Path, over: bool) -> Result<(), GraphError> {
-        let empty = fs::read_dir(path).is_ok_and(|mut entries| entries.next().is_none());
-        if !path.exists() || empty || (over && Self::is_at(path)) {
-            return Ok(());
+        match FolderKind::Dataset.check(path) {
+            Ok(replaces) if over || !replaces => Ok(()),
+            Ok(_) | Err(GraphError::Foreign { .. }) => {
+                Err(GraphError::Exists { path: path.into() })
+            }
+            Err(error) => Err(error),
         }
-        Err(GraphError::Exists { path: path.into() })
     }
 
     fn write(&self, path: &Path, over: bool) -> Result<(), GraphError> {
         Self::check_destination(path, over)?;
+        // New checksums must not vouch for old damage.
+        self.verify()?;
         self.graph.statistics()?;
-        atomic::write_directory(path, over && Self::is_at(path), |staging| {
-            let manifest = Manifest::put(&mut self.clone(), &Directory(staging))?;
-            atomic::write(&staging.join(MANIFEST), |file| {
-                Ok(serde_json::to_writer_pretty(file, &manifest)?)
-            })
-        })
+        let update = Update::new(path, FolderKind::Dataset)?;
+        let writer = Writer { update: &update, checksums: RefCell::default() };
+        let manifest = Manifest::put(&mut self.clone(), &writer)?;
+        let mut checksums = writer.checksums.into_inner();
+        update.write(MANIFEST, |file| {
+            checksums.insert(MANIFEST.into(), manifest.checksum()?);
+            Ok(serde_json::to_writer_pretty(file, &Stored { manifest, checksums })?)
+        })?;
+        update.commit(&[])
     }
 }

@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 use nhop_shm::Array;
 use rayon::prelude::*;
 
+use crate::mirrors::Mirrors;
 use crate::{Dataset, Graph, GraphError, Key, NodeId, Purpose, Split};
 
 /// An edge that may or may not exist.
@@ -46,6 +47,23 @@ impl Graph {
                     + own[start..].partition_point(|&other| u32::from(other) == link.relation);
         }
         Ok(self.sources()[edges].binary_search(&link.source).is_ok())
+    }
+
+    /// Each link that `counts`, once, other than those of added reverses.
+    fn distinct_links(
+        &self,
+        counts: impl Fn(Link) -> Result<bool, GraphError> + Sync,
+    ) -> Result<Vec<Link>, GraphError> {
+        let forward = self.forward_relations() as u32;
+        let add = |mut links: Vec<Link>, node: u32| {
+            let visit = |link| counts(link).map(|counts| links.extend(counts.then_some(link)));
+            self.for_links_into(NodeId::new(node), forward, visit).map(|()| links)
+        };
+        let parts = (0..self.node_count() as u32).into_par_iter().try_fold(Vec::new, add);
+        let parts = parts.collect::<Result<Vec<_>, _>>()?;
+        let mut links = Vec::with_capacity(parts.iter().map(Vec::len).sum());
+        parts.into_iter().for_each(|part| links.extend(part));
+        Ok(links)
     }
 
     /// The relations that are not the added reverse of another.
@@ -108,9 +126,9 @@ impl Dataset {
         Ok(())
     }
 
-    /// The data set for link prediction. Its graph lacks the links that validate and test, with their
-    /// reverses and duplicates, and each other link trains once. With `symmetric`, or without relations,
-    /// a link and its reverse are one.
+    /// The data set for link prediction. Its graph lacks the links that validate and test, with their duplicates
+    /// and mirror images, and each other link trains once. With `symmetric`, or without relations, a link and its
+    /// reverse are one. Any relation that holds many of another's edges turned round is a reverse of it.
     ///
     /// Links that are held out already stay so, unless there are `fractions` for a random split. The
     /// default is 85/5/10.
@@ -120,33 +138,11 @@ impl Dataset {
         seed: u64,
         symmetric: bool,
     ) -> Result<Self, GraphError> {
-        let (graph, forward) = (&self.graph, self.graph.forward_relations() as u32);
-        let symmetric = symmetric || graph.relations().is_none();
-        let add = |mut links: Vec<Link>, node: u32| -> Result<_, GraphError> {
-            let node = NodeId::new(node);
-            let relations = graph.in_relations(node)?;
-            for (index, &source) in graph.in_neighbors(node)?.iter().enumerate() {
-                let link = Link {
-                    source,
-                    destination: node,
-                    relation: relations.get(index).map_or(0, |&own| own.into()),
-                };
-                let is_twin = symmetric
-                    && (source == node || (source > node && graph.contains(link.reversed())?));
-                if link.relation < forward && !is_twin && links.last() != Some(&link) {
-                    links.push(link);
-                }
-            }
-            Ok(links)
-        };
-        let all = (0..graph.node_count() as u32)
-            .into_par_iter()
-            .try_fold(Vec::new, add)
-            .collect::<Result<Vec<_>, _>>()?;
-        let mut train = Vec::with_capacity(all.iter().map(Vec::len).sum());
-        all.into_iter().for_each(|part| train.extend(part));
+        let graph = self.graph.clone();
         let [mut valid, mut test] =
             [Split::Valid, Split::Test].map(|split| self.links(split).to_vec());
+        let mirrors = Mirrors::of(&graph, symmetric)?;
+        let mut train = graph.distinct_links(|link| mirrors.is_first(link))?;
         if fractions.is_some() || valid.len() + test.len() == 0 {
             let [keep, to_valid, to_test] = fractions
                 .unwrap_or([0.85, 0.05, 0.1])
@@ -159,14 +155,31 @@ impl Dataset {
             train.truncate(keep);
             self.non_links = Default::default();
         }
-        let twins = |link: &Link| [*link, if symmetric { link.reversed() } else { *link }];
-        // A link counts once, and one that tests does not also validate.
-        let mut seen = HashSet::new();
-        for links in [&mut test, &mut valid] {
-            links.retain(|link| seen.insert(twins(link).into_iter().min()));
+        let twins =
+            |link: Link| [link, if mirrors.is_symmetric() { link.reversed() } else { link }];
+        if self.non_links.iter().all(|given| given.is_empty()) {
+            // A link counts once, and one that tests does not also validate.
+            let mut seen = HashSet::new();
+            for links in [&mut test, &mut valid] {
+                links.retain(|&link| seen.insert(twins(link).into_iter().min()));
+            }
         }
-        let mut hidden = Vec::from_iter(valid.iter().chain(&test).flat_map(twins));
+        let images = |links: &[Link]| {
+            let all = links.par_iter().map(|&link| mirrors.images(link));
+            all.collect::<Result<Vec<_>, _>>().map(|all| all.concat())
+        };
+        let mut hidden = [&valid[..], &test].concat();
+        if mirrors.has_pairs() {
+            // Each relation has a score of its own to learn.
+            (hidden, train) = (images(&hidden)?, images(&train)?);
+            let is_twin = |link: Link| {
+                link.source > link.destination && graph.contains(link.reversed()).unwrap_or(false)
+            };
+            train.retain(|&link| !(mirrors.is_symmetric() && is_twin(link)));
+        }
+        let mut hidden = Vec::from_iter(hidden.into_iter().flat_map(twins));
         hidden.par_sort_unstable();
+        let forward = graph.forward_relations() as u32;
         let is_kept = |link: Link| {
             let link = if link.relation < forward {
                 link
@@ -181,5 +194,37 @@ impl Dataset {
         }
         self.links = [train, valid, test].map(|links| Array::from(bytemuck::cast_vec(links)));
         Ok(self)
+    }
+
+    /// As [`for_links`](Self::for_links), with the data's own split exactly as it was published: every edge
+    /// trains, even one that [gives a held-out link away](Self::leaking_links). Only a graph that has all the
+    /// held-out links, and so lists them as well, loses them.
+    pub fn for_published_links(mut self, symmetric: bool) -> Result<Self, GraphError> {
+        let held_out = [Split::Valid, Split::Test].into_iter().flat_map(|split| self.links(split));
+        let mut lists_all = true;
+        for &link in held_out {
+            lists_all &= self.graph.contains(link)?;
+        }
+        if lists_all {
+            return self.for_links(None, 0, symmetric);
+        }
+        let (graph, symmetric) = (&self.graph, symmetric || self.graph.relations().is_none());
+        let train = graph.distinct_links(|link| {
+            let is_later = link.source >= link.destination;
+            Ok(!(symmetric && is_later && graph.contains(link.reversed())?))
+        })?;
+        self.links[Split::Train as usize] = Array::from(bytemuck::cast_vec(train));
+        Ok(self)
+    }
+
+    /// How many links of `split` the graph gives away, by having them, or any edge the other way that is not of an
+    /// added reverse.
+    pub fn leaking_links(&self, split: Split) -> Result<usize, GraphError> {
+        let (graph, forward) = (&self.graph, self.graph.forward_relations() as u32);
+        let leaks = |&link: &Link| {
+            let mut back = graph.relations_between(link.destination, link.source)?;
+            Ok(usize::from(graph.contains(link)? || back.any(|relation| relation < forward)))
+        };
+        self.links(split).par_iter().map(leaks).sum()
     }
 }

@@ -1,8 +1,8 @@
 //! What a launcher, torchrun or Slurm tells a process of its place in a job.
 
-use std::env;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::{env, fs, process};
 
 use crate::{LaunchError, Rank, threads_per_rank};
 
@@ -34,7 +34,45 @@ fn as_torchrun_has_it() -> Result<Rank, LaunchError> {
         restart_of: None,
         is_repeatable: false,
         report: None,
+        is_whole_host: false,
     })
+}
+
+/// The rank that the variables of PyTorch's `env://` describe, as Kubeflow sets them. Unless more is said, each
+/// process is a host.
+fn as_pytorch_has_it() -> Result<Rank, LaunchError> {
+    let index = variable("RANK")?;
+    let (local_index, local_count) =
+        variable("LOCAL_RANK").ok().zip(variable("LOCAL_WORLD_SIZE").ok()).unwrap_or((0, 1usize));
+    let port = env::var_os("MASTER_PORT").map_or(Ok(29_500), |_| variable("MASTER_PORT"));
+    Ok(Rank {
+        index,
+        count: variable("WORLD_SIZE")?,
+        local_index,
+        local_count,
+        host: index / local_count.max(1),
+        threads: threads_per_rank(local_count),
+        rendezvous: (variable("MASTER_ADDR")?, port?),
+        is_served: false,
+        job: env::var(JOB).unwrap_or_default(),
+        restart_of: None,
+        is_repeatable: false,
+        report: None,
+        is_whole_host: env::var_os("LOCAL_RANK").is_none(),
+    })
+}
+
+/// Whether this process was started from the shell of `srun --pty`. The tasks of a step that is started from
+/// there inherit its variables, but have no terminal.
+fn is_in_slurms_shell() -> bool {
+    let is_shell = |task: u32| {
+        let stat = fs::read_to_string(format!("/proc/{task}/stat")).unwrap_or_default();
+        let terminal = stat.rsplit_once(')').and_then(|(_, rest)| rest.split_whitespace().nth(4));
+        task != process::id() && terminal != Some("0")
+    };
+    env::var_os("SLURM_PTY_PORT").is_some()
+        && variable("SLURM_PROCID").is_ok_and(|task: usize| task == 0)
+        && variable("SLURM_TASK_PID").ok().is_none_or(is_shell)
 }
 
 /// The first name in a list such as `rack[1-2]-node[007-015,020],login`.
@@ -89,6 +127,7 @@ fn as_slurm_has_it() -> Result<Rank, LaunchError> {
         restart_of: None,
         is_repeatable: false,
         report: None,
+        is_whole_host: false,
     })
 }
 
@@ -108,9 +147,15 @@ pub(crate) fn rank() -> Result<Option<Rank>, LaunchError> {
             is_repeatable: variable("TORCHELASTIC_MAX_RESTARTS").is_ok_and(|most: usize| most > 0),
             ..as_torchrun_has_it()?
         }
-    } else if variable("SLURM_STEP_NUM_TASKS").is_ok_and(|tasks: usize| tasks > 1) {
+    } else if variable("SLURM_STEP_NUM_TASKS").is_ok_and(|tasks: usize| tasks > 1)
+        && !is_in_slurms_shell()
+    {
         // A batch script has most of Slurm's variables too, but not a step's. A step of one task may be a shell.
         as_slurm_has_it()?
+    } else if variable("WORLD_SIZE").is_ok_and(|count: usize| count > 1)
+        && env::var_os("RANK").is_some()
+    {
+        as_pytorch_has_it()?
     } else {
         return Ok(None);
     };

@@ -27,7 +27,7 @@ use std::io;
 use std::path::PathBuf;
 
 pub use hosts::Hosts;
-pub use interrupt::Interrupt;
+pub use interrupt::{Interrupt, before_dying};
 pub use launcher::{Launcher, threads_per_rank};
 pub use rank::{Outcome, Rank, abandon};
 

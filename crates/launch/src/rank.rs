@@ -14,8 +14,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::LaunchError;
 use crate::environment::{self, INPUT, LISTENER, variable};
+use crate::{Hosts, LaunchError};
 
 /// How long a process that hangs tries to say so. Its log may be on the very disk that hangs.
 const LAST_WORDS: Duration = Duration::from_secs(5);
@@ -53,12 +53,21 @@ pub struct Rank {
     pub(crate) is_repeatable: bool,
     /// Where nhop's own launcher reads the outcome.
     pub(crate) report: Option<PathBuf>,
+    /// Nothing says how many ranks its host should have.
+    pub(crate) is_whole_host: bool,
 }
 
 impl Rank {
     /// This process's rank, or `None` if nothing started it as one.
     pub fn current() -> Result<Option<Self>, LaunchError> {
         environment::rank()
+    }
+
+    /// If this process has a host to itself, as in one of Kubeflow's pods, the hosts among which it may instead
+    /// launch several ranks.
+    pub fn as_host(&self) -> Option<Hosts> {
+        let (count, index, rendezvous) = (self.count, self.index, self.rendezvous.clone());
+        self.is_whole_host.then(|| Hosts { count, index, rendezvous, job: self.job.clone() })
     }
 
     /// The rank's number on its host.

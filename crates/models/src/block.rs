@@ -153,6 +153,16 @@ impl Block {
         })
     }
 
+    /// Says which node of the graph each source row is, by `i32` ids on the block's device. Without this, row `i` is
+    /// node `i`.
+    pub fn with_source_nodes(self, nodes: &Tensor) -> Result<Self> {
+        let is_right = nodes.kind() == Kind::Int && nodes.device() == self.sources.device();
+        if !is_right || nodes.size() != [self.source_count as i64] || !nodes.is_contiguous() {
+            return Err(ModelError::BadBlock("it needs one i32 node per source, on its device"));
+        }
+        Ok(Self { source_nodes: Some(nodes.shallow_clone()), ..self })
+    }
+
     /// Gathers rows into graphs: `graphs[i]` has the rows `offsets[i]..offsets[i + 1]`, at least one.
     pub fn of_graphs(offsets: &[u32], graphs: &[NodeId]) -> Result<Self> {
         let rows = Vec::from_iter(0..offsets.last().copied().unwrap_or(0));

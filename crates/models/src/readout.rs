@@ -34,6 +34,7 @@ pub struct GraphNetwork {
     activation: Activation,
     readout: Readout,
     dropout: f64,
+    input_dropout: f64,
 }
 
 impl GraphNetwork {
@@ -58,7 +59,14 @@ impl GraphNetwork {
             activation,
             readout,
             dropout,
+            input_dropout: 0.0,
         })
+    }
+
+    /// Sets the rate of dropout on the features.
+    #[must_use]
+    pub fn input_dropout(self, input_dropout: f64) -> Self {
+        Self { input_dropout, ..self }
     }
 }
 
@@ -79,7 +87,10 @@ impl Model for GraphNetwork {
                 Finish::none().drop_destinations(pass, graphs, self.dropout, index as u32)?;
             ops::dense(pass, &read, &self.maps[index].0, Some(&self.maps[index].1), &finish)
         };
-        let (mut sum, mut x) = (output(0, x)?, x.shallow_clone());
+        let (first, stream) = (blocks.first().unwrap_or(graphs), self.maps.len() as u32);
+        let noise = Finish::none().drop_sources(pass, first, self.input_dropout, stream)?;
+        let mut x = ops::activate(pass, x, None, &noise)?;
+        let mut sum = output(0, &x)?;
         for (index, (layer, block)) in self.layers.iter().zip(blocks).enumerate() {
             x = layer.forward(pass, block, &x, &Finish::new(self.activation))?;
             sum = sum.f_add(&output(index + 1, &x)?)?;

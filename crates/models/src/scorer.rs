@@ -46,6 +46,11 @@ impl Scorer {
         })
     }
 
+    /// The dot product, which has no weights.
+    pub fn dot() -> Self {
+        Self { relations: None, perceptron: None }
+    }
+
     fn queries(&self, rows: &Tensor, relations: &Tensor) -> Result<Tensor> {
         let Some(table) = &self.relations else { return Ok(rows.shallow_clone()) };
         Ok(rows.f_mul(&table.f_to_device(rows.device())?.f_index_select(0, relations)?)?)

@@ -117,15 +117,10 @@ impl Walker {
         key: Key,
     ) -> Result<usize, GraphError> {
         let (sources, edges) = (self.graph.sources(), self.edges(node, hop)?);
-        let near = &sources[self.graph.in_edges(last)?];
         let chance = |edge: usize| {
             let next = sources[edge];
             let is_near = || {
-                if self.graph.relations().is_some() {
-                    near.contains(&next)
-                } else {
-                    near.binary_search(&next).is_ok()
-                }
+                self.graph.relations_between(next, last).is_ok_and(|mut all| all.next().is_some())
             };
             biases[if next == last {
                 0

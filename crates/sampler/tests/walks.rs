@@ -76,3 +76,14 @@ fn an_alias_table_draws_by_weight() {
     );
     assert!(Alias::new(vec![0.0; 3]).is_none());
 }
+
+#[test]
+fn node2vec_finds_a_neighbor_under_any_relation() {
+    // From 0 to 1, and then back, to 2, which 0 reaches by the other relation, or to 3, which it does not.
+    let graph = GraphBuilder::new(4, &[1, 2, 0, 2, 3], &[0, 0, 1, 1, 1])
+        .relations(&[1, 0, 1, 1, 0], vec!["a".into(), "b".into()]);
+    let walker = Walker::new(&graph.build().unwrap()).node2vec(0.5, 4.0).unwrap();
+    let walks = walker.walk(&[NodeId::new(0); DRAWS], 2, Key::new(1)).unwrap();
+    let ends = walks.chunks(3).filter(|walk| walk[1].get() == 1).map(|walk| walk[2].index());
+    assert_follows(ends, &[2.0, 0.0, 1.0, 0.25]);
+}

@@ -1,6 +1,6 @@
 //! The settings that decide what a run computes.
 
-use nhop_graph::{Dataset, LabelKind, Split};
+use nhop_graph::{Dataset, LabelKind, Labels, Split};
 use nhop_models::{Activation, Aggregator, Precision, Readout, ScoreKind};
 use nhop_sampler::{Fanout, Sampling};
 use serde::{Deserialize, Serialize};
@@ -209,6 +209,12 @@ pub struct Config {
     pub hide_links: bool,
     /// The negatives that a held-out link is ranked against; 0 is all nodes, at each end.
     pub eval_negatives: usize,
+    /// Whether a held-out link is instead ranked against the negatives that came with the data, if any did.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub given_negatives: bool,
+    /// Whether a run on links leaves out the probe of its embeddings on the nodes' classes.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub no_score: bool,
     /// The rank within which a link counts for [`Metric::Hits`].
     pub hits_k: usize,
     /// The hops in a walk.
@@ -236,6 +242,9 @@ pub struct Config {
     pub deterministic: bool,
     /// The score that chooses the best epoch, and is reported.
     pub metric: Metric,
+    /// Of two classes, the name of the one that ROC-AUC and PR-AUC are about. Without it, the second.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub positive: Option<String>,
     /// Epochs between validations. The last epoch is always validated.
     pub eval_every: usize,
     /// If there are any, scores come from samples with these fanouts, and not from exact inference.
@@ -245,13 +254,14 @@ pub struct Config {
     pub eval_batch_size: usize,
     /// Steps between [`Event::Log`](crate::Event::Log)s; 0 gives none.
     pub log_every: usize,
-    /// Seconds between checkpoints within an epoch. One is also taken at the end of each.
+    /// Seconds between checkpoints within an epoch. One is also taken at the end of each, unless they are very short.
     pub checkpoint_every: u32,
 }
 
 impl Config {
     /// The keys that may differ when a run is resumed.
-    pub(crate) const RESUMABLE: [&str; 7] = [
+    pub(crate) const RESUMABLE: [&str; 8] = [
+        "no-score",
         "deterministic",
         "epochs",
         "patience",
@@ -404,6 +414,7 @@ impl Config {
             return Err(TrainError::Missing("training nodes; pass --split 0.6,0.2,0.2"));
         }
         self.metric.check(labels.kind())?;
+        self.positive_class(labels)?;
         match &self.class_weights {
             ClassWeights::None => Ok(()),
             _ if labels.kind() == LabelKind::Regression => {
@@ -420,18 +431,41 @@ impl Config {
         }
     }
 
+    /// The class that a score of two is about; `None` if the score is about no one class.
+    pub(crate) fn positive_class(&self, labels: &Labels) -> Result<Option<usize>> {
+        if !matches!(self.metric, Metric::RocAuc | Metric::PrAuc) {
+            return Ok(None);
+        }
+        let is_binary = labels.kind() == LabelKind::Class && labels.outputs() == 2;
+        let Some(wanted) = &self.positive else { return Ok(is_binary.then_some(1)) };
+        if !is_binary {
+            return Err(TrainError::setting(
+                "--positive",
+                wanted,
+                "left out, unless there are two classes",
+            ));
+        }
+        let names = [0, 1].map(|class| labels.name(class));
+        let found = names.iter().position(|name| name == wanted);
+        found.map(Some).ok_or_else(|| TrainError::setting("--positive", wanted, names.join(" or ")))
+    }
+
     /// How training samples.
     pub fn sampling(&self) -> Sampling {
         self.sampling_with(&self.fanouts)
     }
 
-    /// How scoring samples, where it is not exact.
-    pub(crate) fn eval_sampling(&self) -> Sampling {
-        self.sampling_with(if self.eval_fanouts.is_empty() {
-            &self.fanouts
-        } else {
-            &self.eval_fanouts
-        })
+    /// How scoring samples, where it does not go layer by layer. For it to be `exact`, a set's graphs are taken whole.
+    pub(crate) fn eval_sampling(&self, exact: bool) -> Sampling {
+        let whole =
+            |&fanout: &Fanout| if fanout == Fanout::AtMost(0) { fanout } else { Fanout::All };
+        match &self.eval_fanouts[..] {
+            [] if exact && self.task == TaskKind::Graph && !self.weighted => {
+                self.sampling_with(&Vec::from_iter(self.fanouts.iter().map(whole))).replace(false)
+            }
+            [] => self.sampling(),
+            fanouts => self.sampling_with(fanouts),
+        }
     }
 
     fn sampling_with(&self, fanouts: &[Fanout]) -> Sampling {

@@ -1,6 +1,6 @@
 //! Default settings, from the size and shape of the data and nothing else.
 
-use nhop_graph::{Dataset, Features, LabelKind, Split, Storage};
+use nhop_graph::{Dataset, Features, LabelKind, Labels, SparseRows, Split};
 use nhop_models::{Activation, Aggregator, Precision, Readout, ScoreKind};
 use nhop_sampler::Fanout;
 
@@ -16,6 +16,9 @@ const MANY_LABELS: usize = 20_000;
 const WIDE: usize = 500;
 /// From this many features, sparse ones are never made dense.
 const VERY_WIDE: usize = 4096;
+/// Nor are narrower ones that would then be more than `LARGE` values, and `EMPTY` times those that they have.
+const LARGE: usize = 1 << 24;
+const EMPTY: usize = 200;
 
 /// Up to this many relations, each gets the whole fanout.
 const FEW_RELATIONS: usize = 12;
@@ -24,6 +27,21 @@ const MANY_RELATIONS: usize = 64;
 const BASES: usize = 30;
 /// They also do if a one-hot table would have more nodes times relations than this.
 const MAX_ONE_HOT_PARTS: usize = 1 << 20;
+
+fn is_best_kept_sparse(table: &Features) -> bool {
+    let dense = table.rows().saturating_mul(table.width());
+    let is_empty = |rows: &SparseRows| dense > LARGE.max(EMPTY * rows.nonzeros());
+    table.sparse_rows().is_some_and(|rows| table.width() >= VERY_WIDE || is_empty(rows))
+}
+
+/// The rarer of two classes that have names. Of two numbers, the second is positive by convention.
+fn rarer_of_two(labels: &Labels) -> Option<String> {
+    let [first, second] = labels.names() else { return None };
+    let are_numbers = [first, second].iter().all(|name| name.parse::<f64>().is_ok());
+    let sizes =
+        (labels.kind() == LabelKind::Class && !are_numbers).then(|| labels.class_sizes())?;
+    Some(if sizes[0] < sizes[1] { first } else { second }.clone())
+}
 
 impl Default for Config {
     /// GraphSAGE for classes on a large graph.
@@ -70,6 +88,8 @@ impl Default for Config {
             filter_negatives: false,
             hide_links: true,
             eval_negatives: 99,
+            given_negatives: false,
+            no_score: false,
             hits_k: 10,
             walk_length: 9,
             window: 2,
@@ -82,6 +102,7 @@ impl Default for Config {
             seed: 0,
             precision: Precision::F32,
             metric: Metric::Accuracy,
+            positive: None,
             eval_every: 1,
             deterministic: false,
             eval_fanouts: Vec::new(),
@@ -110,11 +131,11 @@ impl Config {
             _ => Metric::Accuracy,
         };
         let activation = if model.has_heads() { Activation::Elu } else { Activation::Relu };
-        let is_very_wide =
-            |table: &Features| table.storage() == Storage::Sparse && table.width() >= VERY_WIDE;
         let sparse_input =
-            data.node_types().iter().filter_map(|own| own.features()).any(is_very_wide);
-        let large = Self { task, model, metric, activation, sparse_input, ..Self::default() };
+            data.node_types().iter().filter_map(|own| own.features()).any(is_best_kept_sparse);
+        let positive = data.labels().filter(|_| task.has_labels()).and_then(rarer_of_two);
+        let large =
+            Self { task, model, metric, activation, sparse_input, positive, ..Self::default() };
         let fanouts = vec![Fanout::AtMost(10); 2];
         let medium = Self { hidden: 128, fanouts, batch_size: 256, epochs: 20, ..large.clone() };
         let small = Self { batch_size: 64, epochs: 60, weight_decay: 5e-4, ..medium.clone() };
@@ -202,6 +223,7 @@ impl Config {
             lr: 0.001,
             patience: 5,
             metric: Metric::RocAuc,
+            given_negatives: !data.non_links(Split::Test).is_empty(),
             ..self
         };
         let is_bare = data.node_types().iter().all(|own| own.features().is_none());

@@ -5,15 +5,17 @@ use std::collections::BTreeMap;
 use nhop_graph::{Array, NodeId, Split};
 use nhop_torch::tch::{self, Kind, Tensor};
 
-use crate::inference::{Inferred, Watch, infer};
+use crate::inference::{Inferred, graphs_seen, infer};
 use crate::learner::Learner;
 use crate::metrics::DeviceAnswers;
+use crate::progress::{INFERENCE, Observer};
 use crate::schedule::share;
-use crate::task::{Ranker, link_scores, probe};
+use crate::task::{Ranker, link_scores, popularity_roc_auc, probe};
 use crate::{Breakdown, Metric, Result, Schedule, TaskKind, TrainError, Trainer, metrics};
 
 /// Above this many edges, exact inference after every epoch would take longer than training.
 const LARGE_GRAPH: usize = 5_000_000;
+const POPULARITY: &str = "popularity";
 
 #[derive(Default)]
 pub(crate) struct TestScores {
@@ -21,6 +23,10 @@ pub(crate) struct TestScores {
     /// For links, all their scores and the probe's, by name.
     pub others: BTreeMap<String, f64>,
     pub breakdown: Breakdown,
+    pub positive: Option<String>,
+    pub baseline: Option<(&'static str, f64)>,
+    /// The links that are left out for that reason.
+    pub without_negatives: usize,
 }
 
 impl Learner<'_> {
@@ -31,7 +37,7 @@ impl Learner<'_> {
         &self,
         examples: &Array<NodeId>,
         how: (bool, bool),
-        watch: Watch,
+        watch: Observer,
     ) -> Result<Inferred> {
         self.outputs_where_made(examples, how, watch)?.on_host(self.worker)
     }
@@ -41,30 +47,39 @@ impl Learner<'_> {
         &self,
         examples: &Array<NodeId>,
         (exact, embeddings): (bool, bool),
-        watch: Watch,
+        watch: Observer,
     ) -> Result<Inferred> {
         let exact = exact && (embeddings || self.config.eval_fanouts.is_empty());
-        match self.model.as_network().filter(|_| exact) {
-            Some(network) => infer(
-                self.worker,
-                (&self.input, network),
-                &self.config,
-                examples,
-                embeddings,
-                watch,
-            ),
-            None => {
-                Ok(Inferred { outputs: self.sampled_outputs(examples, watch)?, embeddings: None })
-            }
-        }
+        let Some(network) = self.model.as_network().filter(|_| exact) else {
+            return Ok(Inferred {
+                outputs: self.sampled_outputs(examples, exact, watch)?,
+                embeddings: None,
+            });
+        };
+        let made = self
+            .graphs
+            .get()
+            .is_none()
+            .then(|| graphs_seen(self.worker.data().graph(), &self.config));
+        let made = made.transpose()?;
+        let model =
+            (&self.input, network, &self.graphs.get_or_init(|| made.unwrap_or_default())[..]);
+        infer(self.worker, model, &self.config, examples, embeddings, &mut |done, total| {
+            watch(INFERENCE, done, total)
+        })
     }
 
-    fn sampled_outputs(&self, examples: &Array<NodeId>, watch: Watch) -> Result<Tensor> {
+    fn sampled_outputs(
+        &self,
+        examples: &Array<NodeId>,
+        exact: bool,
+        watch: Observer,
+    ) -> Result<Tensor> {
         let (group, _no_grad) = (self.worker.group(), tch::no_grad_guard());
         // No larger than a training batch, for which memory was planned.
         let batch_size =
             self.config.batch_size.min(self.config.eval_batch_size.saturating_mul(group.size()));
-        let schedule = Schedule::in_order(examples, batch_size, self.config.seed);
+        let schedule = Schedule::in_order(examples, batch_size, self.config.seed).with_one_key();
         let steps = 0..schedule.steps_per_epoch();
         let mut outputs = Tensor::f_zeros(
             [examples.len() as i64, self.outputs as i64],
@@ -72,9 +87,13 @@ impl Learner<'_> {
         )?;
         group.finish_gpu_sums()?;
         // A loader on a GPU has buffers and trial batches behind it, and validation comes every epoch.
-        let known = self.scoring.take().filter(|(scored, _)| **scored == **examples);
-        let new = || self.loader(schedule, self.config.eval_sampling(), false);
-        let loader = known.map_or_else(new, |(_, loader)| Ok(loader))?;
+        let sampling = self.config.eval_sampling(exact);
+        let known = self
+            .scoring
+            .take()
+            .filter(|(scored, how, _)| **scored == **examples && *how == sampling);
+        let new = || self.loader(schedule, sampling.clone(), false);
+        let loader = known.map_or_else(new, |(.., loader)| Ok(loader))?;
         for (step, batch) in loader.batches(steps)?.enumerate() {
             let (batch, first) = (batch?, step * batch_size);
             let own = share(batch.global_seeds.len(), group.rank(), group.size());
@@ -83,15 +102,15 @@ impl Learner<'_> {
             outputs
                 .f_narrow(0, (first + own.start) as i64, own.len() as i64)?
                 .f_copy_(&computed)?;
-            watch(first + batch.global_seeds.len(), examples.len())?;
+            watch(INFERENCE, first + batch.global_seeds.len(), examples.len())?;
         }
-        self.scoring.replace(Some((examples.clone(), loader)));
+        self.scoring.replace(Some((examples.clone(), sampling, loader)));
         self.worker.collectives().sum(&mut outputs)?;
         Ok(outputs)
     }
 
     /// Computes every node's embedding, to score links with.
-    pub fn ranker(&self, watch: Watch) -> Result<Ranker<'_>> {
+    pub fn ranker(&self, watch: Observer) -> Result<Ranker<'_>> {
         let scorer = self
             .scorer
             .as_ref()
@@ -109,14 +128,18 @@ impl Trainer<'_> {
     /// [`eval_fanouts`](crate::Config::eval_fanouts) are set. Any other model is given samples, drawn as
     /// for training but the same each time.
     pub fn evaluate(&self, examples: &Array<NodeId>) -> Result<Option<f64>> {
-        self.score_examples(examples, true, &mut |_, _| Ok(()))
+        self.score_examples(examples, true, &mut |_, _, _| Ok(()))
     }
 
     /// The model's output for every node. For links that is its embedding, and for walks a vector for each relation.
     pub fn vectors(&self) -> Result<Tensor> {
+        self.watched_vectors(&mut |_, _, _| Ok(()))
+    }
+
+    fn watched_vectors(&self, watch: Observer) -> Result<Tensor> {
         let (nodes, config) =
             (Vec::from_iter(self.worker.data().graph().nodes()).into(), &self.learner.config);
-        let outputs = self.learner.outputs(&nodes, (true, false), &mut |_, _| Ok(()))?.outputs;
+        let outputs = self.learner.outputs(&nodes, (true, false), watch)?.outputs;
         let contexts = if config.task == TaskKind::Walk { config.hidden } else { 0 };
         Ok(outputs.f_narrow(1, 0, (self.learner.outputs - contexts) as i64)?.f_contiguous()?)
     }
@@ -130,25 +153,30 @@ impl Trainer<'_> {
             || !self.learner.config.task.has_labels()
     }
 
-    pub(crate) fn score(&self, split: Split, exact: bool, watch: Watch) -> Result<Option<f64>> {
+    pub(crate) fn score(&self, split: Split, exact: bool, watch: Observer) -> Result<Option<f64>> {
         let config = &self.learner.config;
         match config.task {
             TaskKind::Link | TaskKind::Walk if self.worker.data().links(split).is_empty() => {
                 Ok(None)
             }
             TaskKind::Link => {
-                Ok(self.learner.ranker(watch)?.metrics(split, &[config.metric], config)?[0])
+                Ok(self.learner.ranker(watch)?.metrics(split, &[config.metric], config, watch)?[0])
             }
             TaskKind::Walk => {
                 let data = self.worker.data();
-                Ok(link_scores(data, &self.vectors()?, data.graph().relation_count(), split)?
-                    .map(|scores| scores[0]))
+                Ok(link_scores(
+                    data,
+                    &self.watched_vectors(watch)?,
+                    data.graph().relation_count(),
+                    split,
+                )?
+                .map(|scores| scores[0]))
             }
             _ => self.score_examples(self.splits.nodes(split), exact, watch),
         }
     }
 
-    pub(crate) fn test_scores(&self, watch: Watch) -> Result<TestScores> {
+    pub(crate) fn test_scores(&self, watch: Observer) -> Result<TestScores> {
         let config = &self.learner.config;
         if config.task.has_labels() {
             let test = self.splits.nodes(Split::Test);
@@ -157,6 +185,7 @@ impl Trainer<'_> {
         if config.task == TaskKind::Walk {
             return Ok(TestScores {
                 main: self.score(Split::Test, true, watch)?,
+                baseline: popularity_roc_auc(self.worker.data())?.map(|score| (POPULARITY, score)),
                 ..TestScores::default()
             });
         }
@@ -164,7 +193,12 @@ impl Trainer<'_> {
             self.learner.ranker(watch)?,
             [config.metric, Metric::RocAuc, Metric::Mrr, Metric::Hits],
         );
-        let scores = ranker.metrics(Split::Test, &metrics, config)?;
+        let scores = ranker.metrics(Split::Test, &metrics, config, watch)?;
+        let probed = if config.no_score {
+            [None; 2]
+        } else {
+            probe(self.worker.data(), ranker.embeddings(), watch)?
+        };
         let names = [
             "roc_auc".into(),
             "mrr".into(),
@@ -172,30 +206,37 @@ impl Trainer<'_> {
             "probe_valid".into(),
             "probe".into(),
         ];
-        let all = scores[1..]
-            .iter()
-            .copied()
-            .chain(probe(self.worker.data(), ranker.embeddings())?.map(|scores| Some(scores?[0])));
+        let all = scores[1..].iter().copied().chain(probed.map(|scores| Some(scores?[0])));
         let others =
             names.into_iter().zip(all).filter_map(|(name, score)| Some((name, score?))).collect();
-        Ok(TestScores { main: scores[0], others, breakdown: Breakdown::default() })
+        let without_negatives = ranker.links_without_negatives(Split::Test)?;
+        let baseline =
+            ranker.by_popularity()?.metrics(Split::Test, &metrics[..1], config, watch)?[0];
+        let baseline = baseline.map(|score| (POPULARITY, score));
+        Ok(TestScores {
+            main: scores[0],
+            others,
+            baseline,
+            without_negatives,
+            ..TestScores::default()
+        })
     }
 
     fn score_examples(
         &self,
         examples: &Array<NodeId>,
         exact: bool,
-        watch: Watch,
+        watch: Observer,
     ) -> Result<Option<f64>> {
         Ok(self.judge(examples, [exact, false], watch)?.main)
     }
 
-    /// The score of `examples`, and `with_breakdown` their results by class.
+    /// The score of `examples`, and `with_breakdown` their results by class and the baseline.
     fn judge(
         &self,
         examples: &Array<NodeId>,
         [exact, with_breakdown]: [bool; 2],
-        watch: Watch,
+        watch: Observer,
     ) -> Result<TestScores> {
         let labels = self.worker.data().labels().filter(|_| self.learner.config.task.has_labels());
         let labels = labels.ok_or(TrainError::Missing("labels that this task predicts"))?;
@@ -206,22 +247,36 @@ impl Trainer<'_> {
             return Ok(TestScores::default());
         }
         let (worker, metric) = (self.worker, self.learner.config.metric);
+        let positive = self.learner.config.positive_class(labels)?;
         let outputs = self.learner.outputs_where_made(examples, (exact, false), watch)?.outputs;
         let (main, breakdown) = if worker.gpu().is_some() && outputs.device() == worker.device() {
             let targets = Vec::from_iter(examples.iter().flat_map(|&own| labels.row(own)).copied());
             let targets = worker
                 .upload(Tensor::f_from_slice(&targets)?.f_view([examples.len() as i64, -1])?)?;
-            let answers =
-                DeviceAnswers { labels, outputs: outputs.f_to_kind(Kind::Float)?, targets };
+            let answers = DeviceAnswers {
+                labels,
+                positive,
+                outputs: outputs.f_to_kind(Kind::Float)?,
+                targets,
+            };
             worker.group().finish_gpu_sums()?;
             (answers.score(metric)?, with_breakdown.then(|| answers.breakdown()).transpose()?)
         } else {
             nhop_torch::read_matrix(&outputs, |outputs| {
                 let breakdown =
                     with_breakdown.then(|| metrics::breakdown(labels, examples, outputs));
-                (metric.score(labels, examples, outputs), breakdown)
+                (metric.score((labels, positive), examples, outputs), breakdown)
             })?
         };
-        Ok(TestScores { main, others: BTreeMap::new(), breakdown: breakdown.unwrap_or_default() })
+        let parts = [&self.splits.nodes(Split::Train)[..], examples];
+        Ok(TestScores {
+            main,
+            breakdown: breakdown.unwrap_or_default(),
+            positive: positive.map(|class| labels.name(class)),
+            baseline: with_breakdown
+                .then(|| metrics::baseline(metric, (labels, positive), parts))
+                .flatten(),
+            ..TestScores::default()
+        })
     }
 }

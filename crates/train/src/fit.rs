@@ -1,6 +1,6 @@
 //! The training loop.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nhop_graph::Split;
 use nhop_launch::Interrupt;
@@ -8,11 +8,17 @@ use nhop_torch::tch::Tensor;
 
 use crate::evaluate::TestScores;
 use crate::progress::Tally;
-use crate::stalls::{self, Reporting, timed_inference};
+use crate::stalls::{self, timed_scoring};
 use crate::{Batch, EpochRecord, Event, Report, Result, Run, TrainError, Trainer};
 
 /// On GPUs, ranks compare notes on signals only this often, because a step takes a millisecond.
 const GPU_STEPS_BETWEEN_SIGNALS: usize = 16;
+
+/// After this many epochs of one sitting, a checkpoint follows an epoch only if some time has passed. That time
+/// grows with the history, which each checkpoint holds, so that saving never takes more than a part of it.
+const EPOCHS_ALWAYS_SAVED: usize = 32;
+const BETWEEN_SAVES: Duration = Duration::from_secs(1);
+const MORE_FOR_EACH_EPOCH: Duration = Duration::from_micros(20);
 
 /// What the loop has besides the trainer.
 struct Session<'a> {
@@ -55,26 +61,30 @@ impl Trainer<'_> {
             }
             Err(error) => Err(error),
         };
-        let (interrupted, (valid, TestScores { main: test, others: scores, breakdown })) =
-            match scores {
-                Err(TrainError::Interrupted) => (true, Default::default()),
-                scores => (false, scores?),
-            };
+        let (interrupted, (valid, test)) = match scores {
+            Err(TrainError::Interrupted) => (true, Default::default()),
+            scores => (false, scores?),
+        };
         let train_loss = self.position.history.iter().map(|record| record.train_loss).collect();
         let report = Report {
             train_loss,
             metric: self.learner.config.metric,
             best_epoch: self.position.best_epoch,
             valid,
-            test,
-            scores,
+            test: test.main,
+            positive: test.positive,
+            baseline: test.baseline.map(|(_, score)| score),
+            baseline_name: test.baseline.map(|(name, _)| name.into()),
+            leaking_share: None,
+            links_without_negatives: Some(test.without_negatives).filter(|&count| count > 0),
+            scores: test.others,
             folds: Vec::new(),
             eval_fanouts: self.learner.config.eval_fanouts.clone(),
             interrupted,
         };
         if let Some((run, _)) = session.run.as_ref().filter(|_| is_first_rank && !interrupted) {
             let _stretch = group.timed(stalls::SAVING);
-            run.conclude(&report, breakdown)?;
+            run.conclude(&report, test.breakdown, &self.position.history)?;
         }
         Ok(report)
     }
@@ -87,14 +97,25 @@ impl Trainer<'_> {
         });
         let mut batches = loader
             .batches(self.position.steps..self.learner.config.epochs * self.steps_per_epoch)?;
-        while self.position.history.len() < self.learner.config.epochs && !self.has_lost_patience()
-        {
+        let first = self.position.history.len();
+        while !self.is_done() {
             self.train_epoch(&mut batches, session)?;
             let record = self.validate(session)?;
-            self.save(session)?;
+            let pause = BETWEEN_SAVES + MORE_FOR_EACH_EPOCH * record.epoch as u32;
+            if session.run.is_none()
+                || record.epoch <= first + EPOCHS_ALWAYS_SAVED
+                || self.is_done()
+                || self.worker.group().any(session.saved_at.elapsed() >= pause)?
+            {
+                self.save(session)?;
+            }
             (session.tell)(Event::Epoch(&record));
         }
         Ok(())
+    }
+
+    fn is_done(&self) -> bool {
+        self.position.history.len() >= self.learner.config.epochs || self.has_lost_patience()
     }
 
     fn train_epoch(
@@ -215,16 +236,11 @@ impl Trainer<'_> {
         self.score(split, exact, &mut self.watch(session))
     }
 
-    fn watch(&self, session: &mut Session) -> impl FnMut(usize, usize) -> Result<()> {
-        let task = self.learner.config.task;
-        timed_inference(
-            self.worker.group(),
-            (stalls::EVALUATING, Reporting::of(task)),
-            |done, total| {
-                (session.tell)(Event::Inference { done, total });
-                self.heed_signals(session).map(drop)
-            },
-        )
+    fn watch(&self, session: &mut Session) -> impl FnMut(&'static str, usize, usize) -> Result<()> {
+        timed_scoring(self.worker.group(), stalls::EVALUATING, |event| {
+            (session.tell)(event);
+            self.heed_signals(session).map(drop)
+        })
     }
 
     /// Every rank sees the same loss, so all of them stop together.

@@ -8,7 +8,7 @@ use nhop_cuda::Gpu;
 use nhop_graph::Dataset;
 use nhop_launch::{Hosts, LaunchError, Launcher, Rank, threads_per_rank};
 
-use crate::placement::{Request, Sizes};
+use crate::placement::{Request, Sizes, check_host_room};
 use crate::{
     Config, FeatureStore, Location, Plan, Result, Stage, TrainError, Worker, input, memory,
 };
@@ -23,7 +23,7 @@ pub struct Job {
     ranks: Option<usize>,
     /// On all hosts, once they have met.
     total_ranks: Option<usize>,
-    pub(crate) hosts: Option<Hosts>,
+    hosts: Option<Hosts>,
     pub(crate) max_restarts: usize,
     threads: Option<usize>,
     pub(crate) memory_budget: Option<usize>,
@@ -69,7 +69,13 @@ impl Job {
 
     /// This process's rank, if it is one. A scheduler's task that is given [`hosts`](Self::hosts) is a launcher.
     pub fn rank(&self) -> Result<Option<Rank>> {
-        Ok(Rank::current()?.filter(|rank| self.hosts.is_none() || rank.has_parent()))
+        Ok(Rank::current()?.filter(|rank| self.among_hosts().is_none() || rank.has_parent()))
+    }
+
+    /// The hosts that were given; or those of a scheduler that starts a process on each, if that is to launch ranks.
+    pub(crate) fn among_hosts(&self) -> Option<Hosts> {
+        let launches = self.rank_count() > 1 || self.max_restarts > 0;
+        self.hosts.clone().or_else(|| Rank::current().ok()??.as_host().filter(|_| launches))
     }
 
     /// Whether this is the host of rank 0, which alone writes files.
@@ -77,7 +83,7 @@ impl Job {
         self.rank()
             .ok()
             .flatten()
-            .map_or(self.hosts.as_ref().map_or(0, Hosts::index), |rank| rank.host())
+            .map_or(self.among_hosts().as_ref().map_or(0, Hosts::index), |rank| rank.host())
             == 0
     }
 
@@ -149,6 +155,12 @@ impl Job {
         let tables = data.node_types().iter().filter_map(|own| own.features()?.bytes());
         let mapped = tables.filter(|bytes| bytes.origin().is_some() && !bytes.is_segment());
         mapped.map(|bytes| bytes.len()).sum::<usize>() > memory::limit() / 4 * 3
+    }
+
+    /// Compares the arrays of `data` with their checksums, unless one is too large for memory or is only read in part.
+    pub(crate) fn verify(&self, data: &Dataset) -> Result<()> {
+        let reads_features = !self.request.shard_features && !Self::streams_features(data);
+        Ok(data.verify_up_to(memory::limit() / 4 * 3, reads_features)?)
     }
 
     pub(crate) fn default_threads(self, threads: usize) -> Self {
@@ -276,6 +288,11 @@ impl Job {
         data: &mut Dataset,
         config: Option<&Config>,
     ) -> Result<Option<Plan>> {
+        let ranks = self.total_ranks.unwrap_or(self.rank_count());
+        if let Some(config) = config {
+            let room = memory::limit() / self.rank_count();
+            check_host_room(data, config, (ranks, room), self.request.gpus.is_empty())?;
+        }
         let free = self.request.gpus.iter().map(|&gpu| Ok(Gpu::open(gpu)?.info()?.free_bytes));
         let Some(free) = free.collect::<Result<Vec<_>>>()?.into_iter().min() else {
             return Ok(None);
@@ -298,7 +315,6 @@ impl Job {
             config.map_or((plain.unwrap_or(0), 0), |config| input::sizes(data, config, outputs));
         let (width, values) =
             request.pipeline.store.as_ref().map_or((width, values), |store| (store.width(), 0));
-        let ranks = self.total_ranks.unwrap_or(self.rank_count());
         let mut sizes = Sizes::of(data, width, config, [ranks, loaders])?;
         if config_or_usual.sparse_input && !request.host_sampling {
             // At most a column and a value for each of those that are dense.
@@ -309,13 +325,12 @@ impl Job {
         sizes.working += Some(tables / if request.shard_embeddings { ranks } else { 1 })
             .filter(|&bytes| bytes < free)
             .unwrap_or(0);
+        if config_or_usual.folds > 0 {
+            // A fold may have a graph and features of its own.
+            sizes.working += sizes.graph + sizes.table + sizes.sparse;
+        }
         let plan = Plan::choose(&request, sizes, free)?;
-        if plan.graph == Location::Pinned {
-            data.move_graph_to_shared_memory()?;
-        }
-        if plan.features == Some(Location::Pinned) {
-            data.move_features_to_shared_memory()?;
-        }
+        plan.prepare(data)?;
         Ok(Some(plan))
     }
 }

@@ -1,8 +1,8 @@
 //! A model with its input and its task: what training and predicting have in common.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 
-use nhop_graph::{Array, NodeId};
+use nhop_graph::{Array, Graph, NodeId};
 use nhop_models::{Init, Model, Pass, Scorer};
 use nhop_sampler::Sampling;
 use nhop_torch::tch::nn::VarStore;
@@ -23,8 +23,10 @@ pub(crate) struct Learner<'a> {
     pub outputs: usize,
     pub scorer: Option<Scorer>,
     pub pass: Pass,
-    /// The examples that were last scored from samples, and their loader.
-    pub scoring: RefCell<Option<(Array<NodeId>, Loader<'a>)>>,
+    /// The examples that were last scored from samples, how those were drawn, and their loader.
+    pub scoring: RefCell<Option<(Array<NodeId>, Sampling, Loader<'a>)>>,
+    /// The graph that each layer reads in exact inference.
+    pub graphs: OnceCell<Vec<Graph>>,
 }
 
 impl<'a> Learner<'a> {
@@ -57,8 +59,8 @@ impl<'a> Learner<'a> {
         });
         let (scorer, pass) =
             (scorer.transpose()?, worker.pass_over(data.training_graph(), &*model, config)?);
-        let (config, scoring) = (config.clone(), RefCell::default());
-        Ok((Self { worker, config, input, model, outputs, scorer, pass, scoring }, store))
+        let (config, scoring, graphs) = (config.clone(), RefCell::default(), OnceCell::new());
+        Ok((Self { worker, config, input, model, outputs, scorer, pass, scoring, graphs }, store))
     }
 
     /// A loader of batches in the form that the model reads. Unless it is `for_training`, the examples

@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-/// The host's memory, or the lowest limit of the control groups that this process is in.
+use rustix::process::{Resource, getrlimit};
+
+/// The host's memory, or the lowest limit of this process and the control groups that it is in.
 pub(crate) fn limit() -> usize {
     let system = rustix::system::sysinfo();
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
@@ -19,5 +21,9 @@ pub(crate) fn limit() -> usize {
         };
         Path::new(group).ancestors().filter_map(read).min()
     });
-    limits.fold(system.totalram as usize * system.mem_unit as usize, usize::min)
+    let own = [Resource::As, Resource::Data]
+        .map(|limit| getrlimit(limit).current.map(|bytes| bytes as usize));
+    limits
+        .chain(own.into_iter().flatten())
+        .fold(system.totalram as usize * system.mem_unit as usize, usize::min)
 }

@@ -141,12 +141,8 @@ pub(crate) fn build(
     let layers = (0..=last).map(layer).collect::<Result<_>>()?;
     if config.task == TaskKind::Graph {
         let how = (config.activation, config.readout, config.dropout);
-        return Ok(Box::new(GraphNetwork::new(
-            init,
-            layers,
-            [features, config.hidden, classes],
-            how,
-        )?));
+        let network = GraphNetwork::new(init, layers, [features, config.hidden, classes], how)?;
+        return Ok(Box::new(network.input_dropout(config.input_dropout)));
     }
     let network = Network::new(layers).activation(config.activation).dropout(config.dropout);
     Ok(Box::new(network.input_dropout(config.input_dropout)))

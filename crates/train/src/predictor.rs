@@ -1,19 +1,20 @@
 //! From a trained model to answers.
 
-use nhop_graph::{LabelKind, Link, NodeId};
+use nhop_graph::{LabelKind, Link, NodeId, Split};
 use nhop_models::{Init, Precision};
 use nhop_torch::tch::Tensor;
 
 use crate::inference::Inferred;
 use crate::learner::Learner;
 use crate::run::{Checkpoint, Stored};
-use crate::stalls::{self, Reporting, timed_inference};
+use crate::stalls::{self, timed_scoring};
 use crate::{Config, Event, Result, Run, TaskKind, TrainError, Worker, metrics, network};
 
 /// A built-in model that predicts exactly, over all neighbours. All ranks must make the same calls.
 pub struct Predictor<'a> {
     learner: Learner<'a>,
     kind: LabelKind,
+    listed: Vec<Split>,
 }
 
 /// The answers for some nodes, a row each, on the host of every rank.
@@ -62,7 +63,7 @@ impl<'a> Predictor<'a> {
                 .map(|(name, values)| Stored::whole(format!("best.{name}"), values));
             checkpoint.load(&Vec::from_iter(best.chain(learner.input.stored()?)))?;
         }
-        Ok(Self { learner, kind })
+        Ok(Self { learner, kind, listed: Vec::new() })
     }
 
     /// Computes in `precision`, whatever training did.
@@ -75,14 +76,13 @@ impl<'a> Predictor<'a> {
 
     fn watch(
         &self,
-        reporting: Reporting,
         mut observe: impl FnMut(Event),
-    ) -> impl FnMut(usize, usize) -> Result<()> {
+    ) -> impl FnMut(&'static str, usize, usize) -> Result<()> {
         let group = self.learner.worker.group();
-        timed_inference(group, (stalls::PREDICTING, reporting), move |done, total| {
+        timed_scoring(group, stalls::PREDICTING, move |event| {
             if group.rank() == 0 {
                 let _stretch = group.untimed();
-                observe(Event::Inference { done, total });
+                observe(event);
             }
             Ok(())
         })
@@ -99,14 +99,15 @@ impl<'a> Predictor<'a> {
         let Inferred { outputs, embeddings } = self.learner.outputs(
             &examples.to_vec().into(),
             (true, embeddings),
-            &mut self.watch(Reporting::Throughout, observe),
+            &mut self.watch(observe),
         )?;
         Ok(Predictions { kind: self.kind, outputs, embeddings })
     }
 
     /// The score of each of `links`: the logit of its being real, against as many negatives.
     pub fn score_links(&self, links: &[Link], observe: impl FnMut(Event)) -> Result<Vec<f32>> {
-        self.learner.ranker(&mut self.watch(Reporting::Inference, observe))?.scores(links)
+        let watch = &mut self.watch(observe);
+        self.learner.ranker(watch)?.watched_scores(links, watch)
     }
 
     /// For each of `nodes`, its `count` best links that are not known, best first. They have the relation
@@ -118,12 +119,14 @@ impl<'a> Predictor<'a> {
         count: usize,
         observe: impl FnMut(Event),
     ) -> Result<Vec<(Link, f32)>> {
-        self.learner.ranker(&mut self.watch(Reporting::Inference, observe))?.best_links(
-            nodes,
-            like.relation,
-            like.destination,
-            count,
-        )
+        let watch = &mut self.watch(observe);
+        self.learner.ranker(watch)?.letting_pass(&self.listed).best_links(nodes, like, count, watch)
+    }
+
+    /// Lets [`best_links`](Self::best_links) list the links that the data holds out in `splits`.
+    #[must_use]
+    pub fn listing_held_out(self, splits: &[Split]) -> Self {
+        Self { listed: splits.into(), ..self }
     }
 }
 

@@ -50,6 +50,16 @@ pub enum Event<'a> {
         /// The rows to compute.
         total: usize,
     },
+    /// Part of another long stage is done, such as ranking links.
+    #[non_exhaustive]
+    Stage {
+        /// What it does.
+        name: &'static str,
+        /// The parts done.
+        done: usize,
+        /// The parts in all.
+        total: usize,
+    },
     /// An [`Embedder`](crate::Embedder) is about to start, or has learned from more walks.
     #[non_exhaustive]
     Walks {
@@ -60,6 +70,23 @@ pub enum Event<'a> {
     },
     /// An epoch has ended.
     Epoch(&'a EpochRecord),
+}
+
+/// The stage of [`Event::Inference`].
+pub(crate) const INFERENCE: &str = "inference";
+
+/// Told a stage, and how many of how many parts of it are done. An error from it ends the work. All ranks call it
+/// equally often.
+pub(crate) type Observer<'a> = &'a mut dyn FnMut(&'static str, usize, usize) -> crate::Result<()>;
+
+impl Event<'_> {
+    pub(crate) fn of_stage(name: &'static str, done: usize, total: usize) -> Self {
+        if name == INFERENCE {
+            Self::Inference { done, total }
+        } else {
+            Self::Stage { name, done, total }
+        }
+    }
 }
 
 /// Means over some steps, under sampling and dropout.
@@ -169,6 +196,22 @@ pub struct Report {
     pub valid: Option<f64>,
     /// Their test score.
     pub test: Option<f64>,
+    /// Of two classes, the one that the score is about, if it is about one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub positive: Option<String>,
+    /// The test score of an answer that needs no model.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline: Option<f64>,
+    /// That answer, such as `the commonest class`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline_name: Option<String>,
+    /// The share of the test links that the graph [gives away](nhop_graph::Dataset::leaking_links), if the split came
+    /// with the data and any are.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub leaking_share: Option<f64>,
+    /// The test links that no score covers, because both their ends are joined to all that they could be.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub links_without_negatives: Option<usize>,
     /// For links: every test score by name, and as `probe` that of a logistic regression from the
     /// embeddings to the nodes' classes.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -181,4 +224,31 @@ pub struct Report {
     pub eval_fanouts: Vec<Fanout>,
     /// Whether a signal stopped the run, which was saved but not scored.
     pub interrupted: bool,
+}
+
+impl Report {
+    /// Why the test score should not be taken at its word, a sentence each.
+    pub fn warnings(&self) -> Vec<String> {
+        let mut warnings = Vec::from_iter(self.links_without_negatives.map(|count| {
+            format!("{count} test links have no negative, since their ends are joined to all others, and are left out of the scores")
+        }));
+        let (metric, name) = (self.metric, self.baseline_name.as_deref().unwrap_or_default());
+        let Some((test, baseline)) = self.test.zip(self.baseline) else { return warnings };
+        let is_nearly_perfect = match metric.is_error() {
+            true => test <= 0.05 * baseline,
+            false => test >= 0.99 && 1.0 - test <= 0.2 * (1.0 - baseline),
+        };
+        if !metric.is_better(test, baseline) {
+            warnings.push(format!(
+                "the model does not beat the baseline: its test {metric} is {test:.4}, and that of {name} {baseline:.4}"
+            ));
+        } else if is_nearly_perfect {
+            warnings.push(format!(
+                "a test {metric} of {test:.4} is nearly perfect, which often means a leak: a column or an edge that was made \
+                 from the label or after it, reverse edges that carry the future back (see --reverse-relations=false and \
+                 --undirected), or test examples that repeat training ones"
+            ));
+        }
+        warnings
+    }
 }

@@ -105,6 +105,7 @@ impl Job {
         let call_site = Location::caller().to_string();
         let prepare = |job: &Self| -> Result<_, E> {
             let (mut data, settings) = prepare()?;
+            job.verify(&data)?;
             if settings.config().is_some_and(|config| config.inductive) {
                 data.make_inductive().map_err(TrainError::from)?;
             }
@@ -115,7 +116,7 @@ impl Job {
             return self.clone().for_rank(&rank)?.take_part(&rank, &call_site, prepare, work);
         }
         self.check()?;
-        if self.hosts.is_some() || self.max_restarts > 0 {
+        if self.among_hosts().is_some() || self.max_restarts > 0 {
             return Ok(self.launch(Value::Null)?);
         }
         if self.rank_count() > 1 {
@@ -209,30 +210,29 @@ impl Job {
             .threads(self.thread_count())
             .max_restarts(self.max_restarts)
             .timeout(self.timeout);
+        let hosts = self.among_hosts();
         let mut results =
-            self.hosts.iter().cloned().fold(launcher, Launcher::hosts).input(orders).run(
-                |rank| {
-                    let (mut command, mut arguments) = (Command::new(&program), env::args_os());
-                    command.arg0(arguments.next().unwrap_or_default()).args(arguments);
-                    if self.hosts.is_none() && env::var_os("NCCL_SOCKET_IFNAME").is_none() {
-                        command.env("NCCL_SOCKET_IFNAME", "lo");
-                    }
-                    if env::var_os("NCCL_DEBUG").is_some() {
-                        // NCCL logs to standard output, which is for the result.
-                        command.stdout(std::io::stderr());
-                    }
-                    if self.request.share_gpus {
-                        // NCCL refuses two ranks on one GPU, unless they seem to be on different hosts.
-                        let apart = [
-                            ("NCCL_P2P_DISABLE", "1"),
-                            ("NCCL_SHM_DISABLE", "1"),
-                            ("NCCL_NET", "Socket"),
-                        ];
-                        command.envs(apart).env("NCCL_HOSTID", format!("nhop-rank-{rank}"));
-                    }
-                    command
-                },
-            )?;
+            hosts.iter().cloned().fold(launcher, Launcher::hosts).input(orders).run(|rank| {
+                let (mut command, mut arguments) = (Command::new(&program), env::args_os());
+                command.arg0(arguments.next().unwrap_or_default()).args(arguments);
+                if hosts.is_none() && env::var_os("NCCL_SOCKET_IFNAME").is_none() {
+                    command.env("NCCL_SOCKET_IFNAME", "lo");
+                }
+                if env::var_os("NCCL_DEBUG").is_some() {
+                    // NCCL logs to standard output, which is for the result.
+                    command.stdout(std::io::stderr());
+                }
+                if self.request.share_gpus {
+                    // NCCL refuses two ranks on one GPU, unless they seem to be on different hosts.
+                    let apart = [
+                        ("NCCL_P2P_DISABLE", "1"),
+                        ("NCCL_SHM_DISABLE", "1"),
+                        ("NCCL_NET", "Socket"),
+                    ];
+                    command.envs(apart).env("NCCL_HOSTID", format!("nhop-rank-{rank}"));
+                }
+                command
+            })?;
         if !self.is_first_host() {
             std::process::exit(0);
         }

@@ -33,6 +33,7 @@ pub struct Schedule {
     key: Key,
     shuffled: bool,
     whole_batches_only: bool,
+    has_one_key: bool,
     /// The order of the epoch last asked for.
     order: Option<(usize, Vec<NodeId>)>,
 }
@@ -41,7 +42,15 @@ impl Schedule {
     /// Epoch after epoch over `nodes`, each in a new order.
     pub fn shuffled(nodes: &Array<NodeId>, batch_size: usize, seed: u64) -> Self {
         let (nodes, batch_size, key) = (nodes.clone(), batch_size.max(1), Key::new(seed));
-        Self { nodes, batch_size, key, shuffled: true, whole_batches_only: false, order: None }
+        Self {
+            nodes,
+            batch_size,
+            key,
+            shuffled: true,
+            whole_batches_only: false,
+            has_one_key: false,
+            order: None,
+        }
     }
 
     /// `nodes` in their own order, for evaluation.
@@ -53,6 +62,11 @@ impl Schedule {
     /// Leaves out each epoch's last batch if it is short and not the only one.
     pub fn whole_batches_only(self) -> Self {
         Self { whole_batches_only: true, ..self }
+    }
+
+    /// Gives all steps the same key, so that an example's sample does not depend on the batch that it is in.
+    pub(crate) fn with_one_key(self) -> Self {
+        Self { has_one_key: true, ..self }
     }
 
     /// The number of steps in an epoch.
@@ -79,7 +93,7 @@ impl Schedule {
 
     /// The key from which `step` samples and drops out.
     pub(crate) fn key(&self, step: usize) -> Key {
-        self.key.of(Purpose::Step).at(step as u64)
+        self.key.of(Purpose::Step).at(if self.has_one_key { 0 } else { step as u64 })
     }
 
     /// The global batch of `step`.

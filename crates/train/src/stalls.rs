@@ -3,7 +3,7 @@
 use nhop_dist::{DistError, Group};
 use nhop_launch::{Outcome, Rank};
 
-use crate::{Job, Result, TaskKind};
+use crate::{Event, Job, Result};
 
 /// The stages that are timed, as a message names them.
 pub(crate) const TRAINING: &str = "training";
@@ -31,39 +31,17 @@ impl Job {
     }
 }
 
-/// How much of a computation reports its progress.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Reporting {
-    /// All but a brief end, which is timed too: a GPU may only then run what was queued.
-    Throughout,
-    /// Only the inference, which a long ranking of links may follow.
-    Inference,
-    Never,
-}
-
-impl Reporting {
-    /// For scoring `task`.
-    pub fn of(task: TaskKind) -> Self {
-        match task {
-            TaskKind::Link => Self::Inference,
-            TaskKind::Walk => Self::Never,
-            _ => Self::Throughout,
-        }
-    }
-}
-
-/// Times an inference as `stage`, from now until the result is dropped. That is to be told the rows done
-/// and their total, which it passes on to `report`.
-pub(crate) fn timed_inference<F: FnMut(usize, usize) -> Result<()>>(
+/// Times scoring as `stage`, from now until the result is dropped. That is an [`Observer`](crate::progress::Observer),
+/// which passes what it is told on to `report`.
+pub(crate) fn timed_scoring(
     group: &Group,
-    (stage, reporting): (&'static str, Reporting),
-    mut report: F,
-) -> impl FnMut(usize, usize) -> Result<()> {
-    let mut stretch = (reporting != Reporting::Never).then(|| group.timed(stage));
-    move |done, total| {
+    stage: &'static str,
+    mut report: impl FnMut(Event) -> Result<()>,
+) -> impl FnMut(&'static str, usize, usize) -> Result<()> {
+    let stretch = group.timed(stage);
+    move |name, done, total| {
+        let _held = &stretch;
         group.advance();
-        report(done, total)?;
-        stretch.take_if(|_| done == total && reporting == Reporting::Inference);
-        Ok(())
+        report(Event::of_stage(name, done, total))
     }
 }

@@ -95,8 +95,7 @@ impl<'a> Trainer<'a> {
         trainer.with_splits(splits_of(config.task, data)?)
     }
 
-    /// Takes `splits` of labelled examples in place of the data's own.
-    pub(crate) fn with_splits(self, splits: Splits) -> Result<Self> {
+    fn with_splits(self, splits: Splits) -> Result<Self> {
         let (config, train) = (&self.learner.config, splits.nodes(Split::Train));
         let labels = self.worker.data().labels().filter(|_| config.task.has_labels());
         let objective = labels.map(|labels| {

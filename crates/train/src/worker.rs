@@ -1,8 +1,9 @@
 //! One rank of a running job.
 
 use nhop_dist::Group;
-use nhop_graph::{Dataset, Graph};
+use nhop_graph::{Dataset, Features, Graph, NodeType};
 use nhop_models::{Accelerator, Block, Model, Pass, Precision};
+use nhop_sampler::Fanout;
 use nhop_torch::tch::{Device, Tensor};
 
 use crate::collectives::{Collectives, uses_nccl};
@@ -46,6 +47,32 @@ impl Worker {
             self.group.connect_gpus(&gpu.stream()?)?;
         }
         Ok(())
+    }
+
+    /// This rank on other `data` of the same sizes. What differs is placed anew, so all ranks must call it.
+    pub(crate) fn on_other(&self, mut data: Dataset) -> Result<Self> {
+        let arrays = |data: &Dataset| {
+            let tables = data.node_types().iter().filter_map(NodeType::features);
+            let start = |table: &Features| match table.sparse_rows() {
+                Some(rows) => rows.row(0).ok().map(|(columns, _)| columns.as_ptr().addr()),
+                None => table.bytes().map(|bytes| bytes.as_ptr().addr()),
+            };
+            (data.training_graph().offsets().as_ptr(), Vec::from_iter(tables.map(start)))
+        };
+        let mut resident = self.resident.clone();
+        if let Some(Resident { gpu, plan, .. }) =
+            resident.take_if(|_| arrays(&data) != arrays(&self.data))
+        {
+            plan.prepare(&mut data)?;
+            resident = Some(Resident::new(gpu, plan, &data, &self.group)?);
+        }
+        Ok(Self {
+            group: self.group.clone(),
+            data,
+            pipeline: self.pipeline.clone(),
+            resident,
+            ..*self
+        })
     }
 
     /// The data, which all ranks of the host share.
@@ -136,7 +163,12 @@ impl Worker {
         if !model.needs_degrees() {
             return Ok(pass);
         }
-        let degrees = graph.nodes().map(|node| Ok(graph.in_edges(node)?.len() as f32));
+        let has_edges = config.fanouts.iter().any(|&fanout| fanout != Fanout::AtMost(0));
+        let degrees = graph.nodes().map(|node| {
+            let weights = if config.weighted { graph.in_weights(node)? } else { &[] };
+            let weightless = weights.iter().filter(|&&weight| weight == 0.0).count();
+            Ok(if has_edges { graph.in_edges(node)?.len() - weightless } else { 0 } as f32)
+        });
         Ok(pass.with_degrees(
             &self.upload(Tensor::f_from_slice(&degrees.collect::<Result<Vec<_>>>()?)?)?,
         )?)

@@ -1,9 +1,12 @@
 //! Layer-wise inference against a forward pass over the whole graph.
 
 use nhop_graph::{Communities, Dataset, NodeId, Split};
-use nhop_models::{Aggregator, Block, Gat, Gcn, Init, Layer, Model, Network, Pass, Sage, Skip};
+use nhop_models::{
+    Aggregator, Block, Finish, Gat, Gcn, Init, Layer, Model, ModelError, Network, Pass, Sage, Skip,
+    ops,
+};
 use nhop_torch::tch::nn::VarStore;
-use nhop_torch::tch::{Device, Tensor};
+use nhop_torch::tch::{Device, Kind, Tensor};
 use nhop_train::{Config, Event, Job, ModelKind, Predictor, TrainError, Trainer, Worker};
 
 const FEATURES: usize = 40;
@@ -140,4 +143,56 @@ fn a_graph_that_is_reordered_for_the_cache_gives_the_same_outputs() {
         Ok(found.outputs().allclose(&expected, 1e-4, 1e-5, false))
     };
     assert!(Job::new().run(prepare, compare).unwrap());
+}
+
+/// Gives each node the mean of its sources' ids, which it looks up as GCN looks up degrees.
+#[derive(Debug)]
+struct MeanOfIds {
+    ids: Tensor,
+    reads_in_place: bool,
+    _weight: Tensor,
+}
+
+impl Layer for MeanOfIds {
+    fn forward(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        _: &Tensor,
+        _: &Finish,
+    ) -> Result<Tensor, ModelError> {
+        ops::aggregate(pass, block, &block.of_sources(&self.ids)?, &ops::Reduce::Mean)
+    }
+
+    fn reads_in_place(&self, _: Device) -> bool {
+        self.reads_in_place
+    }
+}
+
+#[test]
+fn a_layer_of_ones_own_is_told_the_nodes_of_its_sources() {
+    fn check(worker: &Worker, config: Config) -> Result<(), TrainError> {
+        let graph = worker.data().graph();
+        let ids = Tensor::arange(9000, (Kind::Float, Device::Cpu)).view([-1, 1]).repeat([1, 8]);
+        let mean = |node| {
+            let sources = graph.in_neighbors(node).unwrap();
+            sources.iter().map(|source| source.get() as f32).sum::<f32>()
+                / sources.len().max(1) as f32
+        };
+        let expected = Tensor::from_slice(&Vec::from_iter(graph.nodes().map(mean)));
+        for reads_in_place in [false, true] {
+            let trainer = Trainer::with_model(worker, &config, |init, _, _| {
+                let layer = |index| -> Result<Box<dyn Layer>, TrainError> {
+                    let _weight = init.sub(index).glorot("weight", 1, 1)?;
+                    Ok(Box::new(MeanOfIds { ids: ids.shallow_clone(), reads_in_place, _weight }))
+                };
+                Ok(Network::new((0..3).map(layer).collect::<Result<_, _>>()?))
+            })?;
+            assert!(trainer.vectors()?.select(1, 0).allclose(&expected, 1e-4, 1e-2, false));
+        }
+        Ok(())
+    }
+    for job in [Job::new(), Job::new().memory_budget(1 << 20)] {
+        job.run(|| settings(ModelKind::Sage, Aggregator::Mean), check).unwrap();
+    }
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
+use nhop_graph::output::{FileKind, check_file};
 use nhop_train::{Breakdown, EpochRecord, Report, Run, Timings};
 
 use self::plots::{MAX_CLASSES, key};
@@ -66,15 +67,15 @@ fn score(value: Option<f64>) -> String {
 fn summary(runs: &[Shown]) -> Markup {
     html! {
         table {
-            tr { @for name in ["Run", "Metric", "Epochs", "Best", "Validation", "Test", "Training, s", "Other test scores"] { th { (name) } } }
+            tr { @for name in ["Run", "Metric", "Epochs", "Best", "Validation", "Test", "Baseline", "Training, s", "Other test scores"] { th { (name) } } }
             @for (index, shown) in runs.iter().enumerate() {
                 tr {
                     th { (key(index)) (shown.name) }
-                    td { (shown.run.config().metric) }
+                    td { (shown.run.config().metric) @for class in shown.results.iter().flat_map(|results| &results.0.positive) { " of " (class) } }
                     td { (shown.history.len()) }
                     @if let Some((report, _)) = &shown.results {
-                        td { (report.best_epoch) } td { (score(report.valid)) } td { (score(report.test)) }
-                    } @else { td colspan="3" { "not finished" } }
+                        td { (report.best_epoch) } td { (score(report.valid)) } td { (score(report.test)) } td { (score(report.baseline)) }
+                    } @else { td colspan="4" { "not finished" } }
                     td { (format!("{:.1}", shown.history.iter().map(|record| record.seconds).sum::<f64>())) }
                     td { @for (name, &value) in shown.results.iter().flat_map(|results| &results.0.scores) { div { (name) " " (score(Some(value))) } } }
                 }
@@ -168,6 +169,7 @@ fn page(runs: &[Shown]) -> Result<Markup> {
             body {
                 h1 { "nhop report" }
                 div.wide { (summary(runs)) }
+                @for shown in runs { @for warning in shown.results.iter().flat_map(|results| results.0.warnings()) { p { (shown.name) ": " (warning) "." } } }
                 h2 { "Learning" }
                 div.plots { (learning(runs)) }
                 h2 { "Where the time went" }
@@ -185,7 +187,9 @@ fn page(runs: &[Shown]) -> Result<Markup> {
 }
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
-    let page = page(&args.runs.iter().map(|path| Shown::open(path)).collect::<Result<Vec<_>>>()?)?;
+    let runs = args.runs.iter().map(|path| Shown::open(path)).collect::<Result<Vec<_>>>()?;
+    check_file(&args.out, FileKind::Html)?;
+    let page = page(&runs)?;
     nhop_graph::atomic::write(&args.out, |file| file.write_all(page.0.as_bytes()))?;
     output::wrote(&args.out, json)
 }

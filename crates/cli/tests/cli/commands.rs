@@ -93,11 +93,21 @@ fn a_damaged_data_set_names_its_file() {
         sandbox.refuses(
             &format!("train data --ranks {ranks}"),
             1,
-            "sources.npy: an edge names node",
+            "sources.npy: its values do not have the checksum",
         );
     }
+    // Without checksums, as release 0.1.0 wrote it, the edge itself is refused.
+    let manifest = sandbox.path("data/dataset.json");
+    let mut entries: serde_json::Map<_, _> =
+        serde_json::from_slice(&fs::read(&manifest).unwrap()).unwrap();
+    entries.retain(|key, _| !key.starts_with("checksum"));
+    fs::write(&manifest, serde_json::to_vec(&entries).unwrap()).unwrap();
+    for ranks in [1, 2] {
+        let train = format!("train data --ranks {ranks}");
+        sandbox.refuses(&train, 1, "sources.npy: an edge names node");
+    }
     fs::write(&path, &bytes[..200]).unwrap();
-    sandbox.refuses("info data", 1, "sources.npy: not a readable .npy array (it is cut short");
+    sandbox.refuses("info data", 1, "sources.npy: it is cut short");
 }
 
 fn bench_reports_the_peers_keys() {

@@ -1,8 +1,10 @@
 //! Data sets by name, from a server on the loopback interface.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, channel};
+use std::time::Instant;
 use std::{fs, thread};
 
 use libtest_mimic::Trial;
@@ -10,7 +12,12 @@ use libtest_mimic::Trial;
 use crate::support::{Sandbox, trials};
 
 pub fn trials() -> Vec<Trial> {
-    trials![a_download_continues_where_it_broke_off, a_changed_or_damaged_file_is_fetched_anew]
+    trials![
+        a_download_continues_where_it_broke_off,
+        a_changed_or_damaged_file_is_fetched_anew,
+        a_busy_server_is_left_alone_as_it_asks,
+        a_companys_authority_is_trusted
+    ]
 }
 
 fn cora() -> Vec<u8> {
@@ -91,4 +98,54 @@ fn a_changed_or_damaged_file_is_fetched_anew() {
     sandbox.refuses("info cora", 1, "not a whole archive");
     assert_eq!(sandbox.json("info cora")["nodes"], 3);
     assert!(fs::exists(sandbox.path("cache/cora/cora/cora.cites")).unwrap());
+}
+
+/// Reads a request from `stream`, and answers it with `status` and `body`.
+fn answer(mut stream: impl Read + Write, status: &str, body: &[u8]) {
+    BufReader::new(&mut stream).lines().map_while(Result::ok).find(String::is_empty);
+    let head =
+        format!("HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n", body.len());
+    let _ = stream.write_all(&[head.as_bytes(), body].concat()).and_then(|()| stream.flush());
+}
+
+fn a_busy_server_is_left_alone_as_it_asks() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mirror = format!("http://{}", listener.local_addr().unwrap());
+    let server = thread::spawn(move || {
+        let first = listener.accept().unwrap().0;
+        let start = Instant::now();
+        answer(first, "429 Too Many Requests\r\nRetry-After: 2", b"");
+        answer(listener.accept().unwrap().0, "200 OK", &cora());
+        start.elapsed()
+    });
+    assert_eq!(
+        Sandbox::new().env("NHOP_DATA", "cache").env("NHOP_MIRROR", mirror).json("info cora")["nodes"],
+        3
+    );
+    assert!(server.join().unwrap().as_secs() >= 2);
+}
+
+fn a_companys_authority_is_trusted() {
+    let own = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    #[allow(deprecated, reason = "it is the provider that the client uses")]
+    let provider = Arc::new(rustls::crypto::ring::default_provider());
+    let settings = rustls::ServerConfig::builder_with_provider(provider);
+    let settings = settings.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
+    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
+    let settings =
+        Arc::new(settings.with_single_cert(vec![own.cert.der().clone()], key.into()).unwrap());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let mirror = format!("https://{}", listener.local_addr().unwrap());
+    thread::spawn(move || {
+        for stream in listener.incoming() {
+            let connection = rustls::ServerConnection::new(Arc::clone(&settings)).unwrap();
+            answer(rustls::StreamOwned::new(connection, stream.unwrap()), "200 OK", &cora());
+        }
+    });
+    let sandbox = Sandbox::new()
+        .env("NHOP_DATA", "cache")
+        .env("NHOP_MIRROR", mirror)
+        .file("ca.pem", own.cert.pem());
+    sandbox.refuses("info cora", 1, "name its certificate in SSL_CERT_FILE");
+    assert_eq!(sandbox.env("SSL_CERT_FILE", "ca.pem").json("info cora")["nodes"], 3);
 }

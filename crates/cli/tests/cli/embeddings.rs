@@ -134,6 +134,11 @@ fn an_interrupted_embedding_resumes_to_the_same_bits() {
     fs::copy(sandbox.path("v.txt.checkpoint"), sandbox.path("w.txt.checkpoint")).unwrap();
     let mut spoilt = fs::read(sandbox.path("v.txt.checkpoint")).unwrap();
     spoilt.iter_mut().rev().take(4).for_each(|byte| *byte = 0xff);
+    fs::write(sandbox.path("x.txt.checkpoint"), &spoilt).unwrap();
+    sandbox.refuses(&format!("{embed} --out x.txt --resume"), 1, "do not have the checksum");
+    // One of release 0.1.0 has no checksum.
+    let entry = spoilt.windows(8).position(|word| word == b"checksum").unwrap();
+    spoilt[entry] = b'_';
     fs::write(sandbox.path("x.txt.checkpoint"), spoilt).unwrap();
     sandbox.refuses(&format!("{embed} --out x.txt --resume"), 1, "grown without bound");
     assert!(sandbox.run(&format!("{embed} --out v.txt --resume"), 0).1.contains("resuming after"));

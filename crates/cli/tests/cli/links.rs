@@ -86,13 +86,17 @@ fn scored_links_are_hidden_from_their_batch() {
 
 fn a_complete_graph_has_no_negatives() {
     let sandbox = undirected(12, (0..12).flat_map(|a| (0..a).map(move |b| (a, b))));
-    for flags in ["--edge-split 1,0,0", "--ranks 2"] {
+    let train = "train data --task link --filter-negatives --epochs 2";
+    for ranks in [1, 2] {
         sandbox.refuses(
-            &format!("train data --task link --filter-negatives {flags}"),
+            &format!("{train} --edge-split 1,0,0 --ranks {ranks}"),
             1,
             "has no negative",
         );
     }
+    // Training may take held-out links for negatives, but scoring has none.
+    let report = sandbox.json(train);
+    assert!(report["test"].is_null() && report["links_without_negatives"] == 7, "{report}");
 }
 
 fn links_are_predicted_under_their_own_ids() {

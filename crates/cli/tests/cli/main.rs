@@ -1,6 +1,10 @@
 //! The `nhop` binary, run as a user runs it, with an empty environment.
 
+mod bystanders;
+mod chance;
 mod commands;
+mod conventions;
+mod costs;
 mod downloads;
 mod embeddings;
 mod failures;
@@ -8,6 +12,7 @@ mod graph_sets;
 mod learning;
 mod links;
 mod manual;
+mod outputs;
 mod outside_tools;
 mod own_data;
 mod predictions;
@@ -17,13 +22,20 @@ mod reproducibility;
 mod runs;
 mod stalls;
 mod support;
+mod true_scores;
 mod typed;
 
 use libtest_mimic::Arguments;
 
 fn main() {
     let groups = [
+        bystanders::trials(),
+        chance::trials(),
         commands::trials(),
+        conventions::trials(),
+        costs::trials(),
+        outputs::trials(),
+        true_scores::trials(),
         downloads::trials(),
         failures::trials(),
         embeddings::trials(),

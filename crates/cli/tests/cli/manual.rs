@@ -22,8 +22,8 @@ fn commands(page: &Path) -> Vec<String> {
         .collect()
 }
 
-fn table(header: &str, row: impl Fn(usize) -> String) -> String {
-    (0..30).fold(format!("{header}\n"), |text, index| text + &row(index) + "\n")
+fn table(header: &str, row: impl Fn(u64) -> String) -> String {
+    crate::support::table(header, 30, row)
 }
 
 /// Each command may take any of these, and each page starts afresh.

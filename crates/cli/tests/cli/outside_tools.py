@@ -1,7 +1,9 @@
 """Reads what nhop wrote with other projects' own code, and prints what they find as JSON."""
 
+import csv
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -37,10 +39,60 @@ def tensorboard(run: str) -> object:
     return {tag: [[own.step, own.value] for own in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
 
 
+def tables(weights: str) -> object:
+    import torch
+    from nhop.exported import load
+
+    with open("nodes.csv") as file:
+        rows = list(csv.DictReader(file))
+    edges = torch.from_numpy(np.loadtxt("edges.csv", np.int64, delimiter=",", skiprows=1).T)
+    model = load(weights)
+    outputs = model(model.encode({name: [row[name] for row in rows] for name in rows[0]}), edges)
+    return (model.scorer(outputs, edges)[:, None] if model.spec["scorer"] else outputs.softmax(1)).tolist()
+
+
+def save_splits() -> object:
+    """Writes one split of links in each form that OGB and GraphBolt have, and names the folders."""
+    import torch
+
+    links, negatives = np.array([[1, 5], [2, 299]]), np.array([[7, 8], [9, 200]])
+    non_links = np.stack([links[:, 0].repeat(2), negatives.ravel()], 1)
+    pairs = {"edge": links, "year": np.array([1.5, 2.5]), "edge_neg": np.asfortranarray(non_links)}
+    columns = torch.from_numpy(links).T
+    lists = {"source_node": columns[0], "target_node": columns[1], "target_node_neg": torch.tensor(negatives).int()}
+    forms = {
+        "arrays": (pairs, {}),
+        "arrays-4": (pairs, {"pickle_protocol": 4}),
+        "tensors": (lists, {}),
+        "old-tensors": (lists, {"_use_new_zipfile_serialization": False}),
+    }
+    for name, (split, how) in forms.items():
+        for folder in ("raw", "split/time"):
+            Path(name, folder).mkdir(parents=True)
+        for file, text in (("edge", "0,1\n"), ("num-node-list", "300\n"), ("num-edge-list", "1\n")):
+            Path(name, "raw", f"{file}.csv").write_text(text)
+        for part in ("train", "valid", "test"):
+            torch.save(split, f"{name}/split/time/{part}.pt", **how)
+
+    order = [2, 4, 0, 1, 3, 5]
+    arrays = {"seeds": np.concatenate([links, non_links]), "labels": [1, 1, 0, 0, 0, 0], "indexes": [0, 1, 0, 0, 1, 1]}
+    Path("graphbolt").mkdir()
+    np.save("graphbolt/edges.npy", np.array([[0, 1, 2], [1, 2, 3]]))
+    for name, values in arrays.items():
+        np.save(f"graphbolt/{name}.npy", np.array(values)[order])
+    part = [{"data": [{"name": name, "format": "numpy", "path": f"{name}.npy"} for name in arrays]}]
+    graph = {"nodes": [{"num": 300}], "edges": [{"format": "numpy", "path": "edges.npy"}]}
+    metadata = {"graph": graph, "tasks": [{"validation_set": part, "test_set": part}]}
+    Path("graphbolt/metadata.yaml").write_text(json.dumps(metadata))
+    return [*forms, "graphbolt"]
+
+
 if __name__ == "__main__":
     reader, *paths = sys.argv[1:]
-    print(
-        json.dumps(
-            tensorboard(*paths) if reader == "tensorboard" else [pyg(path, paths[0]) for path in paths[1:]]
-        )
-    )
+    readers = {
+        "pyg": lambda: [pyg(path, paths[0]) for path in paths[1:]],
+        "tables": lambda: [tables(path) for path in paths],
+        "tensorboard": lambda: tensorboard(*paths),
+        "save_splits": save_splits,
+    }
+    print(json.dumps(readers[reader]()))

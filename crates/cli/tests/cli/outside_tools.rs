@@ -4,22 +4,28 @@ use std::env;
 use std::process::Command;
 
 use libtest_mimic::Trial;
-use nhop_graph::{LabelKind, Labels};
+use nhop_graph::{LabelKind, Labels, Link, Split};
 use serde::de::DeserializeOwned;
 
-use crate::support::{Sandbox, assert_close, graph_with_seeds, losses, trials};
+use crate::support::{Sandbox, assert_close, draw, graph_with_seeds, losses, table, trials};
 
 const PYTHON: &str = "NHOP_TEST_PYTHON";
 
 pub fn trials() -> Vec<Trial> {
-    let trials =
-        trials![pyg_gets_the_same_logits_from_exported_weights, tensorboard_reads_a_runs_events];
+    let trials = trials![
+        pyg_gets_the_same_logits_from_exported_weights,
+        pyg_gets_the_same_answers_from_the_raw_tables,
+        splits_that_torch_saved_are_read,
+        tensorboard_reads_a_runs_events
+    ];
     trials.into_iter().map(|trial| trial.with_ignored_flag(env::var_os(PYTHON).is_none())).collect()
 }
 
 fn read<T: DeserializeOwned>(sandbox: &Sandbox, arguments: &str) -> T {
     let mut python = sandbox.confine(Command::new(env::var_os(PYTHON).unwrap()));
     let output = python
+        .env("PYTHONPATH", concat!(env!("CARGO_MANIFEST_DIR"), "/../../python"))
+        .env("PYTHONDONTWRITEBYTECODE", "1")
         .args(["-c", include_str!("outside_tools.py")])
         .args(arguments.split(' '))
         .output()
@@ -58,6 +64,61 @@ fn pyg_gets_the_same_logits_from_exported_weights() {
     let expected = Vec::from_iter(models.iter().enumerate().map(own));
     let found: [Vec<Vec<f64>>; 6] = read(&sandbox, "pyg data 0 1 2 3 4 5");
     found.iter().zip(&expected).for_each(|(found, expected)| assert_close(found, expected));
+}
+
+fn pyg_gets_the_same_answers_from_the_raw_tables() {
+    let node = |at| {
+        let income = if at % 7 == 0 { String::new() } else { (900 * draw(1, at, 99)).to_string() };
+        format!(
+            r#"{at},{income},c{},a{}|b{},"[{at}.5, -{}]",{}"#,
+            at % 5,
+            at % 2,
+            at % 3,
+            at % 4,
+            at % 2
+        )
+    };
+    let sandbox =
+        Sandbox::new().file("nodes.csv", table("id,income,city,tags,vector,y", 50, node)).file(
+            "edges.csv",
+            table("src,dst", 90, |at| format!("{},{}", draw(2, at, 45), draw(3, at, 45))),
+        );
+    let train = "train --edges edges.csv --nodes nodes.csv --label y --hidden 8 --epochs 2 --out run --force";
+    let mut expected = Vec::new();
+    for (index, flags) in [
+        "--undirected",
+        "--reverse-relations --sparse-input --fanouts 0,3",
+        "--undirected --task link --score mlp",
+        "--task link --score distmult --model gat --edge-split 1,0,0",
+    ]
+    .iter()
+    .enumerate()
+    {
+        sandbox.run(&format!("{train} {flags}"), 0);
+        assert!(
+            sandbox.run(&format!("export run --out {index}"), 0).1.contains("scaled and encoded")
+        );
+        let rows =
+            sandbox.predict(if flags.contains("link") { "run --pairs edges.csv" } else { "run" }).1;
+        expected.push(Vec::from_iter(rows.into_iter().map(|row| row[2..].to_vec())));
+    }
+    let found: [Vec<Vec<f64>>; 4] = read(&sandbox, "tables 0 1 2 3");
+    found.iter().zip(&expected).for_each(|(found, expected)| assert_close(found, expected));
+}
+
+fn splits_that_torch_saved_are_read() {
+    let sandbox = Sandbox::new();
+    for name in read::<Vec<String>>(&sandbox, "save_splits") {
+        let data = nhop_formats::Import::new(sandbox.path(&name)).read().unwrap();
+        let ends = |links: &[Link]| {
+            Vec::from_iter(links.iter().map(|link| [link.source.get(), link.destination.get()]))
+        };
+        assert_eq!(ends(data.links(Split::Test)), [[1, 5], [2, 299]], "{name}");
+        assert_eq!(ends(data.non_links(Split::Test)), [[1, 7], [1, 8], [2, 9], [2, 200]], "{name}");
+    }
+    // Each link is ranked against its own two negatives, whatever --eval-negatives would be.
+    let scores = &sandbox.json("train graphbolt --task link --hits-k 3 --epochs 1")["scores"];
+    assert!(scores["hits@3"] == 1.0 && scores["mrr"].as_f64().unwrap() > 0.33);
 }
 
 fn tensorboard_reads_a_runs_events() {

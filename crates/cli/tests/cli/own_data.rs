@@ -138,7 +138,8 @@ fn a_killed_import_harms_nothing() {
     assert_eq!(sandbox.json("info data"), before);
 
     // What a kill in the midst of writing leaves is hidden, and the next import removes it.
-    fs::create_dir(sandbox.path(".nhop-partial-data-x")).unwrap();
+    fs::create_dir(sandbox.path("data/.nhop-partial-x")).unwrap();
     sandbox.run("import --edges e.csv --out data --force", 0);
     assert_eq!(fs::read_dir(sandbox.path("")).unwrap().count(), 3);
+    assert!(!sandbox.path("data/.nhop-partial-x").exists());
 }

@@ -4,9 +4,8 @@ use std::net::TcpListener;
 use std::process::{Command, Stdio};
 
 use libtest_mimic::Trial;
-use rustix::fs::{CWD, Mode, mkfifoat};
 
-use crate::support::{EMBED, Running, Sandbox, graph_with_seeds, trials};
+use crate::support::{Running, Sandbox, graph_with_seeds, trials};
 
 pub fn trials() -> Vec<Trial> {
     trials![
@@ -51,18 +50,17 @@ fn a_job_that_stalled_is_restarted() {
 }
 
 fn every_host_names_the_rank_that_hangs() {
-    // Opening a pipe that nobody writes never returns, and only rank 0 opens the checkpoint.
-    let sandbox = Sandbox::with(&graph_with_seeds(20));
-    mkfifoat(CWD, sandbox.path("v.npy.checkpoint"), Mode::RUSR).unwrap();
+    // Only rank 0 writes.
+    let sandbox = with_a_failing_disk().file("jam", "");
     let place = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
     let hosts = [0, 1].map(|host| {
         let flags = format!("--hosts 2 --host-rank {host} --rendezvous {place} --stall-timeout 2");
-        sandbox.command(&format!("{EMBED} {flags}")).stderr(Stdio::piped()).spawn().unwrap()
+        let mut command = sandbox.command(&format!("train data --out run {flags}"));
+        command.stderr(Stdio::piped()).spawn().unwrap()
     });
     for output in hosts.map(|host| host.wait_with_output().unwrap()) {
         let log = String::from_utf8(output.stderr).unwrap();
-        let expected =
-            "error: rank 0 failed: it made no progress for 2s while loading a checkpoint;";
-        assert!(output.status.code() == Some(1) && log.contains(expected), "{log}");
+        let is_named = log.contains(&format!("error: {SAVE_HANGS}"));
+        assert!(output.status.code() == Some(1) && is_named, "{log}");
     }
 }

@@ -1,5 +1,6 @@
 //! Running the binary, and data to run it on.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader, Lines};
 use std::path::{Path, PathBuf};
@@ -78,6 +79,36 @@ impl Sandbox {
         command
     }
 
+    /// As [`command`](Self::command), where no file may pass `blocks` of 512 bytes.
+    pub fn command_on_a_small_disk(&self, blocks: u64, arguments: &str) -> Command {
+        let (nhop, mut shell) = (self.command(arguments), self.confine(Command::new("/bin/sh")));
+        shell.args(["-c", &format!(r#"ulimit -f {blocks}; exec "$@""#), "sh"]);
+        shell.arg(nhop.get_program()).args(nhop.get_args());
+        shell
+    }
+
+    /// Every file under it with its contents, and every link with its target.
+    pub fn contents(&self) -> BTreeMap<PathBuf, Vec<u8>> {
+        let (mut found, mut folders) = (BTreeMap::new(), vec![PathBuf::new()]);
+        while let Some(folder) = folders.pop() {
+            for entry in fs::read_dir(self.path(&folder)).unwrap().map(Result::unwrap) {
+                let (name, kind) = (folder.join(entry.file_name()), entry.file_type().unwrap());
+                folders.extend(kind.is_dir().then(|| name.clone()));
+                let target = || {
+                    fs::read_link(entry.path())
+                        .unwrap_or_default()
+                        .into_os_string()
+                        .into_encoded_bytes()
+                };
+                found.insert(
+                    name,
+                    if kind.is_file() { fs::read(entry.path()).unwrap() } else { target() },
+                );
+            }
+        }
+        found
+    }
+
     /// The standard output and error of a run that ends with `status`.
     #[track_caller]
     pub fn run(&self, arguments: &str, status: i32) -> (String, String) {
@@ -114,6 +145,33 @@ impl Sandbox {
         assert!(stdout.is_empty() && stderr.contains(message), "nhop {arguments}\n{stderr}");
     }
 }
+
+/// A table of `rows` lines under `header`.
+pub fn table(header: &str, rows: u64, row: impl Fn(u64) -> String) -> String {
+    (0..rows).fold(format!("{header}\n"), |text, index| text + &row(index) + "\n")
+}
+
+/// Number `index` of the sequence `stream`, below `bound`.
+pub fn draw(stream: u64, index: u64, bound: u64) -> u64 {
+    Key::new(stream).at(index).below(bound)
+}
+
+/// `edges.csv` and `nodes.csv` of 60 nodes, whose `age` and neighbours each say something of their `kind`.
+pub fn small_tables() -> Sandbox {
+    let edge = |at| format!("n{},n{}", at % 60, (at + 2 * draw(1, at, 9) + 2) % 60);
+    let node = |at| {
+        format!(
+            "n{at},{},{}",
+            20 + 9 * (at % 2) + draw(2, at, 20),
+            ["even", "odd"][at as usize % 2]
+        )
+    };
+    Sandbox::new()
+        .file("edges.csv", table("src,dst", 150, edge))
+        .file("nodes.csv", table("id,age,kind", 60, node))
+}
+
+pub const SMALL_TABLES: &str = "--edges edges.csv --nodes nodes.csv --label kind --undirected";
 
 /// A small graph with `seeds` training nodes.
 pub fn graph_with_seeds(seeds: usize) -> Dataset {

@@ -50,7 +50,11 @@ fn a_large_result_reaches_the_host_whole(target: Target) {
     sandbox.run("train data --fanouts 1,1 --hidden 2048 --batch-size 4096 --epochs 1 --out run", 0);
     let [cpu, gpu] = [-1, 0].map(|gpu| {
         sandbox.run(&format!("predict run --embeddings --gpu {gpu} --out rows.npy"), 0);
-        Tensor::read_npy(sandbox.path("rows.npy")).unwrap()
+        let bytes = std::fs::read(sandbox.path("rows.npy")).unwrap();
+        let values = &bytes[1 + bytes.iter().position(|&byte| byte == b'\n').unwrap()..];
+        Tensor::from_slice(&Vec::from_iter(
+            values.as_chunks().0.iter().copied().map(f64::from_le_bytes),
+        ))
     });
     assert!(cpu.numel() > 1 << 23 && gpu.allclose(&cpu, 1e-4, 1e-4, false));
 }

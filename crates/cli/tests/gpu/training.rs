@@ -8,8 +8,9 @@ use nhop_graph::{Features, GraphBuilder, LabelKind, NodeType, SparseRows, Split,
 use serde_json::Value;
 
 use crate::support::{
-    GRAPH_MODELS, LINK_MODELS, Sandbox, TYPED_MODELS, assert_close, assert_same_losses,
-    graph_with_seeds, losses, relabelled, rings_and_paths, trials, typed_graph,
+    GRAPH_MODELS, LINK_MODELS, SMALL_TABLES, Sandbox, TYPED_MODELS, assert_close,
+    assert_same_losses, draw, graph_with_seeds, losses, relabelled, rings_and_paths, small_tables,
+    table, trials, typed_graph,
 };
 use crate::{Target, on_both, on_targets};
 
@@ -22,6 +23,7 @@ pub fn trials() -> Vec<Trial> {
         every_mode_gives_the_cpus_losses,
         every_model_gives_the_cpus_losses,
         typed_graphs_give_the_cpus_losses,
+        scoring_sees_the_graph_that_it_sees_on_the_cpu,
         links_and_graph_sets_give_the_cpus_losses,
         every_storage_of_features_gives_the_cpus_losses,
         lower_precisions_stay_close,
@@ -50,6 +52,23 @@ pub fn assert_like_the_cpu(sandbox: &Sandbox, flags: &str, placement: &str) -> S
     let difference = parse(&found)["test"].as_f64().unwrap() - expected["test"].as_f64().unwrap();
     assert!(difference.abs() < 0.02, "{found} is not {expected}");
     told
+}
+
+fn scoring_sees_the_graph_that_it_sees_on_the_cpu(target: Target) {
+    let edge = |at| format!("n{},n{},{}", at % 60, draw(1, at, 60), draw(2, at, 4).pow(3));
+    let sandbox = target.hosting(small_tables().file("edges.csv", table("src,dst,w", 500, edge)));
+    sandbox.run(&format!("import {SMALL_TABLES} --weight w --out data"), 0);
+    for flags in ["--weighted", "--fanouts 0,3", "--folds 3 --inductive --epochs 1"] {
+        assert_like_the_cpu(&sandbox, flags, "--gpu 0");
+    }
+    sandbox.run(&format!("{TRAIN} --weighted --fanouts 2,0 --out run"), 0);
+    let [cpu, gpu] = ["", "--gpu 0 --mode cuda-cuda"].map(|placement| {
+        sandbox.run(&format!("predict run --out rows.csv {placement}"), 0);
+        let text = fs::read_to_string(sandbox.path("rows.csv")).unwrap();
+        let last = |line: &str| vec![line.rsplit(',').next().unwrap().parse().unwrap()];
+        Vec::from_iter(text.lines().skip(1).map(last))
+    });
+    assert_close(&gpu, &cpu);
 }
 
 fn every_mode_gives_the_cpus_losses(target: Target) {

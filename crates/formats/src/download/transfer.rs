@@ -1,12 +1,15 @@
 //! One file over HTTP, continued from wherever an earlier attempt stopped.
 
+use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, SystemTime};
 
 use ureq::Agent;
 use ureq::http::StatusCode;
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::{Progress, Watch};
 use crate::{FormatError, Result};
@@ -14,7 +17,13 @@ use crate::{FormatError, Result};
 /// How long a server may be silent.
 const PATIENCE: Duration = Duration::from_secs(30);
 /// Attempts in a row that may get no further than those before.
-const ATTEMPTS: usize = 3;
+const ATTEMPTS: u32 = 3;
+/// The same, if the server says that it is busy.
+const ATTEMPTS_WHILE_BUSY: u32 = 7;
+/// The wait after the first of those. Each further one is twice as long.
+const FIRST_WAIT: Duration = Duration::from_millis(250);
+/// A server that asks for a longer one is not waited for.
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
 
 struct Transfer<'a> {
     agent: Agent,
@@ -22,6 +31,21 @@ struct Transfer<'a> {
     partial: PathBuf,
     /// Holds the server's name for the version that `partial` is the start of.
     version: PathBuf,
+    /// If the last answer was that the server is busy, how long it asked to be left alone.
+    busy_for: Cell<Option<Duration>>,
+}
+
+/// `Retry-After` is a number of seconds, or a date.
+fn retry_after(text: &str) -> Option<Duration> {
+    let until = || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
+    text.trim().parse().ok().map(Duration::from_secs).or_else(until)
+}
+
+/// The public authorities, and the system's or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`.
+fn authorities() -> RootCerts {
+    let own = rustls_native_certs::load_native_certs().certs;
+    let all = own.iter().chain(webpki_root_certs::TLS_SERVER_ROOT_CERTS);
+    all.map(|der| Certificate::from_der(der).to_owned()).into()
 }
 
 impl Transfer<'_> {
@@ -43,7 +67,12 @@ impl Transfer<'_> {
                 request = request.header("If-Range", version);
             }
         }
-        let mut response = request.call().map_err(|error| self.failed(error))?;
+        let mut response = request.call().map_err(|error| match error.to_string() {
+            cause if cause.contains("UnknownIssuer") => self.failed(format!(
+                "{cause} (to trust a company's authority, name its certificate in SSL_CERT_FILE)"
+            )),
+            cause => self.failed(cause),
+        })?;
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok());
         let continues = header("content-range")
             .is_some_and(|range| range.starts_with(&format!("bytes {done}-")));
@@ -69,7 +98,14 @@ impl Transfer<'_> {
                 {
                     file.set_len(0).map_err(&written)?;
                 }
-                return Err(self.failed(format!("the server answers {status}")));
+                let asked = header("retry-after").and_then(retry_after);
+                let is_busy = status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS;
+                self.busy_for.set(asked.or(is_busy.then_some(Duration::ZERO)));
+                let wish =
+                    asked.map(|wait| format!(", and asks for a wait of {} s", wait.as_secs()));
+                return Err(
+                    self.failed(format!("the server answers {status}{}", wish.unwrap_or_default()))
+                );
             }
         }
         let total = response.body().content_length().map(|rest| done.saturating_add(rest));
@@ -89,19 +125,29 @@ impl Transfer<'_> {
 /// Fetches `address` into `path`, which appears only once it is whole.
 pub(super) fn download(address: &str, path: &Path, watch: Watch) -> Result<()> {
     let settings = (Agent::config_builder().http_status_as_error(false))
+        .tls_config(TlsConfig::builder().root_certs(authorities()).build())
         .timeout_resolve(Some(PATIENCE))
         .timeout_connect(Some(PATIENCE))
         .timeout_per_read(Some(PATIENCE))
         .timeout_per_write(Some(PATIENCE));
     let [partial, version] = ["part", "version"].map(|ending| path.with_added_extension(ending));
-    let transfer = Transfer { agent: settings.build().into(), address, partial, version };
+    let agent = settings.build().into();
+    let transfer = Transfer { agent, address, partial, version, busy_for: Cell::default() };
     let (mut furthest, mut fruitless) = (transfer.held(), 0);
     while let Err(error) = transfer.attempt(watch) {
         fruitless = if transfer.held() > furthest { 0 } else { fruitless + 1 };
         furthest = furthest.max(transfer.held());
-        if fruitless == ATTEMPTS || !matches!(error, FormatError::Download { .. }) {
+        let busy_for = transfer.busy_for.take();
+        let wait = (FIRST_WAIT * ((1 << fruitless) / 2)).max(busy_for.unwrap_or_default());
+        let is_hopeless = fruitless >= busy_for.map_or(ATTEMPTS, |_| ATTEMPTS_WHILE_BUSY);
+        if is_hopeless || wait > LONGEST_WAIT || !matches!(error, FormatError::Download { .. }) {
             return Err(error);
         }
+        if busy_for.is_some() {
+            let subject = &format!("the server, which is busy, for {:.1} s", wait.as_secs_f64());
+            watch(Progress { action: "waiting for", subject, done: 0, total: None });
+        }
+        thread::sleep(wait);
     }
     let _ = fs::remove_file(&transfer.version);
     fs::rename(&transfer.partial, path).map_err(FormatError::io(path))

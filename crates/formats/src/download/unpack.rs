@@ -5,6 +5,7 @@ use std::io::{self, BufReader, Read, Write};
 use std::path::{Component, Path};
 
 use flate2::bufread::MultiGzDecoder;
+use nhop_graph::output::open_input;
 use zip::ZipArchive;
 
 use super::{Progress, Watch};
@@ -111,7 +112,7 @@ impl Unpacker<'_> {
 
 /// Writes the files of `archive` into `folder`. Links and devices are skipped.
 pub(crate) fn unpack(archive: &Path, folder: &Path, watch: Watch) -> Result<()> {
-    let file = File::open(archive).map_err(FormatError::io(archive))?;
+    let file = open_input(archive).map_err(FormatError::io(archive))?;
     let size = file.metadata().map_err(FormatError::io(archive))?.len();
     let limit = size.saturating_mul(MAX_RATIO).max(ALWAYS_ALLOWED);
     let (mut unpacker, file) =

@@ -2,12 +2,13 @@
 
 mod graphs;
 pub(crate) mod mag240m;
+mod splits;
 mod typed;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use nhop_graph::{Graph, GraphError, Link, Split, Splits};
+use nhop_graph::{Graph, GraphError};
 
 use crate::assemble::Parts;
 use crate::numpy::Archive;
@@ -37,40 +38,29 @@ pub(crate) fn read(import: &Import) -> Result<Parts, FormatError> {
     }
     // Before the large files, so that a missing choice is reported at once.
     let split = split_folder(import)?;
-    let mut parts = match (raw.join("data.npz").exists(), csv(&raw, "graph-label").exists()) {
+    let is_set = csv(&raw, "graph-label").exists();
+    let mut parts = match (raw.join("data.npz").exists(), is_set) {
         (true, _) => binary(import, &raw)?,
         (_, true) => graphs::read(import, &raw)?,
         _ => textual(import, &raw)?,
     };
-    // The published splits of links are pickles, and are not read.
-    if let Some(folder) =
-        split.filter(|folder| !folder.join("train.pt").exists() || csv(folder, "test").exists())
-    {
-        let ids = Ids(parts.membership.as_ref().map_or(parts.graph.node_count(), |set| set.count));
-        let read = |split: Split| text::read(&csv(&folder, &split.to_string()), ids);
-        let (valid, test) = (read(Split::Valid)?, read(Split::Test)?);
-        if valid.columns == 2 || test.columns == 2 {
-            for (links, table) in parts.held_out.iter_mut().zip([valid, test]) {
-                links.extend(
-                    table
-                        .with_columns(2)?
-                        .values
-                        .chunks(2)
-                        .map(|ends| Link::new(ends[0], ends[1], 0)),
-                );
-            }
-        } else {
-            parts.splits = Some((
-                Splits::new(read(Split::Train)?.nodes()?, valid.nodes()?, test.nodes()?),
-                folder,
-            ));
-        }
+    if let Some(folder) = split {
+        splits::read(import, folder, &mut parts)?;
     }
     Ok(parts)
 }
 
 fn textual(import: &Import, raw: &Path) -> Result<Parts, FormatError> {
-    let nodes = node_count(text::read(&csv(raw, "num-node-list"), Counts)?)?;
+    let sizes = text::read(&csv(raw, "num-node-list"), Counts)?;
+    if sizes.rows > 1 {
+        let problem = format!("is missing, and a set of {} graphs needs it", sizes.rows);
+        return Err(FormatError::table(
+            &csv(raw, "graph-label"),
+            problem,
+            "add it, with a row for each graph",
+        ));
+    }
+    let nodes = node_count(sizes)?;
     let edges = only_count(text::read(&csv(raw, "num-edge-list"), Counts)?)?;
     let edges = text::read(&csv(raw, "edge"), Ids(nodes))?.with_rows(edges)?.edge_rows()?;
     let optional = |name| Some(csv(raw, name)).filter(|path| path.exists());

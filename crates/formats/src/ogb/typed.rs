@@ -6,6 +6,7 @@ use nhop_graph::{Graph, Split};
 
 use super::{FEATURES, LABELS, csv, only_count, split_folder};
 use crate::assemble::Parts;
+use crate::held_out::HeldOut;
 use crate::sheet::{Reading, Role, Sheet};
 use crate::table::{Counts, Ids, Rule};
 use crate::typed::TypedGraph;
@@ -85,7 +86,18 @@ pub(super) fn read(import: &Import, raw: &Path) -> Result<Parts> {
             ));
         }
     }
-    let Some((index, name, labels)) = labelled else { return graph.finish(0, None, None) };
+    let Some((index, name, labels)) = labelled else {
+        let unread = |folder: PathBuf| {
+            HeldOut::unread(format!(
+                "{}: splits of links are not read for OGB's typed graphs",
+                folder.display()
+            ))
+        };
+        return Ok(Parts {
+            held_out: split.map(unread).unwrap_or_default(),
+            ..graph.finish(0, None, None)?
+        });
+    };
     let splits = split.map(|folder| {
         let read = |split: Split| {
             text::read(&csv(&folder.join(&name), &split.to_string()), Ids(labels.rows()))?.nodes()

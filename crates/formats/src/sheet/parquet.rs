@@ -3,11 +3,11 @@
 
 use std::cell::Cell;
 use std::fmt::Write;
-use std::fs::File;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::sync::{Arc, Once};
 
+use nhop_graph::output::open_input;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
@@ -89,7 +89,7 @@ pub(super) struct Cells {
 
 impl ParquetReader {
     pub fn open(path: &Arc<Path>) -> Result<Self> {
-        let file = File::open(path).map_err(FormatError::io(path))?;
+        let file = open_input(path).map_err(FormatError::io(path))?;
         guarded(path, || {
             let reader = SerializedFileReader::new(file)?;
             let metadata = reader.metadata().file_metadata();

@@ -28,7 +28,7 @@ pub(super) struct EdgeSheet {
     weight: Option<usize>,
     pub is_adjacency: bool,
     graph: Option<usize>,
-    split: Option<usize>,
+    pub split: Option<usize>,
 }
 
 /// Whether each row is a head, a relation and a tail: the middle of three columns is called so, or
@@ -80,10 +80,12 @@ impl EdgeSheet {
         };
         let (source, destination) = (chosen(&import.src, "--src")?, chosen(&import.dst, "--dst")?);
         let weight = chosen(&import.weight, "--weight")?;
-        let (graph, split) = (
-            chosen(&import.graph, "--graph")?,
-            chosen(&import.edge_split_column, "--edge-split-column")?,
-        );
+        let graph = chosen(&import.graph, "--graph")?;
+        // Of several relations' tables, only those that are to be predicted need a split.
+        let split = match chosen(&import.edge_split_column, "--edge-split-column") {
+            Err(_) if paths.len() < import.edges.len() => None,
+            split => split?,
+        };
         let is_plain = !is_adjacency && [source, destination, weight, graph, split] == [None; 5];
         let relation = chosen(&import.relation, "--relation")?
             .or((is_plain && holds_triples(&sheet)).then_some(1));

@@ -1,14 +1,18 @@
 //! From the cells of a column to features, in the same way on any later day.
 
+use std::ops::Range;
+
 use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::Result;
+use crate::error::listed;
 use crate::sheet::Row;
 use crate::sheet::cell::{self, is_blank};
 
 /// Scaled values stop here, so that one wild value cannot swamp its neighbours.
-const LIMIT: f64 = 100.0;
+pub(super) const LIMIT: f64 = 100.0;
 
 /// How numbers are scaled, as fitted on the training rows.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -152,7 +156,53 @@ pub(crate) struct Encoding {
     pub(super) relations: Vec<String>,
 }
 
+impl TypeEncoding {
+    /// Each column that gives features, and which those are.
+    pub fn spans(&self) -> impl Iterator<Item = (&str, &Encoder, Range<usize>)> {
+        let used = self.tables.iter().flatten().filter(|(_, encoder)| encoder.width() > 0);
+        used.scan(0, |end, (name, encoder)| {
+            *end += encoder.width();
+            Some((&**name, encoder, *end - encoder.width()..*end))
+        })
+    }
+}
+
 impl Encoding {
+    /// A sentence for each reason for which columns were left out.
+    pub fn left_out(&self) -> Vec<String> {
+        let mut by_reason = indexmap::IndexMap::<_, Vec<_>>::new();
+        for (name, encoder) in self.types.iter().flat_map(|own| own.tables.iter().flatten()) {
+            if let Encoder::Ignored(reason) = encoder {
+                by_reason.entry(reason).or_default().push(name);
+            }
+        }
+        let sentence = |(reason, names): (_, Vec<_>)| {
+            let plural = if names.len() > 1 { "s" } else { "" };
+            format!("column{plural} {}: left out: {reason}", listed(&names))
+        };
+        by_reason.into_iter().map(sentence).collect()
+    }
+
+    pub fn recipe(&self) -> Vec<Value> {
+        let step = |(name, encoder, _): (&str, &Encoder, _)| match encoder {
+            Encoder::Numbers { scales, is_list, marks_blanks } => Some(json!({
+                "column": name, "list": is_list, "scales": scales, "limit": LIMIT, "flags_blanks": marks_blanks,
+            })),
+            Encoder::Categories { values, is_list } => {
+                Some(json!({ "column": name, "list": is_list, "categories": values }))
+            }
+            Encoder::Ignored(_) => None,
+        };
+        let of_type = |own: &TypeEncoding| {
+            let steps = own.spans().filter_map(step).map(|mut step| {
+                step["type"] = own.name.clone().into();
+                step
+            });
+            Vec::from_iter(steps)
+        };
+        self.types.iter().flat_map(of_type).collect()
+    }
+
     pub fn describe(&self) -> Vec<(String, String)> {
         let mut described = Vec::new();
         for own in &self.types {

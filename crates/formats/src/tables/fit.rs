@@ -13,6 +13,8 @@ const FEW_CATEGORIES: usize = 100;
 /// With more than this, most of which occur once, it holds names rather than categories.
 const NAMES: usize = 20;
 
+const SHORTENED: &str = "arrays that were shortened with `...` when they were saved; save them with .tolist(), or as Parquet";
+
 /// What a flag says of a column.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Hint {
@@ -36,6 +38,15 @@ struct Tally {
     vectors: usize,
     fractions: usize,
     lengths: HashMap<usize, usize>,
+    /// Arrays whose middle NumPy or torch has replaced by `...`.
+    shortened: usize,
+}
+
+fn is_shortened(cell: &str) -> bool {
+    let is_number = |item: &str| item.trim_matches(['[', ']', '(', ')']).parse::<f64>().is_ok();
+    let is_gap = |letter: char| letter == ',' || letter.is_whitespace();
+    cell.contains('[')
+        && cell.split_once("...").is_some_and(|(_, rest)| rest.split(is_gap).any(is_number))
 }
 
 impl Tally {
@@ -55,6 +66,7 @@ impl Tally {
             self.groups += usize::from(row.may_group(column));
             return;
         }
+        self.shortened += usize::from(is_shortened(cell));
         let is_grouped = || {
             cell.split(',')
                 .skip(1)
@@ -81,7 +93,7 @@ impl Tally {
         macro_rules! add {
             ($($count:ident),*) => { $(self.$count += other.$count;)* };
         }
-        add!(filled, numbers, padded, points, commas, groups, lists, vectors, fractions);
+        add!(filled, numbers, padded, points, commas, groups, lists, vectors, fractions, shortened);
         other
             .lengths
             .into_iter()
@@ -305,9 +317,13 @@ pub(super) fn fit(
         empty.push(figures);
     }
     let figures = fold(table, (columns, empty), trains, Figures::add, Figures::merge)?;
-    Ok(figures
-        .into_iter()
-        .zip(columns)
-        .map(|(figures, &(_, hint))| figures.into_encoder(hint))
-        .collect())
+    let encoder = |((figures, tally), &(_, hint)): ((Figures, &Tally), &(usize, Hint))| match 2
+        * tally.shortened
+        > tally.filled
+        && !hint.categorical
+    {
+        true => Encoder::Ignored(SHORTENED.into()),
+        false => figures.into_encoder(hint),
+    };
+    Ok(figures.into_iter().zip(&tallies).zip(columns).map(encoder).collect())
 }

@@ -9,6 +9,7 @@ use nhop_graph::{Features, Graph, GraphBuilder, GraphError, Link, NodeType};
 use super::ids::Ids;
 use crate::assemble::Parts;
 use crate::error::excerpt;
+use crate::held_out::HeldOut;
 use crate::sheet::{Reading, Role, Row, Sheet};
 use crate::{FormatError, Import, Result};
 
@@ -144,8 +145,12 @@ pub(crate) fn read(import: &Import) -> Result<Parts> {
     ];
     Ok(Parts {
         node_types,
-        held_out: [valid, test],
-        non_links: [false_valid, false_test],
+        held_out: HeldOut {
+            links: [valid, test],
+            non_links: [false_valid, false_test],
+            is_published: true,
+            unread: None,
+        },
         ..Parts::new(graph, None, None)?
     })
 }

@@ -31,8 +31,11 @@ pub(super) struct Keyed {
 }
 
 /// The column of ids: the first, unless that only numbers the rows.
-fn id_column(sheet: &Sheet) -> Result<usize> {
+fn id_column(sheet: &Sheet, graph: Option<usize>) -> Result<usize> {
     let names = &sheet.names;
+    if graph == Some(0) {
+        return Ok(names.iter().position(|name| name.eq_ignore_ascii_case("id")).unwrap_or(0));
+    }
     let column = |at: usize| sheet.sample.iter().filter_map(move |row| row.get(at));
     if !sheet.has_header() || !is_index_name(&names[0]) || names.len() == 1 {
         let other = names
@@ -102,14 +105,14 @@ impl Keyed {
         if sheet.sample.is_empty() {
             return Err(FormatError::table(sheet.path(), "has no rows", "check the file"));
         }
+        let graph = import.graph.as_ref().map(|name| sheet.column(name, "--graph")).transpose()?;
         let id = match (&import.id, reading.role) {
             (Some(name), Role::Nodes) => sheet.column(name, "--id")?,
             (name, _) => name
                 .as_ref()
                 .and_then(|name| sheet.find(name))
-                .map_or_else(|| id_column(&sheet), Ok)?,
+                .map_or_else(|| id_column(&sheet, graph), Ok)?,
         };
-        let graph = import.graph.as_ref().map(|name| sheet.column(name, "--graph")).transpose()?;
         let id = if graph == Some(id) && id + 1 < sheet.names.len() { id + 1 } else { id };
         let (sheet, has_label_lists) = (Arc::new(sheet), reading.is_ragged);
         Ok(Self {

@@ -17,9 +17,11 @@ mod labels;
 mod nodes;
 mod pairs;
 mod rdf;
+mod rescale;
+mod telltale;
 mod typed;
 
-use nhop_graph::{Graph, Labels, Link, NodeId, NodeType, Split, Splits};
+use nhop_graph::{Graph, Labels, NodeId, NodeType, Split, Splits};
 
 use self::edges::EdgeReader;
 pub(crate) use self::encoder::Encoding;
@@ -29,17 +31,16 @@ pub(crate) use self::rdf::is_triples;
 pub(crate) use self::typed::split_name;
 use crate::assemble::Parts;
 use crate::error::excerpt;
+use crate::held_out::HeldOut;
 use crate::matrix::Matrix;
 use crate::sheet::Role;
 use crate::{FormatError, Import, Notes, Result, files, folder};
 
 pub(crate) fn read(import: &Import) -> Result<Parts> {
     let mut remarks = Vec::new();
-    let (mut held_out, is_typed) = (Default::default(), typed::is_wanted(import));
-    if is_typed && import.graph.as_ref().or(import.edge_split_column.as_ref()).is_some() {
-        return Err(FormatError::Options(
-            "--graph and --edge-split-column are for one type of node".into(),
-        ));
+    let (mut held_out, is_typed) = (HeldOut::default(), typed::is_wanted(import));
+    if is_typed && import.graph.is_some() {
+        return Err(FormatError::Options("--graph is for one type of node".into()));
     }
     if import.graph.is_some() {
         if import.labels.is_empty() && !import.label.is_empty() {
@@ -65,7 +66,7 @@ pub(crate) fn read(import: &Import) -> Result<Parts> {
         return graphs::conclude(import, &unlabelled, graph, types.swap_remove(0), remarks);
     }
     let (graph, types) = if is_typed {
-        typed::read(import, &mut remarks)
+        typed::read(import, &mut remarks, &mut held_out)
     } else {
         read_one_type(import, &mut remarks, &mut held_out)
     }?;
@@ -76,7 +77,7 @@ pub(crate) fn read(import: &Import) -> Result<Parts> {
 fn read_one_type(
     import: &Import,
     remarks: &mut Vec<String>,
-    held_out: &mut [Vec<Link>; 2],
+    held_out: &mut HeldOut,
 ) -> Result<(Graph, Vec<Nodes>)> {
     let mut nodes = Nodes::new(import, "node");
     let (edges, has_label_file) = (&import.edges[0], !import.labels.is_empty());
@@ -131,6 +132,7 @@ fn read_one_type(
         if !reader.has_relations {
             return Err(FormatError::UnknownLayout { path: folder.clone() });
         }
+        held_out.is_published = true;
         for path in folder::held_out_sets(folder)? {
             reader.split = if files::plain_name(&path).starts_with("test") {
                 Split::Test
@@ -164,7 +166,7 @@ fn read_one_type(
     if is_triples(edges) && !has_label_file && import.nodes.is_empty() {
         rdf::add_label_tables(import, &mut nodes)?;
     }
-    *held_out = std::mem::take(&mut reader.held_out);
+    held_out.links = std::mem::take(&mut reader.held_out);
     Ok((reader.into_graph(count)?, vec![nodes]))
 }
 

@@ -233,7 +233,7 @@ impl Nodes {
     /// Fits an encoder to each column that is to be a feature, on the rows of `training`, or on all
     /// rows if that is empty.
     fn fit(&self, import: &Import, training: &[NodeId]) -> Result<TypeEncoding> {
-        let mut trains = vec![training.is_empty(); self.ids.count()];
+        let mut trains = vec![training.is_empty() || import.fits_on_all_rows; self.ids.count()];
         training.iter().for_each(|node| trains[node.index()] = true);
         let mut encoding = TypeEncoding { name: self.name.clone(), ..TypeEncoding::default() };
         for (table, fitted) in self.tables.iter().zip(&mut encoding.tables) {

@@ -3,12 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use indexmap::{IndexMap, IndexSet};
-use nhop_graph::Graph;
+use nhop_graph::{Graph, Link, Split};
 
 use super::edges::EdgeSheet;
 use super::ids::{Ids, Keys};
+use super::keyed::split_of;
 use super::nodes::Nodes;
 use crate::error::excerpt;
+use crate::held_out::HeldOut;
 use crate::sheet::{Role, Row};
 use crate::typed::TypedGraph;
 use crate::{FormatError, Import, Result};
@@ -37,18 +39,24 @@ fn by_name(paths: &[PathBuf]) -> IndexMap<Option<&str>, Vec<PathBuf>> {
     groups
 }
 
-pub(super) fn is_wanted(import: &Import) -> bool {
-    let mut paths =
-        [&import.edges, &import.nodes, &import.labels, &import.features].into_iter().flatten();
+fn names_types(import: &Import) -> bool {
+    let mut paths = [&import.nodes, &import.labels, &import.features].into_iter().flatten();
     import.node_type.is_some()
         || import.src_type.is_some()
         || import.dst_type.is_some()
         || paths.any(|path| split_name(path).0.is_some())
+        || import.edges.iter().filter_map(|path| split_name(path).0).any(|name| name.contains(':'))
+}
+
+pub(super) fn is_wanted(import: &Import) -> bool {
+    names_types(import) || import.edges.iter().any(|path| split_name(path).0.is_some())
 }
 
 struct Types<'a> {
     import: &'a Import,
     all: IndexMap<String, Nodes>,
+    /// Whether a table of edges has had the column of splits.
+    has_split: bool,
 }
 
 /// The edges of a block of rows.
@@ -58,11 +66,20 @@ struct Found {
     /// The source's type, the relation and the destination's type; empty where no column says.
     triples: Keys,
     weights: Vec<f32>,
+    splits: Vec<Split>,
     places: Vec<(std::sync::Arc<Path>, u64)>,
 }
 
-/// The sources, destinations and weights of each source type, relation and destination type.
-type Relations = IndexMap<(usize, String, usize), ([Vec<u32>; 2], Vec<f32>)>;
+/// The edges of one relation, whose ends count within their types.
+#[derive(Default)]
+struct Relation {
+    ends: [Vec<u32>; 2],
+    weights: Vec<f32>,
+    held_out: [Vec<Link>; 2],
+}
+
+/// By source type, name and destination type.
+type Relations = IndexMap<(usize, String, usize), Relation>;
 
 impl Types<'_> {
     fn index(&mut self, name: &str) -> Result<usize> {
@@ -78,7 +95,7 @@ impl Types<'_> {
     }
 
     fn named(&mut self, name: Option<&str>, flag: &str) -> Result<&mut Nodes> {
-        let name = name.ok_or_else(|| {
+        let name = name.or((!names_types(self.import)).then_some("node")).ok_or_else(|| {
             FormatError::Options(format!(
                 "say which type of node it is for, as in {flag} TYPE=FILE"
             ))
@@ -158,9 +175,11 @@ impl Types<'_> {
         paths: &[PathBuf],
         relations: &mut Relations,
     ) -> Result<String> {
+        // Where nothing names a type, there is one.
+        let only = if names_types(self.import) { "" } else { "node" };
         let fixed = match name.map(|name| Vec::from_iter(name.split(':'))).as_deref() {
-            None => ["", "edge", ""],
-            Some(&[relation]) => ["", relation, ""],
+            None => [only, "edge", only],
+            Some(&[relation]) => [only, relation, only],
             Some(&[source, relation, destination]) => [source, relation, destination],
             Some(_) => {
                 return Err(FormatError::Options(
@@ -182,6 +201,7 @@ impl Types<'_> {
                 .entry((self.index(fixed[0])?, fixed[1].into(), self.index(fixed[2])?))
                 .or_default();
         }
+        self.has_split |= table.split.is_some();
         let read = |found: &mut Found, row: &Row| {
             table
                 .ends
@@ -191,6 +211,8 @@ impl Types<'_> {
                 found.triples.push(column.map_or(Ok(fixed), |column| row.id(column))?);
             }
             found.weights.extend(table.weight(row)?);
+            let split = table.split.map(|column| split_of(row, column)).transpose()?;
+            found.splits.push(split.flatten().unwrap_or(Split::Train));
             found.places.push((row.path().clone(), row.line));
             Ok(())
         };
@@ -207,8 +229,12 @@ impl Types<'_> {
                         )
                     });
                     let (from, to) = (from?, to?);
-                    let (ends, weights) =
+                    let Relation { ends, weights, held_out } =
                         relations.entry((from.0, words.text(triple[1]).into(), to.0)).or_default();
+                    if let split @ (Split::Valid | Split::Test) = found.splits[edge] {
+                        held_out[split as usize - 1].push(Link::new(from.1, to.1, 0));
+                        continue;
+                    }
                     ends[0].push(from.1);
                     ends[1].push(to.1);
                     weights.extend(found.weights.get(edge));
@@ -220,8 +246,13 @@ impl Types<'_> {
     }
 }
 
-pub(super) fn read(import: &Import, remarks: &mut Vec<String>) -> Result<(Graph, Vec<Nodes>)> {
-    let (mut types, mut relations) = (Types { import, all: IndexMap::new() }, Relations::new());
+pub(super) fn read(
+    import: &Import,
+    remarks: &mut Vec<String>,
+    held_out: &mut HeldOut,
+) -> Result<(Graph, Vec<Nodes>)> {
+    let (mut types, mut relations) =
+        (Types { import, all: IndexMap::new(), has_split: false }, Relations::new());
     // Types and relations keep the numbers that an earlier import gave them.
     for own in import.encoding.iter().flat_map(|earlier| &earlier.types) {
         types.index(&own.name)?;
@@ -250,20 +281,25 @@ pub(super) fn read(import: &Import, remarks: &mut Vec<String>) -> Result<(Graph,
     for (name, paths) in by_name(&import.edges) {
         remarks.push(types.read_edges(name, &paths, &mut relations)?);
     }
+    if let Some(name) = import.edge_split_column.as_ref().filter(|_| !types.has_split) {
+        return Err(FormatError::Options(format!(
+            "no table of edges has the column `{name}` for --edge-split-column; check its name"
+        )));
+    }
     let counts =
         Vec::from_iter(types.all.iter().map(|(name, own)| (name.clone(), own.ids.count())));
     if counts.iter().all(|own| own.1 == 0) {
         return Err(FormatError::table(import.path(), "has no edges", "check the file"));
     }
     let mut graph = TypedGraph::new(import, import.path(), counts.clone())?;
-    for ((source, name, destination), (ends, weights)) in relations {
+    for ((source, name, destination), Relation { ends, weights, held_out: own }) in relations {
         let weights = import.weight.as_ref().map(|_| &weights[..]);
-        graph.add_edges(
-            [&counts[source].0, &name, &counts[destination].0],
-            [&ends[0], &ends[1]],
-            weights,
-            import.path(),
-        )?;
+        let triple = [&*counts[source].0, &name, &counts[destination].0];
+        graph.add_edges(triple, [&ends[0], &ends[1]], weights, import.path())?;
+        for (all, mut links) in held_out.links.iter_mut().zip(own) {
+            graph.renumber(triple, &mut links)?;
+            all.extend(links);
+        }
     }
     Ok((graph.into_graph()?, types.all.into_values().collect()))
 }

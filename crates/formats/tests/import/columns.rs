@@ -16,7 +16,7 @@ const NODES: &str = "id,age,flag,city,tags,vector,part,y\n\
     c,,TRUE,,,,Train,no\n\
     d,1020,false,Bern,w|x,\"[4, 10]\",test,yes\n\
     e,20,false,Oslo,z,\"[2, 5]\",test,\n";
-const FLAGS: &str = "edges=e.csv nodes=n.csv label=y split-column=part";
+const FLAGS: &str = "edges=e.csv nodes=n.csv label=y split-column=part no-validation";
 
 fn files(nodes: &str) -> Files {
     Files::new(&[("e.csv", "src,dst\na,b\nb,f\n"), ("n.csv", nodes)])

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use nhop_graph::{Dataset, Key};
+use nhop_graph::{Dataset, Key, atomic};
 use nhop_launch::Interrupt;
 use nhop_torch::tch::Tensor;
 
@@ -30,19 +30,31 @@ pub struct Embedder<'a> {
     worker: &'a Worker,
     settings: Embedding,
     checkpoint: Option<(PathBuf, Duration)>,
+    is_fresh: bool,
     cpu_workers: usize,
 }
 
 impl<'a> Embedder<'a> {
     /// Hops go against the direction of edges; see [`Embedding::following`].
     pub fn new(worker: &'a Worker, settings: &Embedding) -> Self {
-        Self { worker, settings: settings.clone(), checkpoint: None, cpu_workers: 0 }
+        Self {
+            worker,
+            settings: settings.clone(),
+            checkpoint: None,
+            is_fresh: false,
+            cpu_workers: 0,
+        }
     }
 
     /// Continues from the file `path` if there is one, and saves there `every` so often. Ctrl-C or SIGTERM
     /// also saves, and ends the run with [`TrainError::Interrupted`].
     pub fn checkpoint(self, path: &Path, every: Duration) -> Self {
         Self { checkpoint: Some((path.into(), every)), ..self }
+    }
+
+    /// With `true`, starts from the beginning even if there is a checkpoint, which stays until the next is saved.
+    pub fn afresh(self, is_fresh: bool) -> Self {
+        Self { is_fresh, ..self }
     }
 
     /// Has this many CPU threads of each rank learn beside its GPU, unless the table is sharded.
@@ -79,7 +91,9 @@ impl<'a> Embedder<'a> {
 
     /// The chunks that an earlier run has done.
     fn resume(&self, table: &Table) -> Result<usize> {
-        let Some((path, _)) = &self.checkpoint else { return Ok(0) };
+        let Some((path, _)) = self.checkpoint.as_ref().filter(|_| !self.is_fresh) else {
+            return Ok(0);
+        };
         let Some(checkpoint) = Checkpoint::find(path, self.worker.group())? else { return Ok(0) };
         let loads = table.holding.is_sharded || self.worker.group().rank() == 0;
         let problem = "is of another graph or other settings; repeat its flags, or pass --force";
@@ -137,7 +151,7 @@ impl<'a> Embedder<'a> {
                 table.check(worker)?;
                 self.with_stored(&table, |stored| {
                     write_checkpoint(
-                        path,
+                        |fill| atomic::write(path, fill),
                         group,
                         &Position { steps: done, ..Position::default() },
                         stored,

@@ -10,12 +10,14 @@ mod locality;
 mod on_device;
 mod on_host;
 mod reach;
+mod seen;
 mod tables;
 
-use nhop_graph::NodeId;
+use nhop_graph::{Graph, NodeId};
 use nhop_models::{Block, Layer, Network, Pass};
 use nhop_torch::tch::{self, Tensor};
 
+pub(crate) use self::seen::graphs_seen;
 use crate::input::Input;
 use crate::{Config, Place, Result, TrainError, Worker};
 
@@ -46,6 +48,8 @@ struct Question<'a> {
     worker: &'a Worker,
     input: &'a Input<'a>,
     network: &'a Network,
+    /// The edges that each layer reads.
+    graphs: &'a [Graph],
     config: &'a Config,
     pass: Pass,
     nodes: &'a [NodeId],
@@ -54,18 +58,19 @@ struct Question<'a> {
 
 pub(crate) fn infer(
     worker: &Worker,
-    (input, network): (&Input, &Network),
+    (input, network, graphs): (&Input, &Network, &[Graph]),
     config: &Config,
     nodes: &[NodeId],
     embeddings: bool,
     watch: Watch,
 ) -> Result<Inferred> {
-    if network.layers().is_empty() {
-        return Err(TrainError::setting("the number of layers", 0, "at least 1"));
+    if network.layers().len() != graphs.len() {
+        let wanted = format!("{}, one for each fanout", graphs.len());
+        return Err(TrainError::setting("the number of layers", network.layers().len(), wanted));
     }
     let (pass, _no_grad) =
         (worker.pass_over(worker.data().graph(), network, config)?, tch::no_grad_guard());
-    let question = Question { worker, input, network, config, pass, nodes, embeddings };
+    let question = Question { worker, input, network, graphs, config, pass, nodes, embeddings };
     match on_device::room(&question)? {
         Some(bytes) => on_device::infer(&question, bytes, watch),
         None => on_host::infer(&question, watch),

@@ -142,6 +142,7 @@ pub(super) fn infer(question: &Question, chunk_bytes: usize, watch: Watch) -> Re
         }
         let inputs = tables.iter().map(|table| table.size()[1] as usize).max().unwrap_or(0);
         let per_edge = network::bytes_per_edge(question.config, inputs);
+        run.graph = &question.graphs[step.index];
         tables = run.sweep(needed, per_edge, |run, chunk| {
             let (block, nodes) = run.block(needed, chunk)?;
             let output = question.compute(*step, &block, &tables)?;
@@ -206,8 +207,9 @@ impl Sweeps<'_> {
 
     /// The graph's arrays where the GPU reads them, if they are those of the graph that is being scored.
     fn arrays(&self) -> Option<(&Buffer, &Buffer, Option<&Buffer>)> {
-        let graph =
-            self.resident.graph.as_ref().filter(|_| !self.question.worker.data().is_inductive());
+        let placed = self.question.worker.data().training_graph();
+        let is_same = placed.offsets().as_ptr() == self.graph.offsets().as_ptr();
+        let graph = self.resident.graph.as_ref().filter(|_| is_same);
         graph.map(|graph| graph.arrays())
     }
 

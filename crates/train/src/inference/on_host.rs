@@ -36,6 +36,8 @@ struct Inputs {
     by_node: bool,
     /// The tables on the computing device, if the layer can read them there in place.
     in_place: Option<Vec<Tensor>>,
+    /// The node of each of their rows, unless they go `by_node`.
+    nodes: Option<Tensor>,
 }
 
 struct Inference<'a> {
@@ -148,6 +150,10 @@ pub(super) fn infer(question: &Question, watch: Watch) -> Result<Inferred> {
     Ok(Inferred { outputs: tables[0].shallow_clone(), embeddings: kept.map(embed).transpose()? })
 }
 
+fn ids(nodes: &[NodeId]) -> Result<Tensor> {
+    Ok(Tensor::f_from_slice::<i32>(bytemuck::cast_slice(nodes))?)
+}
+
 impl Inference<'_> {
     /// Copies `tables` to the GPU if they leave it half its free memory.
     fn place(&self, level: &Level, tables: Vec<Table>, by_node: bool) -> Result<Inputs> {
@@ -166,7 +172,9 @@ impl Inference<'_> {
             && (level.step.projects || level.step.layer.reads_in_place(device)))
         .then(|| copies.collect())
         .transpose()?;
-        Ok(Inputs { tables, by_node, in_place })
+        let nodes = (in_place.is_some() && !by_node)
+            .then(|| self.worker.upload(ids(&level.sources.nodes)?));
+        Ok(Inputs { tables, by_node, in_place, nodes: nodes.transpose()? })
     }
 
     /// All in-edges of `nodes`, and the rows that they index, on the computing device.
@@ -176,7 +184,8 @@ impl Inference<'_> {
         inputs: &Inputs,
         nodes: &[NodeId],
     ) -> Result<(Block, Vec<Tensor>)> {
-        let (graph, set, by_node) = (self.worker.data().graph(), &level.sources, inputs.by_node);
+        let (graph, set, by_node) =
+            (&self.question.graphs[level.step.index], &level.sources, inputs.by_node);
         let row = |&node: &NodeId| if by_node { node.get() } else { set.row(node) };
         let (mut offsets, mut own, mut edges) = (vec![0], Vec::from_iter(nodes.iter().map(row)), 0);
         for &node in nodes {
@@ -194,7 +203,7 @@ impl Inference<'_> {
         };
         let mut sources =
             nodes.par_chunks(NODES_PER_PIECE).map(rows_of).collect::<Result<Vec<_>>>()?.concat();
-        // Those of the rows that are on the computing device, and those that must go there.
+        // Those of the rows that are on the computing device; and those that must go there, with their nodes last.
         let (x, fetched) = match &inputs.in_place {
             Some(tables) => (tables.iter().map(Tensor::shallow_clone).collect(), Vec::new()),
             None => {
@@ -207,13 +216,14 @@ impl Inference<'_> {
                     .for_each(|row| *row = distinct.partition_point(|other| other < row) as u32);
                 let rows = index_tensor(distinct.iter().copied())?;
                 let fetch = |table: &Table| table.f_index_select(0, &rows);
-                let nodes = || Vec::from_iter(distinct.iter().map(|&row| set.nodes[row as usize]));
-                match inputs.tables.is_empty() {
-                    true => (vec![self.question.features(&nodes())?], Vec::new()),
-                    false => {
-                        (Vec::new(), inputs.tables.iter().map(fetch).collect::<Result<_, _>>()?)
-                    }
-                }
+                let node =
+                    |&row: &u32| if by_node { NodeId::new(row) } else { set.nodes[row as usize] };
+                let nodes = Vec::from_iter(distinct.iter().map(node));
+                let x =
+                    inputs.tables.is_empty().then(|| self.question.features(&nodes)).transpose()?;
+                let fetched =
+                    inputs.tables.iter().map(|table| Ok(fetch(table)?)).chain([ids(&nodes)]);
+                (Vec::from_iter(x), fetched.collect::<Result<_>>()?)
             }
         };
         let count = x.iter().chain(&fetched).next().map_or(0, |table| table.size()[0] as usize);
@@ -222,7 +232,10 @@ impl Inference<'_> {
             let relations = nodes.iter().map(|&node| graph.in_relations(node));
             block = block.with_relations(&relations.collect::<Result<Vec<_>, _>>()?.concat())?;
         }
-        let (block, fetched) = self.worker.upload_block(block, fetched)?;
+        let (mut block, mut fetched) = self.worker.upload_block(block, fetched)?;
+        if let Some(nodes) = fetched.pop().as_ref().or(inputs.nodes.as_ref()) {
+            block = block.with_source_nodes(nodes)?;
+        }
         Ok((block, x.into_iter().chain(fetched).collect()))
     }
 

@@ -14,6 +14,8 @@ const SORTED_AT_ONCE: i64 = 1 << 24;
 /// A model's outputs beside the truth, on one device. Both are f32, with a row for each example.
 pub(crate) struct Answers<'a> {
     pub labels: &'a Labels,
+    /// The only class that an area is about, if there is one.
+    pub positive: Option<usize>,
     pub outputs: Tensor,
     pub targets: Tensor,
 }
@@ -102,8 +104,9 @@ impl Answers<'_> {
         if self.is_single() {
             scores = scores.f_log_softmax(1, None)?;
         }
-        let (first, step) =
-            (i64::from(self.is_single() && classes == 2), (SORTED_AT_ONCE / rows.max(1)).max(1));
+        let (first, classes) =
+            self.positive.map_or((0, classes), |class| (class as i64, class as i64 + 1));
+        let step = (SORTED_AT_ONCE / rows.max(1)).max(1);
         let mut sums = Vec::new();
         for start in (first..classes).step_by(step as usize) {
             let count = step.min(classes - start);
@@ -213,15 +216,22 @@ mod tests {
             let output = |at: usize| draw(3, at % (40 * labels.outputs()), 1 << 16) / 16384.0 - 2.0;
             let outputs = Vec::from_iter((0..200 * labels.outputs()).map(output));
             let targets = Vec::from_iter(nodes.iter().flat_map(|&node| labels.row(node)).copied());
-            let answers =
-                Answers { labels: &labels, outputs: flat(&outputs), targets: flat(&targets) };
+            let positive = (labels.outputs() == 2).then_some(0);
+            let answers = Answers {
+                labels: &labels,
+                positive,
+                outputs: flat(&outputs),
+                targets: flat(&targets),
+            };
             assert_eq!(
                 answers.breakdown().unwrap(),
                 super::super::breakdown(&labels, &nodes, &outputs)
             );
             for &metric in metrics {
-                let (found, expected) =
-                    (answers.score(metric).unwrap(), metric.score(&labels, &nodes, &outputs));
+                let (found, expected) = (
+                    answers.score(metric).unwrap(),
+                    metric.score((&labels, positive), &nodes, &outputs),
+                );
                 assert!(
                     (found.unwrap() - expected.unwrap()).abs() < 1e-9,
                     "{metric}: {found:?} is not {expected:?}"

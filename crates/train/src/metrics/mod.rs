@@ -1,5 +1,6 @@
 //! Scores of a model's outputs, defined as scikit-learn defines them.
 
+mod baseline;
 mod device;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use nhop_graph::{LabelKind, Labels, NodeId};
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::baseline::baseline;
 pub(crate) use self::device::Answers as DeviceAnswers;
 use crate::{Breakdown, Result, TrainError};
 
@@ -25,7 +27,7 @@ pub enum Metric {
     MacroF1,
     /// The area under the ROC curve, with ties counting half. See [`Metric::PrAuc`] for classes.
     RocAuc,
-    /// Average precision: of class 1 if there are two, else the mean over the classes that have
+    /// Average precision: of the [`positive`](crate::Config::positive) class if there are two, else the mean over the classes that have
     /// both positives and negatives.
     PrAuc,
     /// The root of the mean squared error.
@@ -110,7 +112,7 @@ impl Answers<'_> {
     }
 
     /// The mean over classes of `area(positives and negatives at each score, best first)`.
-    fn mean_area(&self, area: fn(&[(f64, f64)]) -> f64) -> Option<f64> {
+    fn mean_area(&self, positive: Option<usize>, area: fn(&[(f64, f64)]) -> f64) -> Option<f64> {
         let single = self.labels.kind() == LabelKind::Class;
         let log_sum = |outputs: &[f32]| {
             let largest = f64::from(outputs[argmax(outputs)]);
@@ -131,10 +133,8 @@ impl Answers<'_> {
             });
             area_under(scored.collect(), area)
         };
-        let first = usize::from(single && self.labels.outputs() == 2);
-        mean(
-            (first..self.labels.outputs()).into_par_iter().filter_map(of_class).collect::<Vec<_>>(),
-        )
+        let classes = positive.map_or(0..self.labels.outputs(), |class| class..class + 1);
+        mean(classes.into_par_iter().filter_map(of_class).collect::<Vec<_>>())
     }
 }
 
@@ -205,7 +205,7 @@ fn average_precision(levels: &[(f64, f64)]) -> f64 {
 }
 
 impl Metric {
-    fn is_error(self) -> bool {
+    pub(crate) fn is_error(self) -> bool {
         matches!(self, Self::Rmse | Self::Mae)
     }
 
@@ -236,7 +236,13 @@ impl Metric {
     }
 
     /// The score of `outputs`, a row for each of `nodes`, which are labelled; `None` if undefined.
-    pub(crate) fn score(self, labels: &Labels, nodes: &[NodeId], outputs: &[f32]) -> Option<f64> {
+    /// An area is of the `positive` class alone, if there is one.
+    pub(crate) fn score(
+        self,
+        (labels, positive): (&Labels, Option<usize>),
+        nodes: &[NodeId],
+        outputs: &[f32],
+    ) -> Option<f64> {
         let answers = Answers { labels, nodes, outputs };
         let errors =
             || answers.entries().map(|(_, output, target)| f64::from(output) - f64::from(target));
@@ -255,8 +261,8 @@ impl Metric {
                 f1(answers.confusion().into_iter().fold((0.0, 0.0), |a, b| (a.0 + b.0, a.1 + b.1)))
             }
             Self::MacroF1 => mean(answers.confusion().into_iter().filter_map(f1)),
-            Self::RocAuc => answers.mean_area(roc_area),
-            Self::PrAuc => answers.mean_area(average_precision),
+            Self::RocAuc => answers.mean_area(positive, roc_area),
+            Self::PrAuc => answers.mean_area(positive, average_precision),
             Self::Rmse => mean(errors().map(|error| error * error)).map(f64::sqrt),
             Self::Mae => mean(errors().map(f64::abs)),
             Self::Mrr | Self::Hits => None,
@@ -272,10 +278,14 @@ mod tests {
     #[track_caller]
     fn check(labels: Labels, outputs: &[f32], expected: &[(Metric, f64)]) {
         for &(metric, value) in expected {
+            let judged = (
+                &labels,
+                crate::Config { metric, ..Default::default() }.positive_class(&labels).unwrap(),
+            );
             let found =
-                metric.score(&labels, &labels.labelled().collect::<Vec<_>>(), outputs).unwrap();
+                metric.score(judged, &labels.labelled().collect::<Vec<_>>(), outputs).unwrap();
             assert!((found - value).abs() < 1e-9, "{metric} is {found}");
-            assert_eq!(metric.score(&labels, &[], &[]), None);
+            assert_eq!(metric.score(judged, &[], &[]), None);
         }
     }
 

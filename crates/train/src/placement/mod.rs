@@ -4,6 +4,7 @@
 //! data's size it becomes a [`Plan`], which each rank carries out as a [`Resident`].
 
 mod features;
+mod host;
 mod plan;
 mod request;
 mod resident;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::features::PROGRAM;
 pub(crate) use self::features::{GpuFeatures, gather_from, hottest};
+pub(crate) use self::host::check_host_room;
 pub use self::plan::Plan;
 pub(crate) use self::request::{Request, Shards};
 pub(crate) use self::resident::Resident;

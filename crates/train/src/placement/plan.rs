@@ -24,6 +24,17 @@ fn gib(bytes: usize) -> String {
 }
 
 impl Plan {
+    /// Moves what is to be pinned into shared memory.
+    pub(crate) fn prepare(&self, data: &mut nhop_graph::Dataset) -> Result<()> {
+        if self.graph == Location::Pinned {
+            data.move_graph_to_shared_memory()?;
+        }
+        if self.features == Some(Location::Pinned) {
+            data.move_features_to_shared_memory()?;
+        }
+        Ok(())
+    }
+
     /// The fastest placement that `request` allows and that fits in `free` bytes.
     pub(crate) fn choose(request: &Request, sizes: Sizes, free: usize) -> Result<Self> {
         let [graph_demand, feature_demand] = request.demands()?;

@@ -5,18 +5,18 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use nhop_dist::Group;
-use nhop_graph::{Array, atomic};
+use nhop_graph::{Array, GraphError};
 use nhop_torch::tch::{Device, Kind, Tensor};
 use safetensors::tensor::{Dtype, Metadata, SafeTensors, TensorInfo};
 use serde::{Deserialize, Serialize};
 
-use super::check_format;
+use super::{Fill, check_format};
 use crate::input::Holding;
 use crate::progress::Tally;
 use crate::schedule::share;
@@ -26,6 +26,18 @@ const FORMAT: &str = "nhop-checkpoint";
 const VERSION: u32 = 1;
 /// About how many values pass at a time. Every value has four bytes.
 const PIECE: usize = 1 << 20;
+
+/// The start of the checksum's entry in the header. Its value is eight hexadecimal digits.
+const CHECKSUM: &[u8] = br#""checksum":""#;
+
+/// The checksum of a `position` and of `tensors`, each with the CRC-32C of its values, in any order.
+fn checksum(position: &str, mut tensors: Vec<(String, TensorInfo, u32)>) -> String {
+    tensors.sort_by(|a, b| a.0.cmp(&b.0));
+    let line =
+        |(name, info, sum): (String, TensorInfo, u32)| format!("\n{name} {:?} {sum}", info.shape);
+    let text = tensors.into_iter().map(line).fold(position.to_string(), |text, line| text + &line);
+    format!("{:08x}", crc32c::crc32c(text.as_bytes()))
+}
 
 /// How far a run has come. With the settings, it decides every later batch and random number.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -129,9 +141,9 @@ impl Stored {
     }
 }
 
-/// Saves `tensors` and `position` in `path`. All ranks call it, and the first one writes.
+/// Saves `tensors` and `position`. All ranks call it, and the first one has `put` write the file.
 pub(crate) fn write(
-    path: &Path,
+    put: impl FnOnce(Fill) -> Result<(), GraphError>,
     group: &Group,
     position: &Position,
     tensors: &[Stored],
@@ -152,28 +164,43 @@ pub(crate) fn write(
             TensorInfo { dtype: stored.types().1, shape, data_offsets: (start, end) },
         )
     };
+    let (infos, position) =
+        (Vec::from_iter(tensors.iter().map(describe)), serde_json::to_string(position)?);
     let entries = [
-        ("format", FORMAT.into()),
-        ("version", VERSION.to_string()),
-        ("position", serde_json::to_string(position)?),
+        ("format", FORMAT),
+        ("version", &VERSION.to_string()),
+        ("position", &position),
+        ("checksum", "00000000"),
     ];
-    let entries = HashMap::from_iter(entries.map(|(key, value)| (key.to_string(), value)));
-    let metadata = Metadata::new(Some(entries), tensors.iter().map(describe).collect());
-    let mut header = serde_json::to_vec(&metadata.map_err(|error| TrainError::run(path, error))?)?;
-    header.resize(header.len().next_multiple_of(8), b' ');
+    let entries =
+        HashMap::from_iter(entries.map(|(key, value)| (key.to_string(), value.to_string())));
 
     let mut streamed = Ok(());
-    let written = atomic::write(path, |file| {
-        let mut written = file
-            .write_all(&(header.len() as u64).to_le_bytes())
-            .and_then(|()| file.write_all(&header));
-        let mut put = |bytes: &[u8]| {
-            if written.is_ok() {
-                written = file.write_all(bytes);
-            }
-        };
-        streamed = tensors.iter().try_for_each(|stored| stored.stream(group, &mut put));
-        if streamed.is_ok() { written } else { Err(io::ErrorKind::Interrupted.into()) }
+    let written = put(&mut |file| {
+        let mut header = serde_json::to_vec(
+            &Metadata::new(Some(entries.clone()), infos.clone()).map_err(io::Error::other)?,
+        )?;
+        header.resize(header.len().next_multiple_of(8), b' ');
+        let mut written =
+            file.write_all(&[&(header.len() as u64).to_le_bytes()[..], &header].concat());
+        let mut summed = Vec::from_iter(infos.iter().cloned().map(|(name, info)| (name, info, 0)));
+        streamed = tensors.iter().zip(&mut summed).try_for_each(|(stored, (.., sum))| {
+            stored.stream(group, |bytes| {
+                *sum = crc32c::crc32c_append(*sum, bytes);
+                if written.is_ok() {
+                    written = file.write_all(bytes);
+                }
+            })
+        });
+        if streamed.is_err() {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
+        written?;
+        let entry = header.windows(CHECKSUM.len()).position(|part| part == CHECKSUM);
+        file.seek(SeekFrom::Start(
+            (8 + entry.ok_or(io::ErrorKind::InvalidData)? + CHECKSUM.len()) as u64,
+        ))?;
+        file.write_all(checksum(&position, summed).as_bytes())
     });
     streamed.and(written.map_err(TrainError::from))
 }
@@ -207,6 +234,8 @@ impl Checkpoint {
             .then(|| Self::open(path, group))
             .transpose()?;
         if is_one_host {
+            // No rank may use it before the first has verified it.
+            group.any(false)?;
             return Ok(own);
         }
         let outline = group
@@ -246,14 +275,37 @@ impl Checkpoint {
         }
         let tensors =
             header.tensors().into_iter().map(|(name, info)| (name, info.clone())).collect();
-        Ok(Self {
+        let checkpoint = Self {
             path: path.into(),
             position,
             file: Some((file, 8 + length)),
             tensors,
             group: group.clone(),
             is_relayed: false,
-        })
+        };
+        // Those of release 0.1.0 have none.
+        if let Some(saved) = entry("checksum").filter(|_| group.rank() == 0)
+            && checksum(entry("position").unwrap_or_default(), checkpoint.sums()?) != saved
+        {
+            return Err(damaged(
+                path,
+                "its contents do not have the checksum that they were saved with",
+            ));
+        }
+        Ok(checkpoint)
+    }
+
+    /// Each tensor with the CRC-32C of its values.
+    fn sums(&self) -> Result<Vec<(String, TensorInfo, u32)>> {
+        let summed = |(name, info): (&String, &TensorInfo)| {
+            let (words, mut sum) = ((info.data_offsets.1 - info.data_offsets.0) / 4, 0);
+            for first in (0..words).step_by(PIECE) {
+                let piece = self.read(info, first..words.min(first + PIECE))?;
+                sum = crc32c::crc32c_append(sum, bytemuck::cast_slice(&piece));
+            }
+            Ok((name.clone(), info.clone(), sum))
+        };
+        self.tensors.iter().map(summed).collect()
     }
 
     fn read(&self, info: &TensorInfo, values: Range<usize>) -> Result<Vec<u32>> {
@@ -385,8 +437,6 @@ impl Trainer<'_> {
             self.position = checkpoint.position;
         }
         // Nothing may be replaced before every rank has read the checkpoint and is ready to train.
-        self.worker.group().any(false)?;
-        let _stretch = self.worker.group().timed(stalls::SAVING);
-        if self.worker.group().rank() == 0 { run.begin(&self.position.history) } else { Ok(()) }
+        Ok(self.worker.group().any(false).map(drop)?)
     }
 }

@@ -43,19 +43,27 @@ fn put(file: &mut impl Write, event: &Event) -> io::Result<()> {
     })
 }
 
-/// Writes `history`, which began `started` seconds after 1970. A longer history only adds bytes at the end,
-/// which is what a watching TensorBoard expects.
+/// Writes the epochs of `history` from `first` on, or without that the whole file. The run began `started` seconds
+/// after 1970.
 pub(super) fn write(
     file: &mut impl Write,
-    history: &[EpochRecord],
+    (history, first): (&[EpochRecord], Option<usize>),
     metric: Metric,
     started: f64,
 ) -> io::Result<()> {
-    let mut wall_time = started;
-    put(
-        file,
-        &Event { wall_time, step: 0, file_version: Some("brain.Event:2".into()), summary: None },
-    )?;
+    let (earlier, history) = history.split_at(first.unwrap_or(0).min(history.len()));
+    let mut wall_time = earlier.iter().fold(started, |time, record| time + record.seconds);
+    if first.is_none() {
+        put(
+            file,
+            &Event {
+                wall_time,
+                step: 0,
+                file_version: Some("brain.Event:2".into()),
+                summary: None,
+            },
+        )?;
+    }
     history.iter().try_for_each(|record| {
         let scalars = [
             ("train/loss".into(), Some(record.train_loss)),

@@ -7,12 +7,15 @@ mod records;
 mod shape;
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use nhop_dist::Group;
-use nhop_graph::{Dataset, atomic};
+use nhop_graph::output::{FolderKind, NewFolder, Update, locate};
+use nhop_graph::{Dataset, GraphError, atomic};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -20,9 +23,9 @@ pub(crate) use self::checkpoint::{Checkpoint, Position, Stored, write as write_c
 use self::shape::DataShape;
 use crate::{Config, EpochRecord, Result, TrainError};
 
-const FORMAT: &str = "nhop-run";
+const FORMAT: &str = FolderKind::Run.format();
 const VERSION: u32 = 1;
-const MANIFEST: &str = "run.json";
+const MANIFEST: &str = FolderKind::Run.manifest();
 const CONFIG: &str = "config.toml";
 const CHECKPOINT: &str = "checkpoint.safetensors";
 
@@ -43,12 +46,21 @@ pub struct Run {
     path: PathBuf,
     manifest: Manifest,
     config: Config,
-    /// Whether whatever the directory holds is to be replaced once training starts.
+    /// Whether whatever the directory holds is to be replaced at the first checkpoint.
     fresh: bool,
     /// Held while this process may write, so that no two runs share the directory.
     #[serde(skip)]
     lock: Option<File>,
+    /// Goes again unless something is saved in it.
+    #[serde(skip)]
+    made: Option<NewFolder>,
+    /// Set once the directory is of this sitting, with the epochs that its logs have.
+    #[serde(skip)]
+    logged: OnceLock<AtomicUsize>,
 }
+
+/// Writes the contents of a file.
+pub(crate) type Fill<'a> = &'a mut dyn FnMut(&mut BufWriter<&File>) -> io::Result<()>;
 
 /// The first key whose value differs, other than those in `free`, with both values.
 fn difference(
@@ -64,30 +76,15 @@ fn difference(
         .map(|key| (key.clone(), old[key].clone(), new[key].clone())))
 }
 
-/// Whether a killed writer left `entry` behind.
-fn is_leftover(entry: &fs::DirEntry) -> bool {
-    entry.file_name().to_string_lossy().starts_with(atomic::PARTIAL_PREFIX)
-}
-
 impl Run {
     /// Whether `path` holds a run that has saved a checkpoint. One that has not counts as empty.
     pub fn is_at(path: &Path) -> bool {
-        path.join(MANIFEST).is_file() && path.join(CHECKPOINT).is_file()
+        FolderKind::Run.is_at(path) && locate(path, CHECKPOINT).is_file()
     }
 
     /// Checks that [`create`](Self::create) would accept `path`.
     pub fn check_destination(path: &Path, replace: bool) -> Result<()> {
-        let is_empty = fs::read_dir(path)
-            .is_ok_and(|entries| entries.flatten().all(|entry| is_leftover(&entry)));
-        let is_ours = || {
-            let manifest = fs::read(path.join(MANIFEST)).unwrap_or_default();
-            serde_json::from_slice::<Value>(&manifest)
-                .is_ok_and(|manifest| manifest["format"] == FORMAT)
-        };
-        if path.exists() && !is_empty && !is_ours() {
-            return Err(TrainError::run(path, "exists and is not a run; choose another --out"));
-        }
-        if Self::is_at(path) && !replace {
+        if FolderKind::Run.check(path)? && Self::is_at(path) && !replace {
             let problem =
                 "holds a run already; pass --resume to continue it, or --force to replace it";
             return Err(TrainError::run(path, problem));
@@ -97,7 +94,7 @@ impl Run {
 
     /// Starts a run in a new or empty directory, or with `replace` in place of another run.
     /// `source` is kept for the caller, to find the data again. Nothing is written or removed until
-    /// training starts, so a job that is refused harms nothing.
+    /// the first checkpoint, so a job that is refused or fails before it harms nothing.
     pub fn create(
         path: &Path,
         config: &Config,
@@ -105,8 +102,9 @@ impl Run {
         source: Value,
         replace: bool,
     ) -> Result<Self> {
-        fs::create_dir_all(path).map_err(|error| TrainError::run(path, error))?;
+        Self::check_destination(path, true)?;
         let mut run = Self::elsewhere(path, config, data)?;
+        run.made = Some(NewFolder::create(path).map_err(|error| TrainError::run(path, error))?);
         (run.manifest.source, run.fresh) = (source, true);
         run.lock()?;
         Self::check_destination(path, replace).map(|()| run)
@@ -121,12 +119,17 @@ impl Run {
             source: Value::Null,
             started: UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as f64,
         };
-        Ok(Self { path: path.into(), manifest, config: config.clone(), fresh: false, lock: None })
+        Ok(Self::with(path, manifest, config.clone()))
+    }
+
+    fn with(path: &Path, manifest: Manifest, config: Config) -> Self {
+        let (lock, made, logged) = Default::default();
+        Self { path: path.into(), manifest, config, fresh: false, lock, made, logged }
     }
 
     /// Opens the run in `path`, to read it.
     pub fn open(path: &Path) -> Result<Self> {
-        let file = path.join(MANIFEST);
+        let file = locate(path, MANIFEST);
         let text = fs::read(&file).map_err(|error| {
             TrainError::run(&file, format!("{error}; give a folder that `nhop train --out` wrote"))
         })?;
@@ -141,17 +144,18 @@ impl Run {
         )?;
         let manifest =
             serde_json::from_value(manifest).map_err(|error| TrainError::run(&file, error))?;
-        let file = path.join(CONFIG);
+        let file = locate(path, CONFIG);
         let text = fs::read_to_string(&file).map_err(|error| TrainError::run(&file, error))?;
         let config: Config =
             toml::from_str(&text).map_err(|error| TrainError::run(&file, error))?;
         config.check().map_err(|error| TrainError::run(&file, error))?;
-        Ok(Self { path: path.into(), manifest, config, fresh: false, lock: None })
+        Ok(Self::with(path, manifest, config))
     }
 
     /// Takes the run over, to continue it. `data` must be the same, and `config` may differ only in
     /// how long it runs and how often it evaluates and logs.
     pub fn resume(&mut self, config: &Config, data: &Dataset, source: Value) -> Result<()> {
+        Self::check_destination(&self.path, true)?;
         self.lock()?;
         if let Some((key, old, new)) =
             difference(&self.manifest.data, DataShape::of(data, config)?, &[])?
@@ -215,7 +219,7 @@ impl Run {
         &self.manifest.data
     }
 
-    /// Takes the lock, and removes what a killed writer left.
+    /// Takes the lock, and completes what a killed writer left.
     fn lock(&mut self) -> Result<()> {
         let directory =
             File::open(&self.path).map_err(|error| TrainError::run(&self.path, error))?;
@@ -227,31 +231,33 @@ impl Run {
             ));
         }
         self.lock = Some(directory);
-        let entries = fs::read_dir(&self.path).into_iter().flatten().flatten();
-        entries.filter(is_leftover).for_each(|entry| drop(fs::remove_file(entry.path())));
-        Ok(())
+        Ok(FolderKind::Run.settle(&self.path)?)
     }
 
-    /// Writes the directory as it is at the start of training, after the epochs of `history`.
-    pub(crate) fn begin(&self, history: &[EpochRecord]) -> Result<()> {
-        // First, so that a kill cannot leave the old checkpoint beside the new settings.
-        let outdated = [records::RESULTS].into_iter().chain(self.fresh.then_some(CHECKPOINT));
-        for old in outdated.map(|name| self.path.join(name)).filter(|old| old.exists()) {
-            fs::remove_file(&old).map_err(|error| TrainError::run(&old, error))?;
+    /// Writes the file `name`, and brings the logs up to `history`. With the first file of a sitting the settings
+    /// appear, and what is outdated goes.
+    fn put(&self, name: &str, fill: Fill, history: &[EpochRecord]) -> Result<(), GraphError> {
+        if let Some(logged) = self.logged.get() {
+            atomic::write(&self.path.join(name), fill)?;
+            return self.add_to_logs(history, logged);
         }
-        let settings = toml::to_string(&self.config)
-            .map_err(|error| TrainError::run(&self.path.join(CONFIG), error))?;
-        atomic::write(&self.path.join(MANIFEST), |file| {
-            Ok(serde_json::to_writer_pretty(file, &self.manifest)?)
+        let update = Update::new(&self.path, FolderKind::Run)?;
+        update.write(name, fill)?;
+        update.write(MANIFEST, |file| Ok(serde_json::to_writer_pretty(file, &self.manifest)?))?;
+        update.write(CONFIG, |file| {
+            file.write_all(toml::to_string(&self.config).map_err(io::Error::other)?.as_bytes())
         })?;
-        atomic::write(&self.path.join(CONFIG), |file| file.write_all(settings.as_bytes()))?;
-        self.write_metrics(history)
+        let mut kept = if self.fresh { Vec::new() } else { vec![CHECKPOINT] };
+        kept.extend(self.restart_logs(history, &update)?);
+        update.commit(&kept)?;
+        self.logged.get_or_init(|| history.len().into());
+        Ok(())
     }
 
     /// The last checkpoint, if there is one.
     pub(crate) fn checkpoint(&self, group: &Group) -> Result<Option<Checkpoint>> {
-        let is_fresh = group.any(self.fresh && group.rank() == 0)?;
-        if is_fresh { Ok(None) } else { Checkpoint::find(&self.path.join(CHECKPOINT), group) }
+        let is_fresh = group.any(self.fresh && self.logged.get().is_none() && group.rank() == 0)?;
+        if is_fresh { Ok(None) } else { Checkpoint::find(&locate(&self.path, CHECKPOINT), group) }
     }
 
     /// The checkpoint, which must have a best epoch.
@@ -266,15 +272,15 @@ impl Run {
         })
     }
 
-    /// Replaces the checkpoint, and then the metrics, which are a copy of its history.
+    /// Replaces the checkpoint, and then adds to the logs, which are a copy of its history.
     pub(crate) fn save(
         &self,
         group: &Group,
         position: &Position,
         tensors: &[Stored],
     ) -> Result<()> {
-        checkpoint::write(&self.path.join(CHECKPOINT), group, position, tensors)?;
-        if group.rank() == 0 { self.write_metrics(&position.history) } else { Ok(()) }
+        let put = |fill: Fill| self.put(CHECKPOINT, fill, &position.history);
+        checkpoint::write(put, group, position, tensors)
     }
 }
 

@@ -7,11 +7,16 @@ use std::path::Path;
 use nhop_dist::Group;
 use nhop_graph::atomic;
 use nhop_models::Aggregator;
+use nhop_sampler::Fanout;
 use nhop_torch::tch::Tensor;
 use safetensors::tensor::{Dtype, TensorView};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
+use super::Checkpoint;
 use crate::{Config, ModelKind, Result, Run, TaskKind, TrainError};
+
+/// The most sparse features for which a dense matrix is written.
+const MAX_SPARSE: usize = 1 << 20;
 
 /// A layer's parameters, and the arguments of its constructor.
 type Converted = (Vec<(&'static str, Tensor)>, Value);
@@ -55,21 +60,65 @@ fn gat(config: &Config, is_last: bool, own: impl Fn(&str) -> Result<Tensor>) -> 
     Ok((parameters, arguments))
 }
 
+/// The layer that sparse features of `width` go through first, as a `Linear` without a bias.
+fn sparse_input(checkpoint: &Checkpoint, width: usize) -> Result<Tensor> {
+    let (rows, columns) =
+        (checkpoint.tensor("best.input.0.rows")?, checkpoint.ids("input.0.columns")?);
+    let columns = Tensor::f_from_slice(&Vec::from_iter(columns.into_iter().map(i64::from)))?;
+    let mut weight =
+        Tensor::f_zeros([width as i64, rows.size2()?.1], (rows.kind(), rows.device()))?;
+    Ok(weight.f_index_copy_(0, &columns, &rows)?.f_tr()?)
+}
+
+/// The scorer's parameters, by the names of a module with the `Linear`s `hidden` and `output`.
+fn scorer(checkpoint: &Checkpoint) -> Result<Vec<(String, Tensor)>> {
+    let names = [
+        ("relations", "relations"),
+        ("hidden_weight", "hidden.weight"),
+        ("hidden_bias", "hidden.bias"),
+        ("weight", "output.weight"),
+        ("bias", "output.bias"),
+    ];
+    let mut parameters = Vec::new();
+    for (own, name) in names.map(|(own, name)| (format!("best.scorer.{own}"), name)) {
+        if checkpoint.names().any(|other| *other == own) {
+            let values = checkpoint.tensor(&own)?;
+            parameters.push((
+                format!("scorer.{name}"),
+                if name.ends_with("weight") { values.f_tr()? } else { values },
+            ));
+        }
+    }
+    Ok(parameters)
+}
+
 impl Run {
-    /// Writes the best epoch's weights as the safetensors of a module with a list `convs`. The metadata's
-    /// `model` says in JSON how to build and call those.
+    /// Writes the best epoch's weights as the safetensors of a module with a list `convs`, and if the run has them an
+    /// `input` and a `scorer`. The metadata's `model` says in JSON how to build and call those.
     pub fn export_for_pyg(&self, path: &Path) -> Result<()> {
+        self.export_for_pyg_with(path, Map::new())
+    }
+
+    /// As [`export_for_pyg`](Self::export_for_pyg), with `more` keys in that JSON, such as how features were made.
+    pub fn export_for_pyg_with(&self, path: &Path, more: Map<String, Value>) -> Result<()> {
         let (config, checkpoint) = (&self.config, self.trained(&Group::single())?);
-        let is_plain = config.task != TaskKind::Graph
-            && !checkpoint.names().any(|name| name.contains(".input."));
+        let has_input = checkpoint.names().any(|name| name.contains(".input."));
+        let sparse = self
+            .data()
+            .features()
+            .filter(|&width| has_input && config.sparse_input && (1..=MAX_SPARSE).contains(&width));
+        let is_plain = config.task != TaskKind::Graph && (!has_input || sparse.is_some());
         if !(is_plain && matches!(config.model, ModelKind::Sage | ModelKind::Gat)) {
             return Err(TrainError::run(
                 &self.path,
-                "cannot be exported: PyG's names cover --model sage and gat for nodes and links, on features as they are",
+                "cannot be exported: PyG's names cover --model sage and gat for nodes and links, on features and not on learned rows",
             ));
         }
-        let (mut tensors, mut layers, is_sage) =
-            (Vec::new(), Vec::new(), config.model == ModelKind::Sage);
+        let (mut named, mut layers, is_sage) =
+            (scorer(&checkpoint)?, Vec::new(), config.model == ModelKind::Sage);
+        if let Some(width) = sparse {
+            named.push(("input.weight".into(), sparse_input(&checkpoint, width)?));
+        }
         for index in 0..config.fanouts.len() {
             let own = |name: &str| checkpoint.tensor(&format!("best.layers.{index}.{name}"));
             let (parameters, arguments) = if is_sage {
@@ -77,22 +126,31 @@ impl Run {
             } else {
                 gat(config, index + 1 == config.fanouts.len(), own)
             }?;
-            for (name, values) in parameters {
-                let shape = Vec::from_iter(values.size().into_iter().map(|len| len as usize));
-                tensors.push((
-                    format!("convs.{index}.{name}"),
-                    shape,
-                    nhop_torch::read_matrix(&values, <[f32]>::to_vec)?,
-                ));
-            }
+            named.extend(
+                parameters
+                    .into_iter()
+                    .map(|(name, values)| (format!("convs.{index}.{name}"), values)),
+            );
             layers.push(arguments);
         }
-        let model = json!({
+        let flat = |(name, values): (String, Tensor)| {
+            let shape = Vec::from_iter(values.size().into_iter().map(|len| len as usize));
+            Ok((name, shape, nhop_torch::read_matrix(&values, <[f32]>::to_vec)?))
+        };
+        let tensors = named.into_iter().map(flat).collect::<Result<Vec<_>>>()?;
+        let is_link = config.task == TaskKind::Link;
+        let mut model = json!({
             "conv": if is_sage { "SAGEConv" } else { "GATConv" },
             "layers": layers,
+            "uses_edges": Vec::from_iter(config.fanouts.iter().rev().map(|&fanout| fanout != Fanout::AtMost(0))),
             "activation": config.activation,
             "add_self_loops_first": is_sage && config.aggregator == Aggregator::Gcn,
+            "scorer": is_link.then_some(config.score),
+            "relations": self.data().relations,
+            "labels": self.data().labels.filter(|_| !is_link),
+            "outputs": if is_link { &[] } else { self.output_names() },
         });
+        more.into_iter().for_each(|(key, value)| model[key] = value);
         let views = tensors.iter().map(|(name, shape, values)| {
             Ok((name, TensorView::new(Dtype::F32, shape.clone(), bytemuck::cast_slice(values))?))
         });

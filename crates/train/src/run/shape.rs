@@ -38,7 +38,7 @@ pub(crate) struct DataShape {
     nodes: usize,
     edges: usize,
     node_types: Vec<TypeShape>,
-    relations: Vec<String>,
+    pub relations: Vec<String>,
     pub labelled_type: String,
     pub labels: Option<LabelKind>,
     pub outputs: usize,
@@ -51,6 +51,11 @@ pub(crate) struct DataShape {
 }
 
 impl DataShape {
+    /// The number of features, if there is one type of node.
+    pub fn features(&self) -> Option<usize> {
+        if let [only] = &self.node_types[..] { Some(only.features) } else { None }
+    }
+
     /// Why a model that was trained on this cannot be applied to `data`, if it cannot.
     pub fn obstacle_to(&self, data: &Dataset, config: &Config) -> Result<Option<String>> {
         if (config.task == TaskKind::Graph) != data.graph_set().is_some() {

@@ -1,6 +1,6 @@
 //! Stratified cross-validation.
 
-use nhop_graph::Splits;
+use nhop_graph::{Dataset, GraphError, Splits};
 
 use crate::{Config, Event, Report, Result, TrainError, Trainer, Worker};
 
@@ -9,6 +9,16 @@ use crate::{Config, Event, Report, Result, TrainError, Trainer, Worker};
 pub fn cross_validate(
     worker: &Worker,
     config: &Config,
+    observe: impl FnMut(Event),
+) -> Result<Report> {
+    cross_validate_with(worker, config, Ok, observe)
+}
+
+/// As [`cross_validate`]. `refit` is given the data with each fold's split, to scale its features by that.
+pub fn cross_validate_with(
+    worker: &Worker,
+    config: &Config,
+    refit: impl Fn(Dataset) -> Result<Dataset, GraphError>,
     mut observe: impl FnMut(Event),
 ) -> Result<Report> {
     let (labels, count) =
@@ -21,9 +31,16 @@ pub fn cross_validate(
         ));
     }
     let fit = |fold| {
-        Trainer::new(worker, config)?
-            .with_splits(Splits::fold(labels, [fold, count], config.seed))?
-            .fit(&mut observe)
+        let mut data = refit(worker.data().clone().with_splits(Splits::fold(
+            labels,
+            [fold, count],
+            config.seed,
+        ))?)?;
+        if config.inductive {
+            data.make_inductive()?;
+        }
+        let worker = worker.on_other(data)?;
+        Trainer::new(&worker, config)?.fit(&mut observe)
     };
     let reports = (0..count).map(fit).collect::<Result<Vec<_>>>()?;
     let mean = |of: &dyn Fn(&Report) -> Option<f64>| {
@@ -36,6 +53,7 @@ pub fn cross_validate(
         best_epoch: reports.iter().map(|report| report.best_epoch).sum::<usize>() / count,
         valid: mean(&|report| report.valid),
         test: mean(&|report| report.test),
+        baseline: mean(&|report| report.baseline),
         folds: reports.iter().map(|report| report.test).collect(),
         ..reports[0].clone()
     })

@@ -1,15 +1,16 @@
 //! Batches of links with their negatives, and their loss.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use nhop_graph::{Dataset, Key, Link, NodeId, Purpose, Split};
 use nhop_torch::tch::{Kind, Tensor};
 
 use super::Share;
-use super::negatives::{End, is_in_graph, negative};
+use super::negatives::{End, Negatives, is_in_graph};
 use super::ranking::link_tensor;
 use crate::input::distinct;
-use crate::{Config, Result};
+use crate::{Config, Result, TrainError};
 
 #[derive(Clone, Debug)]
 pub(crate) struct LinkExamples {
@@ -18,6 +19,7 @@ pub(crate) struct LinkExamples {
     shared: bool,
     filtered: bool,
     hides: bool,
+    maker: Arc<Negatives>,
 }
 
 /// The distinct ends of `links`, and the links between positions among those.
@@ -42,6 +44,7 @@ impl LinkExamples {
             shared: config.shared_negatives,
             filtered: config.filter_negatives,
             hides: config.hide_links,
+            maker: Arc::default(),
         }
     }
 
@@ -60,9 +63,18 @@ impl LinkExamples {
             for index in 0..self.negatives as u64 {
                 let end = End::BOTH[own_key.at(2 * index).below(2) as usize];
                 let key = if self.shared { key.at(0) } else { own_key }.at(2 * index + 1);
-                links.push(negative(data, (link, end), (self.by_degree, key), |made| {
-                    Ok(self.filtered && is_in_graph(data, made)?)
-                })?);
+                let is_real = |made| Ok(self.filtered && is_in_graph(data, made)?);
+                let Some(made) =
+                    self.maker.make(data, (link, end), (self.by_degree, key), is_real)?
+                else {
+                    let id =
+                        |node| data.node_types()[data.type_of(node)].id(node).map(String::from);
+                    return Err(TrainError::NoNegative {
+                        from: id(link.source)?,
+                        to: id(link.destination)?,
+                    });
+                };
+                links.push(made);
             }
         }
         // All ranks hide the whole batch's links, so that they sample as one rank would.

@@ -16,12 +16,12 @@ use std::ops::Range;
 use nhop_graph::{Dataset, Key, NodeId, Split, Splits};
 use nhop_torch::tch::Tensor;
 
-pub use self::folds::cross_validate;
+pub use self::folds::{cross_validate, cross_validate_with};
 pub(crate) use self::link::{LinkExamples, link_loss};
 pub(crate) use self::probe::probe;
 pub(crate) use self::ranking::Ranker;
-pub(crate) use self::similarity::link_scores;
-pub use self::similarity::score_vectors;
+pub(crate) use self::similarity::{link_scores, popularity_roc_auc};
+pub use self::similarity::{score_vectors, score_vectors_with};
 pub(crate) use self::walks::walk_loss;
 use crate::{Config, Result, TaskKind, TrainError};
 

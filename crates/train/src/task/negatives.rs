@@ -1,17 +1,20 @@
 //! Links that are made up, by replacing one end of a real one with another node of its type.
 
-use std::collections::HashSet;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use nhop_graph::{Dataset, Key, Link, NodeId, Purpose, Split};
+use nhop_torch::tch::Tensor;
 
-use crate::{Result, TrainError};
+use crate::Result;
 
 /// Random draws before the candidates are tried in order.
 const ATTEMPTS: u64 = 32;
 
 /// Which end of a link is replaced.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum End {
     Source,
     Destination,
@@ -19,6 +22,10 @@ pub(super) enum End {
 
 impl End {
     pub const BOTH: [Self; 2] = [Self::Destination, Self::Source];
+
+    fn other(self) -> Self {
+        if self == Self::Source { Self::Destination } else { Self::Source }
+    }
 
     /// The node at this end, and at the other.
     pub fn of(self, link: Link) -> [NodeId; 2] {
@@ -61,44 +68,83 @@ pub(super) fn draw(data: &Dataset, among: &Range<usize>, by_degree: bool, key: K
     }
 }
 
-/// A negative for `link` that is not `is_real`, with `end` replaced if that can be done, and else the
-/// other. Draws with the same `key` give the same node of a type, unless it is refused.
-pub(super) fn negative(
-    data: &Dataset,
-    (link, end): (Link, End),
-    (by_degree, key): (bool, Key),
-    is_real: impl Fn(Link) -> Result<bool>,
-) -> Result<Link> {
-    for end in [end].into_iter().chain(End::BOTH) {
-        let among = end.candidates(data, link);
-        let drawn = (0..ATTEMPTS).map(|attempt| draw(data, &among, by_degree, key.at(attempt)));
-        let start = draw(data, &among, false, key.at(ATTEMPTS));
-        for node in drawn.chain(start..among.end).chain(among.start..start) {
-            if !is_real(end.with(link, node))? {
-                return Ok(end.with(link, node));
+/// Ascending.
+type Nodes = Arc<[u32]>;
+
+/// Makes negatives, in time that does not grow with the graph even for a node that is joined to nearly all others.
+/// One serves only one notion of what is real.
+#[derive(Debug, Default)]
+pub(super) struct Negatives {
+    /// For a link whose end has been hard to replace, with that end set to the first candidate: those that can stand there.
+    free: Mutex<HashMap<(Link, End), Nodes>>,
+}
+
+impl Negatives {
+    fn free(
+        &self,
+        (link, end): (Link, End),
+        among: Range<usize>,
+        is_real: impl Fn(Link) -> Result<bool>,
+    ) -> Result<Nodes> {
+        let mut known = self.free.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(Arc::clone(match known.entry((end.with(link, among.start), end)) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                let free = |node| {
+                    is_real(end.with(link, node)).map(|is_real| (!is_real).then_some(node as u32))
+                };
+                entry
+                    .insert(among.filter_map(|node| free(node).transpose()).collect::<Result<_>>()?)
+            }
+        }))
+    }
+
+    /// A negative for `link` that is not `is_real`, with `end` replaced if that can be done, and else the
+    /// other; `None` if neither can. Draws with the same `key` give the same node of a type, unless it is refused.
+    pub fn make(
+        &self,
+        data: &Dataset,
+        (link, end): (Link, End),
+        (by_degree, key): (bool, Key),
+        is_real: impl Fn(Link) -> Result<bool>,
+    ) -> Result<Option<Link>> {
+        for end in [end, end.other()] {
+            let among = end.candidates(data, link);
+            for attempt in 0..ATTEMPTS {
+                let made = end.with(link, draw(data, &among, by_degree, key.at(attempt)));
+                if !is_real(made)? {
+                    return Ok(Some(made));
+                }
+            }
+            let start = draw(data, &among, false, key.at(ATTEMPTS));
+            let free = self.free((link, end), among, &is_real)?;
+            if let Some(&node) =
+                free.get(free.partition_point(|&node| (node as usize) < start)).or(free.first())
+            {
+                return Ok(Some(end.with(link, node as usize)));
             }
         }
+        Ok(None)
     }
-    let id = |node| data.node_types()[data.type_of(node)].id(node).map(String::from);
-    Err(TrainError::NoNegative { from: id(link.source)?, to: id(link.destination)? })
 }
 
 /// The links that are in the graph or held out of it, and so are no negatives for scoring.
 pub(super) struct Known<'a> {
     data: &'a Dataset,
     held_out: HashSet<Link>,
+    negatives: Negatives,
 }
 
 impl<'a> Known<'a> {
     pub fn new(data: &'a Dataset) -> Self {
-        Self {
-            data,
-            held_out: [Split::Valid, Split::Test]
-                .into_iter()
-                .flat_map(|split| data.links(split))
-                .copied()
-                .collect(),
-        }
+        Self::but_for(data, &[])
+    }
+
+    /// Without the links that are held out in `splits`.
+    pub fn but_for(data: &'a Dataset, splits: &[Split]) -> Self {
+        let kept = [Split::Valid, Split::Test].into_iter().filter(|split| !splits.contains(split));
+        let held_out = kept.flat_map(|split| data.links(split)).copied().collect();
+        Self { data, held_out, negatives: Negatives::default() }
     }
 
     pub fn contains(&self, link: Link) -> Result<bool> {
@@ -107,26 +153,36 @@ impl<'a> Known<'a> {
         Ok(is_twin || self.held_out.contains(&link) || is_in_graph(self.data, link)?)
     }
 
-    /// Negative `index` of link `position` in a split. It does not depend on the run's seed.
-    pub fn negative(&self, (position, link): (usize, Link), index: usize) -> Result<Link> {
+    /// Negative `index` of link `position` in a split, if it has any. It does not depend on the run's seed.
+    pub fn negative(&self, (position, link): (usize, Link), index: usize) -> Result<Option<Link>> {
         let key = Key::new(0).of(Purpose::Evaluation).at(position as u64).at(index as u64);
-        negative(self.data, (link, End::BOTH[(position + index) % 2]), (false, key), |made| {
-            self.contains(made)
-        })
+        let end = End::BOTH[(position + index) % 2];
+        self.negatives.make(self.data, (link, end), (false, key), |made| self.contains(made))
     }
 
-    /// The data's own negatives for `split`, or else one for each of its links.
-    pub fn non_links(&self, split: Split) -> Result<Vec<Link>> {
-        match self.data.non_links(split) {
-            [] => self
-                .data
-                .links(split)
+    /// The links of `split` and the data's own negatives; or else those links that have a negative, and one for each.
+    pub fn links_and_non_links(&self, split: Split) -> Result<[Vec<Link>; 2]> {
+        let (links, given) = (self.data.links(split), self.data.non_links(split));
+        if !given.is_empty() {
+            return Ok([links.into(), given.into()]);
+        }
+        let pair =
+            |own: (usize, Link)| self.negative(own, 0).map(|made| Some((own.1, made?))).transpose();
+        let pairs = links.iter().copied().enumerate().filter_map(pair);
+        Ok(pairs.collect::<Result<(Vec<_>, Vec<_>)>>()?.into())
+    }
+}
+
+/// One more than the number of edges at each node, as a column. Their products rank links by popularity alone.
+pub(super) fn popularity(data: &Dataset) -> Result<Tensor> {
+    let (graph, mut counts) = (data.graph(), vec![1u32; data.graph().node_count()]);
+    for node in graph.nodes() {
+        for source in graph.in_neighbors(node)? {
+            [source, &node]
                 .iter()
-                .copied()
-                .enumerate()
-                .map(|link| self.negative(link, 0))
-                .collect(),
-            given => Ok(given.into()),
+                .for_each(|end| counts[end.index()] = counts[end.index()].saturating_add(1));
         }
     }
+    Ok(Tensor::f_from_slice(&Vec::from_iter(counts.into_iter().map(|count| count as f32)))?
+        .f_view([-1, 1])?)
 }

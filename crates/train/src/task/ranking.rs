@@ -2,16 +2,23 @@
 //!
 //! A link that ties with `n` negatives ranks behind half of them.
 
+use std::cmp::Ordering;
+use std::ops::Range;
+
 use nhop_graph::{Link, NodeId, Split};
 use nhop_models::Scorer;
 use nhop_torch::tch::{self, Tensor};
 
-use super::negatives::{End, Known};
+use super::negatives::{End, Known, popularity};
+use crate::progress::Observer;
 use crate::schedule::share;
 use crate::{Config, Metric, Result, Worker, metrics};
 
 /// About how many values are in memory at a time.
 const PART: usize = 1 << 22;
+/// About how many scores a rank computes between two reports of its progress.
+const ROUND: usize = 1 << 21;
+const RANKING: &str = "ranking links";
 
 /// `links` as a scorer takes them.
 pub(crate) fn link_tensor(links: &[Link]) -> Result<Tensor> {
@@ -36,9 +43,21 @@ fn rank(own: f32, others: impl Iterator<Item = f32>) -> f64 {
         .sum::<f64>()
 }
 
+/// What a link is ranked against.
+enum Rivals<'a> {
+    /// Every node at each end.
+    All,
+    Drawn(usize),
+    /// The data's negatives, of which each link has as many, in turn.
+    Own(&'a [Link]),
+    /// The ascending scores of the data's negatives, which serve all links.
+    Shared(Vec<f32>),
+}
+
 pub(crate) struct Ranker<'a> {
     worker: &'a Worker,
-    scorer: &'a Scorer,
+    /// `None` for the plain dot product.
+    scorer: Option<&'a Scorer>,
     /// A row for every node, on the host.
     embeddings: Tensor,
     known: Known<'a>,
@@ -46,7 +65,21 @@ pub(crate) struct Ranker<'a> {
 
 impl<'a> Ranker<'a> {
     pub fn new(worker: &'a Worker, scorer: &'a Scorer, embeddings: Tensor) -> Self {
-        Self { worker, scorer, embeddings, known: Known::new(worker.data()) }
+        Self { worker, scorer: Some(scorer), embeddings, known: Known::new(worker.data()) }
+    }
+
+    /// The same links, scored by the number of edges at their ends.
+    pub fn by_popularity(self) -> Result<Self> {
+        Ok(Self { scorer: None, embeddings: popularity(self.worker.data())?, ..self })
+    }
+
+    /// Takes the links that are held out in `splits` for unknown.
+    pub fn letting_pass(self, splits: &[Split]) -> Self {
+        Self { known: Known::but_for(self.worker.data(), splits), ..self }
+    }
+
+    fn with_scorer<T>(&self, score: impl FnOnce(&Scorer) -> T) -> T {
+        score(self.scorer.unwrap_or(&Scorer::dot()))
     }
 
     pub fn embeddings(&self) -> &Tensor {
@@ -56,10 +89,18 @@ impl<'a> Ranker<'a> {
     pub fn scores(&self, links: &[Link]) -> Result<Vec<f32>> {
         let (mut scores, _no_grad) = (Vec::new(), tch::no_grad_guard());
         for part in links.chunks(PART.div_ceil(self.embeddings.size()[1] as usize)) {
-            nhop_torch::read_matrix(
-                &self.scorer.links(&self.embeddings, &link_tensor(part)?)?,
-                |part| scores.extend_from_slice(part),
-            )?;
+            let part = link_tensor(part)?;
+            let part = self.with_scorer(|scorer| scorer.links(&self.embeddings, &part))?;
+            nhop_torch::read_matrix(&part, |part| scores.extend_from_slice(part))?;
+        }
+        Ok(scores)
+    }
+
+    pub fn watched_scores(&self, links: &[Link], watch: Observer) -> Result<Vec<f32>> {
+        let mut scores = Vec::new();
+        for part in links.chunks(ROUND) {
+            scores.extend(self.scores(part)?);
+            watch(RANKING, scores.len(), links.len())?;
         }
         Ok(scores)
     }
@@ -76,14 +117,15 @@ impl<'a> Ranker<'a> {
         for alike in links.chunk_by(|&a, &b| end.candidates(data, a) == end.candidates(data, b)) {
             let among = end.candidates(data, alike[0]);
             let candidates = self.embeddings.f_narrow(0, among.start as i64, among.len() as i64)?;
-            let at_once = (PART / self.scorer.values_per_score()).max(1);
+            let at_once = (PART / self.with_scorer(Scorer::values_per_score)).max(1);
             for part in alike.chunks(at_once.div_ceil(among.len())) {
                 let numbers = link_tensor(part)?;
                 let rows = self
                     .embeddings
                     .f_index_select(0, &numbers.f_select(1, matches!(end, End::Source).into())?)?;
                 let against = |some: &Tensor| {
-                    Ok(self.scorer.against(&rows, &numbers.f_select(1, 2)?, some)?)
+                    let relations = numbers.f_select(1, 2)?;
+                    Ok(self.with_scorer(|scorer| scorer.against(&rows, &relations, some))?)
                 };
                 let scores = Tensor::f_cat(
                     &candidates
@@ -103,53 +145,133 @@ impl<'a> Ranker<'a> {
         Ok(())
     }
 
-    fn roc_auc(&self, split: Split) -> Result<Option<f64>> {
-        let (links, made) = (self.worker.data().links(split), self.known.non_links(split)?);
-        let marked = |links, truth| {
-            Ok::<_, crate::TrainError>(
-                self.scores(links)?.into_iter().map(move |score| (f64::from(score), truth)),
-            )
-        };
-        Ok(metrics::roc_auc(marked(links, 1.0)?.chain(marked(&made, 0.0)?).collect()))
+    fn roc_auc(&self, split: Split, watch: Observer) -> Result<Option<f64>> {
+        let mut marked = Vec::new();
+        for (links, truth) in self.known.links_and_non_links(split)?.iter().zip([1.0, 0.0]) {
+            marked.extend(
+                self.watched_scores(links, watch)?
+                    .into_iter()
+                    .map(|score| (f64::from(score), truth)),
+            );
+        }
+        Ok(metrics::roc_auc(marked))
     }
 
-    /// The mean reciprocal rank of `links`, and the share that rank within `hits_k`. The ranks divide them.
-    fn ranks(&self, links: &[Link], config: &Config) -> Result<[f64; 2]> {
-        let (group, mut sums) = (self.worker.group(), [0.0; 3]);
-        let mut add = |rank: f64| {
-            sums = [
-                sums[0] + rank.recip(),
-                sums[1] + f64::from(rank <= config.hits_k as f64),
-                sums[2] + 1.0,
-            ]
+    pub fn links_without_negatives(&self, split: Split) -> Result<usize> {
+        Ok(self.worker.data().links(split).len() - self.known.links_and_non_links(split)?[0].len())
+    }
+
+    /// Gives `add` the ranks of the links `own` among all of a split's `links`.
+    fn rank_some(
+        &self,
+        links: &[Link],
+        own: Range<usize>,
+        rivals: &Rivals,
+        mut add: impl FnMut(f64),
+    ) -> Result<()> {
+        let among = |link: Link, others: &[Link]| -> Result<f64> {
+            let scores = self.scores(&[&[link], others].concat())?;
+            Ok(rank(scores[0], scores[1..].iter().copied()))
         };
-        let own = share(links.len(), group.rank(), group.size());
-        if config.eval_negatives == 0 {
-            for end in End::BOTH {
+        match rivals {
+            Rivals::All => End::BOTH.into_iter().try_for_each(|end| {
                 self.against_all(&links[own.clone()], end, |link, first, scores| {
-                    let own = scores[end.of(link)[0].index() - first];
-                    let mut rivals = Vec::new();
-                    for (node, &score) in (first..).zip(scores).filter(|(_, score)| {
-                        score.partial_cmp(&&own) != Some(std::cmp::Ordering::Less)
-                    }) {
-                        rivals
-                            .extend((!self.known.contains(end.with(link, node))?).then_some(score));
+                    let (own, mut rivals) = (scores[end.of(link)[0].index() - first], Vec::new());
+                    for (node, &score) in (first..).zip(scores) {
+                        if score.partial_cmp(&own) != Some(Ordering::Less)
+                            && !self.known.contains(end.with(link, node))?
+                        {
+                            rivals.push(score);
+                        }
                     }
-                    add(rank(own, rivals.into_iter()));
+                    // An end that nothing could replace is no test of the model.
+                    let is_free = |node| !self.known.contains(end.with(link, node)).unwrap_or(true);
+                    if !rivals.is_empty() || (first..first + scores.len()).any(is_free) {
+                        add(rank(own, rivals.into_iter()));
+                    }
                     Ok(())
-                })?;
-            }
+                })
+            }),
+            Rivals::Drawn(count) => own.into_iter().try_for_each(|at| {
+                let made = (0..*count)
+                    .map_while(|index| self.known.negative((at, links[at]), index).transpose());
+                let made = made.collect::<Result<Vec<_>>>()?;
+                if made.is_empty() { Ok(()) } else { among(links[at], &made).map(&mut add) }
+            }),
+            Rivals::Own(given) => own.into_iter().try_for_each(|at| {
+                let each = given.len() / links.len();
+                let (tails, heads): (Vec<Link>, Vec<Link>) = given[at * each..][..each]
+                    .iter()
+                    .partition(|made| made.source == links[at].source);
+                // A replacement may by chance be the node that it replaces.
+                let sides = if heads.len() < each / 4 {
+                    vec![[tails, heads].concat()]
+                } else {
+                    vec![tails, heads]
+                };
+                sides
+                    .iter()
+                    .filter(|side| !side.is_empty())
+                    .try_for_each(|side| among(links[at], side).map(&mut add))
+            }),
+            Rivals::Shared(sorted) => self.scores(&links[own]).map(|scores| {
+                for score in scores {
+                    let [below, through] = [
+                        sorted.partition_point(|&other| other < score),
+                        sorted.partition_point(|&other| other <= score),
+                    ];
+                    add(1.0 + sorted.len() as f64 - (below + through) as f64 / 2.0);
+                }
+            }),
         }
-        for position in own.filter(|_| config.eval_negatives > 0) {
-            let made = (0..config.eval_negatives)
-                .map(|index| self.known.negative((position, links[position]), index));
-            let scores = self.scores(
-                &[Ok(links[position])].into_iter().chain(made).collect::<Result<Vec<_>>>()?,
-            )?;
-            add(rank(scores[0], scores[1..].iter().copied()));
+    }
+
+    fn rivals(&self, split: Split, config: &Config, watch: Observer) -> Result<Rivals<'a>> {
+        let (links, given) = (self.worker.data().links(split), self.worker.data().non_links(split));
+        if !config.given_negatives || given.is_empty() {
+            return Ok(if config.eval_negatives == 0 {
+                Rivals::All
+            } else {
+                Rivals::Drawn(config.eval_negatives)
+            });
+        }
+        let is_of = |(link, own): (&Link, &[Link])| {
+            own.iter()
+                .all(|made| made.source == link.source || made.destination == link.destination)
+        };
+        if given.len().is_multiple_of(links.len())
+            && links.iter().zip(given.chunks(given.len() / links.len())).all(is_of)
+        {
+            return Ok(Rivals::Own(given));
+        }
+        let mut scores = self.watched_scores(given, watch)?;
+        scores.sort_unstable_by(f32::total_cmp);
+        Ok(Rivals::Shared(scores))
+    }
+
+    /// The mean reciprocal rank of `split`'s links, and the share that rank within `hits_k`. The ranks divide them.
+    fn ranks(&self, split: Split, config: &Config, watch: Observer) -> Result<Option<[f64; 2]>> {
+        let (group, links, mut sums) =
+            (self.worker.group(), self.worker.data().links(split), [0.0; 3]);
+        let rivals = self.rivals(split, config, watch)?;
+        let each = match &rivals {
+            Rivals::All => self.worker.data().graph().node_count() / 8,
+            Rivals::Drawn(count) => *count,
+            Rivals::Own(given) => given.len() / links.len(),
+            Rivals::Shared(_) => 1,
+        };
+        let round = (ROUND / each.max(1)).max(32) * group.size();
+        for first in (0..links.len()).step_by(round) {
+            let end = links.len().min(first + round);
+            let own = share(end - first, group.rank(), group.size());
+            self.rank_some(links, first + own.start..first + own.end, &rivals, |rank| {
+                let more = [rank.recip(), f64::from(rank <= config.hits_k as f64), 1.0];
+                sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
+            })?;
+            watch(RANKING, end, links.len())?;
         }
         group.sum_values(&mut sums)?;
-        Ok([sums[0] / sums[2], sums[1] / sums[2]])
+        Ok((sums[2] > 0.0).then(|| [sums[0] / sums[2], sums[1] / sums[2]]))
     }
 
     /// Each of `metrics` on the links of `split`; `None` where there are none.
@@ -158,50 +280,55 @@ impl<'a> Ranker<'a> {
         split: Split,
         metrics: &[Metric],
         config: &Config,
+        watch: Observer,
     ) -> Result<Vec<Option<f64>>> {
-        let links = self.worker.data().links(split);
-        let needs_ranks =
-            !links.is_empty() && metrics.iter().any(|&metric| metric != Metric::RocAuc);
-        let ranks = needs_ranks.then(|| self.ranks(links, config)).transpose()?;
+        let has_links = !self.worker.data().links(split).is_empty();
+        let needs_ranks = has_links && metrics.iter().any(|&metric| metric != Metric::RocAuc);
+        let ranks = needs_ranks.then(|| self.ranks(split, config, watch)).transpose()?.flatten();
+        let area = metrics
+            .contains(&Metric::RocAuc)
+            .then(|| self.roc_auc(split, watch))
+            .transpose()?
+            .flatten();
         let value = |metric: &Metric| match metric {
-            Metric::RocAuc => self.roc_auc(split),
-            _ => Ok(ranks.map(|ranks| ranks[usize::from(*metric == Metric::Hits)])),
+            Metric::RocAuc => area,
+            _ => ranks.map(|ranks| ranks[usize::from(*metric == Metric::Hits)]),
         };
-        metrics.iter().map(value).collect()
+        Ok(metrics.iter().map(value).collect())
     }
 
-    /// For each of `nodes`, its `count` best links in `relation` to nodes of the type that `like` is of,
-    /// without those that are known, best first.
+    /// For each of `nodes`, its `count` best links that are not known, best first. They have the relation of `like`,
+    /// and end at nodes of the same type.
     pub fn best_links(
         &self,
         nodes: &[NodeId],
-        relation: u32,
-        like: NodeId,
+        like: Link,
         count: usize,
+        watch: Observer,
     ) -> Result<Vec<(Link, f32)>> {
-        let (queries, mut found) = (
-            Vec::from_iter(nodes.iter().map(|&source| Link {
-                source,
-                destination: like,
-                relation,
-            })),
-            Vec::new(),
-        );
-        self.against_all(&queries, End::Destination, |query, first, scores| {
-            let mut best = Vec::<(Link, f32)>::new();
-            for (node, &score) in (first..).zip(scores) {
-                let link = End::Destination.with(query, node);
-                if (best.len() < count || best.last().is_some_and(|last| score > last.1))
-                    && link.source != link.destination
-                    && !self.known.contains(link)?
-                {
-                    best.insert(best.partition_point(|other| other.1 >= score), (link, score));
-                    best.truncate(count);
+        let (mut found, mut done) = (Vec::new(), 0);
+        for part in
+            nodes.chunks((8 * ROUND / self.worker.data().graph().node_count().max(1)).max(32))
+        {
+            let queries = Vec::from_iter(part.iter().map(|&source| Link { source, ..like }));
+            self.against_all(&queries, End::Destination, |query, first, scores| {
+                let mut best = Vec::<(Link, f32)>::new();
+                for (node, &score) in (first..).zip(scores) {
+                    let link = End::Destination.with(query, node);
+                    if (best.len() < count || best.last().is_some_and(|last| score > last.1))
+                        && link.source != link.destination
+                        && !self.known.contains(link)?
+                    {
+                        best.insert(best.partition_point(|other| other.1 >= score), (link, score));
+                        best.truncate(count);
+                    }
                 }
-            }
-            found.extend(best);
-            Ok(())
-        })?;
+                found.extend(best);
+                Ok(())
+            })?;
+            done += part.len();
+            watch(RANKING, done, nodes.len())?;
+        }
         Ok(found)
     }
 }

@@ -1,5 +1,7 @@
 //! GraphBolt's `OnDiskDataset` layout: `metadata.yaml` and the raw arrays that it names.
 
+mod links;
+
 use std::path::{Path, PathBuf};
 
 use nhop_graph::{Features, Graph, Labels, NodeId, Splits};
@@ -233,7 +235,10 @@ impl Layout<'_> {
             }
         }
         // With fractions no split is chosen, but the first task still gives the labels.
-        let chosen = self.import.choose_split(&self.path, names)?;
+        let chosen = match self.names_link_task() {
+            true => (!names.is_empty()).then_some(0),
+            false => self.import.choose_split(&self.path, names)?,
+        };
         let task = tasks.into_iter().nth(chosen.unwrap_or(0));
         let label_entry = |index: usize| {
             self.data("node", types[index].r#type.as_ref().filter(|_| types.len() > 1))
@@ -311,7 +316,8 @@ impl Layout<'_> {
                 .for_each(|table| graph.set_features(index, table));
         }
         let (labelled, labels, splits) = self.targets()?;
-        graph.finish(labelled, labels, splits)
+        let held_out = self.held_out(Some(&graph));
+        Ok(Parts { held_out, ..graph.finish(labelled, labels, splits)? })
     }
 }
 
@@ -330,5 +336,5 @@ pub(crate) fn read(import: &Import) -> Result<Parts, FormatError> {
         .build_graph(nodes, edges.edges(root, nodes)?, |name| layout.edge_feature(None, name))?;
     let (features, (_, labels, splits)) = (layout.features(None, nodes)?, layout.targets()?);
     let splits = splits.map(|([train, valid, test], path)| (Splits::new(train, valid, test), path));
-    Ok(Parts { splits, ..Parts::new(graph, features, labels)? })
+    Ok(Parts { splits, held_out: layout.held_out(None), ..Parts::new(graph, features, labels)? })
 }

@@ -1,0 +1,122 @@
+"""Runs the file that `nhop export` wrote in PyTorch Geometric, on your own tables.
+
+    model = nhop.exported.load("weights.safetensors")
+    outputs = model(model.encode(pandas.read_csv("nodes.csv")), edge_index)
+
+It needs torch_geometric and safetensors, and nothing else of nhop.
+"""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Mapping
+from os import PathLike
+from typing import Any
+
+import torch
+import torch_geometric
+from safetensors import safe_open
+from safetensors.torch import load_file
+
+BLANKS = {"", "na", "nan", "n/a", "#n/a", "null", "<na>", "\\n"}
+WORDS = {"true": 1.0, "false": 0.0, "none": math.nan}
+
+
+def _category(cell: object) -> str:
+    text = "" if cell is None else str(cell).strip()
+    return "" if text.lower() in BLANKS else re.sub(r"^([+-]?\d+)\.0$", r"\1", text)
+
+
+def _number(cell: object) -> float:
+    text = _category(cell).lower() or "nan"
+    return WORDS[text] if text in WORDS else float(text.replace(",", "."))
+
+
+def _items(cell: object) -> list[str]:
+    if isinstance(cell, Iterable) and not isinstance(cell, str):
+        return [_category(item) for item in cell]
+    text = _category(cell)
+    if text[:1] + text[-1:] in ("[]", "{}"):
+        plain = r"[^,]+" if "," in text else r"\S+"
+        found = re.findall(rf"""[\s,]*(?:"([^"]*)"|'([^']*)'|({plain}))""", text[1:-1])
+        items = ["".join(forms) for forms in found]
+    else:
+        are_numbers = re.fullmatch(r"[\s\d.eE+-]+", text)
+        items = re.split("[|;]" if re.search("[|;]", text) else r"\s" if are_numbers else ",", text)
+    return [_category(item) for item in items if item.strip()]
+
+
+def _encode(column: Mapping[str, Any], cell: object) -> list[float]:
+    if "categories" in column:
+        present = set(_items(cell) if column["list"] else [_category(cell)])
+        return [float(value in present) for value in column["categories"]]
+    scales, limit = column["scales"], column["limit"]
+    values = [_number(item) for item in (_items(cell) if column["list"] else [cell])]
+    values = values or [math.nan] * len(scales)
+    filled = (own["mean"] if math.isnan(value) else value for value, own in zip(values, scales, strict=True))
+    scaled = ((value - own["centre"]) / own["spread"] for value, own in zip(filled, scales, strict=True))
+    flag = [float(all(map(math.isnan, values)))] if column["flags_blanks"] else []
+    return [max(-limit, min(limit, value)) for value in scaled] + flag
+
+
+class Scorer(torch.nn.Module):
+    """Scores links from the product of their ends' embeddings."""
+
+    def __init__(self, weights: Mapping[str, torch.Tensor]) -> None:
+        super().__init__()
+        relations, hidden = weights.get("scorer.relations"), weights.get("scorer.hidden.weight")
+        self.relations = None if relations is None else torch.nn.Parameter(torch.empty_like(relations))
+        self.hidden = None if hidden is None else torch.nn.Linear(len(hidden), len(hidden))
+        self.output = None if hidden is None else torch.nn.Linear(len(hidden), 1)
+
+    def forward(
+        self, embeddings: torch.Tensor, pairs: torch.Tensor, relations: torch.Tensor | int = 0
+    ) -> torch.Tensor:
+        """The logits of `pairs`, a row of sources and one of destinations."""
+        products = embeddings[pairs[0]] * embeddings[pairs[1]]
+        if self.relations is not None:
+            products = products * self.relations[relations]
+        if self.hidden is None or self.output is None:
+            return products.sum(-1)
+        return self.output(self.hidden(products).relu()).squeeze(-1)
+
+
+class Model(torch.nn.Module):
+    """An exported run. `spec` is the file's metadata."""
+
+    def __init__(self, spec: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) -> None:
+        super().__init__()
+        self.spec = spec
+        first = weights.get("input.weight")
+        self.input = torch.nn.Identity() if first is None else torch.nn.Linear(*first.T.shape, bias=False)
+        conv = getattr(torch_geometric.nn, spec["conv"])
+        self.convs = torch.nn.ModuleList(conv(**arguments) for arguments in spec["layers"])
+        self.scorer = Scorer(weights)
+        self.load_state_dict(weights)
+
+    def encode(self, table: Mapping[str, Iterable[object]], node_type: str = "node") -> torch.Tensor:
+        """The features of a DataFrame's rows, or a dictionary's columns. Any that came as an array follow them."""
+        columns = [own for own in self.spec["columns"] if own["type"] == node_type]
+        return torch.cat([torch.tensor([_encode(own, cell) for cell in table[own["column"]]]) for own in columns], 1)
+
+    def forward(self, x: torch.Tensor, edge_index: torch.Tensor) -> torch.Tensor:
+        """Each node's logits or numbers; for a run on links, its embedding."""
+        if self.spec.get("undirected"):
+            edge_index = torch_geometric.utils.to_undirected(edge_index, num_nodes=len(x))
+        if self.spec.get("reversed"):
+            edge_index = torch.cat([edge_index, edge_index.flip(0)], 1)
+        x = self.input(x)
+        activation = getattr(torch.nn.functional, self.spec["activation"], torch.nn.Identity())
+        for index, conv in enumerate(self.convs):
+            edges = edge_index if self.spec.get("uses_edges", [True] * len(self.convs))[index] else edge_index[:, :0]
+            if self.spec["add_self_loops_first"]:
+                edges, _ = torch_geometric.utils.add_self_loops(edges, num_nodes=len(x))
+            x = conv(activation(x) if index > 0 else x, edges)
+        return x
+
+
+def load(path: str | PathLike[str]) -> Model:
+    """The model in the file `path`, ready to predict."""
+    with safe_open(path, "pt") as file:
+        spec = json.loads(file.metadata()["model"])
+    return Model(spec, load_file(path)).eval()
