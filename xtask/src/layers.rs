@@ -5,6 +5,7 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use crate::circles;
 use crate::workspace::{Workspace, output};
 
 /// The first crate that may use libtorch.
@@ -28,7 +29,7 @@ fn check(page: &str, metadata: &Value) -> Result<()> {
         .as_array()
         .into_iter()
         .flatten()
-        .filter(|package| name(package) != "xtask")
+        .filter(|package| name(package).starts_with("nhop-"))
     {
         let (user, own) = (name(package), level(&name(package))?);
         for used in package["dependencies"]
@@ -51,10 +52,10 @@ fn check(page: &str, metadata: &Value) -> Result<()> {
 pub fn run(workspace: &Workspace) -> Result<()> {
     let metadata =
         output(workspace.cargo().args(["metadata", "--no-deps", "--format-version", "1"]))?;
-    check(
-        &fs::read_to_string(workspace.root.join("docs/architecture.md"))?,
-        &serde_json::from_str(&metadata)?,
-    )
+    let page = fs::read_to_string(workspace.root.join("docs/architecture.md"))?;
+    check(&page, &serde_json::from_str(&metadata)?)?;
+    let crates = fs::read_dir(workspace.root.join("crates"))?.flatten().map(|entry| entry.path());
+    circles::check(crates.chain([workspace.root.join("xtask")]).map(|folder| folder.join("src")))
 }
 
 #[cfg(test)]

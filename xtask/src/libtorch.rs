@@ -7,7 +7,7 @@ use std::{env, fs, io};
 use anyhow::{Context, Result};
 use nhop_link::TORCH_VERSION;
 
-use crate::workspace::{cache, output};
+use crate::commands::{cache, output};
 
 /// What `libtorch_cpu.so` links to, and the compiler with which the tests check the GPU kernels.
 const CPU_COMPANIONS: [&str; 3] =

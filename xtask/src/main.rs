@@ -1,6 +1,9 @@
 //! The workspace's chores. Links no libtorch, so it builds in seconds.
 
+mod api;
 mod bench;
+mod circles;
+mod commands;
 mod dist;
 mod gpu_test;
 mod gpu_trace;
@@ -37,8 +40,12 @@ enum Task {
         #[command(flatten)]
         rest: Rest,
     },
-    /// Check the crates' layering and formatting, and run clippy with warnings denied
+    /// Check the layering of crates and modules and the formatting, and run clippy with warnings denied
     Lint,
+    /// Check that the public items of every release are still there
+    Api(api::Args),
+    /// Run the tests of the crates that link no libtorch under AddressSanitizer
+    Sanitize(Rest),
     /// Time nhop beside DGL and PyTorch Geometric
     Bench(bench::Args),
     /// Run the tests that need a real GPU, or pack them for a machine that has one
@@ -94,6 +101,25 @@ fn perform(task: Task) -> Result<()> {
                 "--deny",
                 "warnings",
             ]))?;
+        }
+        Task::Api(args) => api::check(&workspace()?, &args)?,
+        Task::Sanitize(rest) => {
+            let workspace = workspace()?;
+            let crates = ["shm", "graph", "cuda", "sampler", "formats"]
+                .map(|name| format!("--package=nhop-{name}"));
+            // With a target named, the flags leave build scripts and macros alone.
+            let target = format!("--target={}-unknown-linux-gnu", std::env::consts::ARCH);
+            run(workspace
+                .cargo()
+                .envs([
+                    ("RUSTC_BOOTSTRAP", "1"),
+                    ("RUSTFLAGS", "-Zsanitizer=address"),
+                    ("ASAN_OPTIONS", "allocator_may_return_null=1"),
+                ])
+                .env("CARGO_TARGET_DIR", workspace.target.join("sanitized"))
+                .args(["test", "--tests", &target])
+                .args(crates)
+                .args(rest.arguments))?;
         }
         Task::Bench(args) => bench::run(&workspace()?, &args)?,
         Task::GpuTest(args) => gpu_test::run(&args)?,

@@ -1,4 +1,4 @@
-//! Running cargo and other programs on this workspace.
+//! Running cargo on this workspace.
 
 use std::env;
 use std::path::{Path, PathBuf};
@@ -6,10 +6,12 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
+pub use crate::commands::{cache, output, run};
 use crate::libtorch;
 
 pub struct Workspace {
     pub root: PathBuf,
+    pub target: PathBuf,
     pub libtorch: PathBuf,
 }
 
@@ -18,8 +20,10 @@ impl Workspace {
     pub fn prepare() -> Result<Self> {
         let manifest =
             env::var_os("CARGO_MANIFEST_DIR").unwrap_or(env!("CARGO_MANIFEST_DIR").into());
-        let root = Path::new(&manifest).parent().context("xtask is not in a workspace")?.into();
-        Ok(Self { root, libtorch: libtorch::provide()? })
+        let root: PathBuf =
+            Path::new(&manifest).parent().context("xtask is not in a workspace")?.into();
+        let target = root.join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()));
+        Ok(Self { root, target, libtorch: libtorch::provide()? })
     }
 
     pub fn cargo(&self) -> Command {
@@ -45,37 +49,11 @@ impl Workspace {
 
     /// Builds the `nhop` binary and returns its path.
     pub fn build(&self) -> Result<PathBuf> {
-        let target = self.root.join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()));
-        let binary = target.join("release/nhop");
+        let binary = self.target.join("release/nhop");
         if !binary.exists() {
             eprintln!("The first build compiles libtorch's bindings and takes several minutes.");
         }
         run(self.cargo_on_all("build").args(["--bin", "nhop"]))?;
         Ok(binary)
     }
-}
-
-/// A folder in the user's cache.
-pub fn cache(name: &str) -> Result<PathBuf> {
-    Ok(dirs::cache_dir()
-        .context("there is no cache folder; set HOME or XDG_CACHE_HOME")?
-        .join(name))
-}
-
-pub fn run(command: &mut Command) -> Result<()> {
-    output(command.stdout(Stdio::inherit()).stderr(Stdio::inherit())).map(drop)
-}
-
-/// The standard output of `command`. A failure quotes its standard error, if that was captured.
-pub fn output(command: &mut Command) -> Result<String> {
-    let name = command.get_program().to_string_lossy().into_owned();
-    let output =
-        command.output().with_context(|| format!("cannot run {name}; is it installed?"))?;
-    ensure!(
-        output.status.success(),
-        "{name} failed ({})\n{}",
-        output.status,
-        String::from_utf8_lossy(&output.stderr)
-    );
-    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
 }

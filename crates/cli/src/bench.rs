@@ -224,9 +224,8 @@ fn measure(worker: &Worker, (plan, config): (Plan, Config)) -> Result<Figures> {
         What::Train => {
             let mut trainer = Trainer::new(worker, &config)?;
             let schedule = trainer.schedule().whole_batches_only();
-            if config.task != TaskKind::Node {
-                sampler = trainer.loader(schedule.clone(), config.sampling())?;
-            }
+            sampler = Loader::new(worker, schedule.clone(), config.sampling(), Inputs::None)?
+                .of(config.task.task().examples(&config));
             let mut figures =
                 plan.time(worker, &trainer.loader(schedule, config.sampling())?, |batch, last| {
                     if last {
@@ -267,19 +266,23 @@ pub fn run(args: &mut Args) -> Result<()> {
         // There, 0 asks for as many nodes at once as the library likes.
         defaults.eval_batch_size = args
             .settings
+            .flags
+            .0
             .batch_size
             .take()
             .filter(|&size| size > 0)
             .unwrap_or(defaults.eval_batch_size);
     }
     // The peers' GAT has one head at the end, and neither skips nor self loops.
-    let is_rgcn = args.settings.model(job.rank_count())? == ModelKind::Rgcn;
+    args.settings.flags.0.output_heads.get_or_insert(1);
+    let given = args.settings.given(job.rank_count())?;
+    let is_rgcn = given.all.model == Some(ModelKind::Rgcn);
     (defaults.skip, defaults.self_loops) = (false, is_rgcn);
-    args.settings.output_heads.get_or_insert(1);
-    if args.settings.task()? == Some(TaskKind::Link) {
+    let holds_out_links = given.all.task.is_some_and(|task| task.task().holds_out_links());
+    if holds_out_links {
         defaults.metric = Metric::RocAuc;
     }
-    let mut config = args.settings.over(&defaults, job.rank_count())?;
+    let mut config = given.over(&defaults)?;
     let prepare = || {
         if !args.placement.on_gpu() {
             settings::fit_precision_to_cpu(&mut config);
@@ -288,11 +291,8 @@ pub fn run(args: &mut Args) -> Result<()> {
         flags.relation = (is_rgcn && args.data.join("etype.npy").exists()).then(|| "etype".into());
         let data = Source::required(Some(&args.data), &flags)?.load()?;
         // As in the peers, every link trains.
-        let data = if config.task == TaskKind::Link {
-            data.for_links(Some([1.0, 0.0, 0.0]), 0, true)?
-        } else {
-            data
-        };
+        let data =
+            if holds_out_links { data.for_links(Some([1.0, 0.0, 0.0]), 0, true)? } else { data };
         Ok((data, (plan.clone(), config.clone())))
     };
     let figures = job.run(prepare, measure)?;
@@ -300,7 +300,8 @@ pub fn run(args: &mut Args) -> Result<()> {
     let mut report = Map::from_iter([("peer".into(), json!("nhop"))]);
     report.extend(figures);
     if plan.limits {
-        report.insert("limits_per_s".into(), json!(Meter::limits()?));
+        let (flops, bytes) = (nhop_probe::peak_flops(), nhop_probe::peak_gathered_bytes()?);
+        report.insert("limits_per_s".into(), json!({ "flops": flops, "gathered_bytes": bytes }));
     }
     let mut echoed = json!({
         "data": args.data.file_name().map(|name| name.to_string_lossy()),

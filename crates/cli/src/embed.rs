@@ -70,7 +70,7 @@ enum Learning {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Task {
+struct Work {
     learning: Learning,
     out: PathBuf,
     checkpoint: (PathBuf, Duration),
@@ -79,7 +79,7 @@ struct Task {
     scores: bool,
 }
 
-impl Settings for Task {
+impl Settings for Work {
     fn terms(&self) -> serde_json::Result<Value> {
         match &self.learning {
             Learning::SkipGram(settings) => serde_json::to_value(settings),
@@ -126,7 +126,7 @@ fn in_own_words(error: TrainError) -> TrainError {
     }
 }
 
-fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
+fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Work)> {
     let (is_here, checkpoint) = (job.is_first_host(), args.out.with_added_extension("checkpoint"));
     let file = is_here.then(|| VectorFile::new(&args.out)).transpose()?;
     runs::check_force(job, args.force)?;
@@ -201,7 +201,7 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
     let checkpoint = (checkpoint, Duration::from_secs(args.checkpoint_every.into()));
     Ok((
         data,
-        Task {
+        Work {
             learning,
             out: args.out.clone(),
             checkpoint,
@@ -213,14 +213,14 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
 }
 
 /// The vectors, and how many of them a node has.
-fn learn(worker: &Worker, task: &Task) -> Result<(Tensor, usize), TrainError> {
+fn learn(worker: &Worker, work: &Work) -> Result<(Tensor, usize), TrainError> {
     let mut progress = Progress::new(worker, Metric::RocAuc);
-    match &task.learning {
+    match &work.learning {
         Learning::SkipGram(settings) => {
             let embedder = Embedder::new(worker, settings)
-                .checkpoint(&task.checkpoint.0, task.checkpoint.1)
-                .afresh(task.is_fresh);
-            Ok((embedder.cpu_workers(task.cpu_workers).run(|event| progress.show(event))?, 1))
+                .checkpoint(&work.checkpoint.0, work.checkpoint.1)
+                .afresh(work.is_fresh);
+            Ok((embedder.cpu_workers(work.cpu_workers).run(|event| progress.show(event))?, 1))
         }
         Learning::Gatne(run) => {
             let mut trainer = Trainer::new(worker, run.config())?;
@@ -232,10 +232,10 @@ fn learn(worker: &Worker, task: &Task) -> Result<(Tensor, usize), TrainError> {
     }
 }
 
-fn embed(worker: &Worker, task: Task) -> Result<Outcome> {
+fn embed(worker: &Worker, work: Work) -> Result<Outcome> {
     placement::announce(worker)?;
     let (start, data) = (Instant::now(), worker.data());
-    let (vectors, parts) = match learn(worker, &task) {
+    let (vectors, parts) = match learn(worker, &work) {
         Err(TrainError::Interrupted) => {
             runs::tell_hosts_of_interrupt(worker)?;
             return Ok(Outcome { interrupted: true, ..Outcome::default() });
@@ -243,16 +243,18 @@ fn embed(worker: &Worker, task: Task) -> Result<Outcome> {
         learned => learned?,
     };
     let (seconds, dimensions, checkpoint) =
-        (start.elapsed().as_secs_f64(), vectors.size()[1] as usize, &task.checkpoint.0);
+        (start.elapsed().as_secs_f64(), vectors.size()[1] as usize, &work.checkpoint.0);
     let mut outcome =
         Outcome { nodes: data.graph().node_count(), dimensions, seconds, ..Outcome::default() };
     if worker.group().rank() == 0 {
-        nhop_torch::read_matrix(&vectors, |values| {
-            during("writing", || VectorFile::new(&task.out)?.write(data, values, dimensions))
-        })??;
+        let write = |values: &[f32]| {
+            during("writing", || VectorFile::new(&work.out)?.write(data, values, dimensions))
+        };
+        // SAFETY: writing the file touches no tensor.
+        unsafe { nhop_torch::view_matrix(&vectors, write) }??;
         // A checkpoint that stays costs only room.
         let _ = remove(checkpoint);
-        if task.scores {
+        if work.scores {
             let mut progress = Progress::new(worker, Metric::RocAuc);
             outcome.scores = nhop_train::score_vectors_with(data, &vectors, parts, |event| {
                 progress.show(event)

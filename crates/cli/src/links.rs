@@ -8,9 +8,9 @@ use nhop_graph::{Dataset, Link, NodeId, Split};
 use nhop_train::{Event, Predictor, Worker};
 use serde::{Deserialize, Serialize};
 
-use crate::Usage;
 use crate::output::tell;
 use crate::source::Source;
+use crate::{Usage, settings};
 
 #[derive(Clone, clap::Args, Serialize, Deserialize)]
 #[command(next_help_heading = "For a run that predicts links")]
@@ -54,6 +54,9 @@ fn example(data: &Dataset, relation: usize) -> Result<Link> {
 
 impl LinkFlags {
     pub fn refuse_for_other_tasks(&self) -> Result<(), Usage> {
+        self.link_relation
+            .iter()
+            .for_each(|_| settings::warn_of_no_effect("link-relation", "a run on links"));
         match self.pairs.is_some() || self.top_k.is_some() || self.include_held_out.is_some() {
             true => Err(Usage(
                 "--include-held-out, --pairs and --top-k are for a run that was trained with --task link".into(),

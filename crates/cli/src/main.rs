@@ -14,6 +14,7 @@ mod output;
 mod placement;
 mod predict;
 mod progress;
+mod reference;
 mod report;
 mod runs;
 mod scripts;
@@ -23,7 +24,7 @@ mod train;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use nhop_formats::FormatError;
 use nhop_graph::GraphError;
 use nhop_train::TrainError;
@@ -49,11 +50,14 @@ enum Command {
     /// Describe a data set
     Info(Box<info::Args>),
     /// Train a model
-    #[command(after_help = "Examples:\n\
+    #[command(
+        after_help = "`nhop train --help` has all flags, in groups.",
+        after_long_help = "Examples:\n\
         \x20 nhop train data --ranks 4 --out run\n\
         \x20 nhop train data --gpu 0,1 --model gat --fanouts 15,10\n\
         \x20 nhop train --edges follows.csv --undirected --task link\n\
-        \x20 nhop train --out run --resume --epochs 40")]
+        \x20 nhop train --out run --resume --epochs 40"
+    )]
     Train(Box<train::Args>),
     /// Write a trained model's predictions
     #[command(after_help = "Examples:\n\
@@ -83,6 +87,9 @@ enum Command {
     },
     /// Print a script that completes nhop's commands and flags in a shell
     Completions { shell: clap_complete::Shell },
+    /// Print every command and flag as Markdown
+    #[command(hide = true)]
+    Reference,
 }
 
 /// Flags that contradict each other, found after parsing.
@@ -91,7 +98,9 @@ enum Command {
 struct Usage(String);
 
 fn main() -> ExitCode {
-    let Cli { command, json } = Cli::parse();
+    let matches = Cli::command().mut_subcommand("train", train::shorten_help).get_matches();
+    let Cli { command, json } =
+        Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     // Without it, only what a signal cuts short is left to the next write to remove.
     let _ = nhop_launch::before_dying(nhop_graph::output::abandon);
     let result = match command {
@@ -106,6 +115,7 @@ fn main() -> ExitCode {
         Command::Doctor { .. } => doctor::run(json),
         Command::Report(args) => report::run(&args, json),
         Command::Export(args) => export::run(&args, json),
+        Command::Reference => output::print(reference::page(Cli::command())),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "nhop", &mut script);

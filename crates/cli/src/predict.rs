@@ -51,7 +51,7 @@ pub struct Args {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Task {
+struct Work {
     run: Run,
     precision: Precision,
     links: Option<Wanted>,
@@ -63,7 +63,7 @@ struct Task {
     out: PathBuf,
 }
 
-impl Settings for Task {
+impl Settings for Work {
     fn terms(&self) -> serde_json::Result<Value> {
         let mut terms = serde_json::to_value(self.run.config())?;
         for (flag, value) in [
@@ -103,7 +103,7 @@ fn chosen(args: &Args, data: &Dataset, own: &NodeType) -> Result<Option<Vec<Node
     })
 }
 
-fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Task)> {
+fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
     let export = Export::new(&args.out).map_err(|error| Usage(error.to_string()))?;
     let run = Run::open(&args.run)?;
     let mut source = Source::of(&run)?.overridden(args.data.as_deref(), &args.flags)?;
@@ -115,21 +115,23 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Task)> {
     check()?;
     run.check_applies_to(&data)?;
     let mut config = run.config().clone();
+    let task = config.task.task();
+    let is_link = task.holds_out_links();
     if !args.placement.on_gpu() {
         settings::fit_precision_to_cpu(&mut config);
     }
-    if let Some(how) = settings::sampled_with(&config.eval_fanouts)
-        .filter(|_| !args.embeddings || config.task == TaskKind::Link)
+    if let Some(how) =
+        settings::sampled_with(&config.eval_fanouts).filter(|_| !args.embeddings || is_link)
     {
         tell(format!("predicting as the run was scored: {how}"));
     }
-    if config.task != TaskKind::Link {
+    if !is_link {
         args.links.refuse_for_other_tasks()?;
     }
-    if config.task == TaskKind::Graph && args.embeddings {
+    if task.examples(&config).are_graphs() && args.embeddings {
         return Err(Usage("--embeddings is for runs on nodes and links".into()).into());
     }
-    let lists_links = config.task == TaskKind::Link && !args.embeddings;
+    let lists_links = is_link && !args.embeddings;
     if lists_links {
         data = args.links.graph_to_use(&source, data, config.weighted)?;
     }
@@ -137,7 +139,7 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Task)> {
     let labelled =
         || data.node_types().iter().position(|own| own.name() == run.labelled_type()).unwrap_or(0);
     let node_type = wanted.as_ref().map_or_else(labelled, |wanted| wanted.1);
-    let node_type = (config.task != TaskKind::Link || !args.embeddings).then_some(node_type);
+    let node_type = (!is_link || !args.embeddings).then_some(node_type);
     let own = subjects(&data, node_type)?;
     let nodes = chosen(args, &data, &own)?;
     export.check_ids(
@@ -147,7 +149,7 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Task)> {
     let ids = nodes.map(|nodes| nodes.into_iter().map(NodeId::get).collect());
     Ok((
         data,
-        Task {
+        Work {
             run,
             precision: config.precision,
             links: wanted.map(|wanted| wanted.0),
@@ -194,27 +196,27 @@ fn write(
     })?)
 }
 
-fn predict(worker: &Worker, task: Task) -> Result<usize> {
-    let (own, export) = (subjects(worker.data(), task.node_type)?, Export::new(&task.out)?);
-    let nodes: Vec<_> = task
+fn predict(worker: &Worker, work: Work) -> Result<usize> {
+    let (own, export) = (subjects(worker.data(), work.node_type)?, Export::new(&work.out)?);
+    let nodes: Vec<_> = work
         .ids
         .map_or_else(|| own.nodes().collect(), |ids| ids.into_iter().map(NodeId::new).collect());
     let (predictor, mut progress) = (
-        Predictor::open(worker, &task.run)?.precision(task.precision),
-        Progress::new(worker, task.run.config().metric),
+        Predictor::open(worker, &work.run)?.precision(work.precision),
+        Progress::new(worker, work.run.config().metric),
     );
-    if let Some(wanted) = task.links {
+    if let Some(wanted) = work.links {
         return links::write(worker, predictor, (wanted, &nodes), &export, |event| {
             progress.show(event)
         });
     }
-    let is_link = task.run.config().task == TaskKind::Link;
+    let is_link = work.run.config().task.task().holds_out_links();
     let predictions =
-        predictor.predict(&nodes, task.embeddings && !is_link, |event| progress.show(event))?;
+        predictor.predict(&nodes, work.embeddings && !is_link, |event| progress.show(event))?;
     match (worker.group().rank(), is_link) {
         (1.., _) => {}
         (_, false) => during("writing", || {
-            write(&predictions, (&own, &nodes), task.run.output_names(), &export)
+            write(&predictions, (&own, &nodes), work.run.output_names(), &export)
         })?,
         (_, true) => {
             let columns = [Columns::several("embedding", 0..task.run.config().hidden)];

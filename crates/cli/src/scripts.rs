@@ -10,16 +10,16 @@ use crate::Usage;
 #[command(next_help_heading = "As in DGL's and PyG's scripts")]
 pub struct ScriptFlags {
     /// The width of a hidden layer; for GAT, of each head
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", conflicts_with = "hidden")]
     num_hidden: Option<usize>,
     /// The number of layers; a single fanout serves for all of them
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=64))]
     num_layers: Option<u8>,
     /// --fanouts in DGL's order, input layer first
-    #[arg(long, value_name = "5,10", value_delimiter = ',', allow_hyphen_values = true, action = Set)]
+    #[arg(long, value_name = "5,10", value_delimiter = ',', allow_hyphen_values = true, action = Set, conflicts_with = "fanouts")]
     fan_out: Option<Vec<Fanout>>,
     /// Seeds per step and rank
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", conflicts_with = "batch-size")]
     train_batch_size: Option<usize>,
 }
 

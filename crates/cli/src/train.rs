@@ -21,6 +21,23 @@ use crate::runs::{self, Destination};
 use crate::settings::{self, SettingFlags};
 use crate::source::{Source, fractions, tell_news, warn_of_leaks};
 
+/// The flags that `-h` shows, beside the common settings.
+const COMMON: [&str; 9] =
+    ["data", "out", "resume", "edges", "nodes", "label", "undirected", "ranks", "gpu"];
+
+/// Keeps all but the common flags for `--help`, and puts those under one heading for `-h`.
+pub fn shorten_help(command: clap::Command) -> clap::Command {
+    let is_common = |id: &str| {
+        COMMON.contains(&id)
+            || Config::settings().iter().any(|setting| setting.key() == id && setting.is_common())
+    };
+    command.mut_args(|flag| match is_common(flag.get_id().as_str()) {
+        true if flag.is_positional() => flag,
+        true => flag.help_heading("The most used"),
+        false => flag.hide_short_help(true),
+    })
+}
+
 #[derive(clap::Args)]
 pub struct Args {
     /// A data set, or anything that `nhop import` takes [default: a generated graph]
@@ -49,13 +66,13 @@ pub struct Args {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Task {
+struct Work {
     run: Option<Run>,
     config: Config,
     leaking_share: Option<f64>,
 }
 
-impl Settings for Task {
+impl Settings for Work {
     fn config(&self) -> Option<&Config> {
         Some(&self.config)
     }
@@ -67,11 +84,11 @@ impl Settings for Task {
     }
 }
 
-fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
+fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Work)> {
     runs::check_force(job, args.force)?;
     let ranks = job.rank()?.map_or(job.rank_count(), |rank| rank.count());
     // Before the data is read, so that a wrong flag or folder is reported at once.
-    let model = args.settings.model(ranks)?;
+    let given = args.settings.given(ranks)?;
     let out = args
         .out
         .as_deref()
@@ -84,7 +101,7 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
         .transpose()?
         .unwrap_or_default()
         .overridden(args.data.as_deref().or(args.dataset.as_deref()), &args.flags)?;
-    let folds = args.settings.folds()?;
+    let folds = given.all.folds.unwrap_or(0).min(1 << 32);
     if folds > 0 {
         source = source.for_folds();
     }
@@ -92,8 +109,14 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
     tell_news(&data)?;
     source.edge_split = args.edge_split.or(source.edge_split);
     let mut leaking_share = None;
-    if args.settings.task()?.or(earlier.map(|run| run.config().task)) == Some(TaskKind::Link) {
-        let weighted = args.settings.weighted()?.or(earlier.map(|run| run.config().weighted));
+    let task = given
+        .all
+        .task
+        .or(earlier.map(|run| run.config().task))
+        .unwrap_or(TaskKind::for_data(&data))
+        .task();
+    if task.holds_out_links() {
+        let weighted = given.all.weighted.or(earlier.map(|run| run.config().weighted));
         let is_given = source.keeps_split_of(&data);
         data = source.for_links(data, weighted == Some(true))?;
         leaking_share = is_given.then(|| warn_of_leaks(&data)).transpose()?.flatten();
@@ -103,9 +126,8 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
         let splits = Splits::fold(labels, [0, folds], 0);
         data = data.with_splits(splits)?;
     }
-    let defaults = earlier
-        .map_or_else(|| args.settings.defaults(&data, model), |run| Ok(run.config().clone()))?;
-    let mut config = args.settings.over(&defaults, ranks)?;
+    let defaults = earlier.map_or_else(|| given.defaults(&data), |run| Ok(run.config().clone()))?;
+    let mut config = given.over(&defaults)?;
     config.check_data(&data)?;
     if config.folds > 0 && args.out.is_some() {
         return Err(Usage(
@@ -113,8 +135,20 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
         )
         .into());
     }
-    args.settings.warn_of_unused(&config)?;
-    if config.task != TaskKind::Link && config.node_feats {
+    given.warn_of_unused(&config, &defaults, &data);
+    let unused = [
+        ("edge-split", "--task link", args.edge_split.is_some() && !task.holds_out_links()),
+        (
+            "checkpoint-every",
+            "--out",
+            args.settings.flags.0.checkpoint_every.is_some() && args.out.is_none(),
+        ),
+    ];
+    unused
+        .iter()
+        .filter(|(.., is_unused)| *is_unused)
+        .for_each(|(flag, lack, _)| settings::warn_of_no_effect(flag, lack));
+    if task.uses_labels() && config.node_feats {
         for column in Notes::of(&data)?.telltale_columns(&data)?.iter().take(5) {
             let column = column.replace(char::is_control, " ");
             tell(format!(
@@ -128,12 +162,12 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Task)> {
     if !args.placement.on_gpu() {
         settings::fit_precision_to_cpu(&mut config);
     }
-    tell(format!("data: {}", Summary::of(&data).for_run(config.task == TaskKind::Link)));
-    tell(format!("settings: {}", settings::as_flags(&config, &data)?));
-    Ok((data, Task { run, config, leaking_share }))
+    tell(format!("data: {}", Summary::of(&data).for_run(!task.uses_labels())));
+    tell(format!("settings: {}", settings::as_flags(&config, &data)));
+    Ok((data, Work { run, config, leaking_share }))
 }
 
-fn train(worker: &Worker, Task { run, config, leaking_share }: Task) -> Result<Report> {
+fn train(worker: &Worker, Work { run, config, leaking_share }: Work) -> Result<Report> {
     placement::announce(worker)?;
     let mut progress = Progress::new(worker, config.metric);
     let observe = |event: nhop_train::Event| progress.show(event);

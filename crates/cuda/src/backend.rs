@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use crate::{Arg, GpuInfo, Grid, Program, Result, Span};
+use crate::{Arg, Grid, Program, Result, Span};
 
 /// Where a [`Buffer`](crate::Buffer)'s memory is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -10,6 +10,20 @@ pub(crate) enum Memory {
     Device,
     /// Page-locked host memory.
     Pinned,
+}
+
+/// What a GPU is, and how much room it has.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GpuInfo {
+    /// Its product name.
+    pub name: String,
+    /// Its compute capability, such as 90.
+    pub architecture: u32,
+    /// The memory that no process is using.
+    pub free_bytes: usize,
+    /// All its memory.
+    pub total_bytes: usize,
 }
 
 /// The unsafe methods need handles that this backend made and has not destroyed, and memory that

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use crate::backend::Backend;
 use crate::driver::{self, Driver};
-use crate::{CudaError, Result};
+use crate::{CudaError, GpuInfo, Result};
 
 /// An open GPU. Clones are the same one.
 #[derive(Clone, Debug)]
@@ -14,20 +14,6 @@ pub struct Gpu {
     emulated: bool,
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) allocated: Arc<AtomicUsize>,
-}
-
-/// What a GPU is, and how much room it has.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct GpuInfo {
-    /// Its product name.
-    pub name: String,
-    /// Its compute capability, such as 90.
-    pub architecture: u32,
-    /// The memory that no process is using.
-    pub free_bytes: usize,
-    /// All its memory.
-    pub total_bytes: usize,
 }
 
 impl Gpu {

@@ -31,15 +31,18 @@ mod memory;
 pub mod nvrtc;
 mod readback;
 mod ring;
+mod span;
 mod stream;
 
+pub use backend::GpuInfo;
 #[cfg(feature = "emulator")]
 pub use emulator::Emulation;
-pub use gpu::{Gpu, GpuInfo};
+pub use gpu::Gpu;
 pub use kernel::{Arg, Grid, Program};
-pub use memory::{Buffer, Span};
+pub use memory::Buffer;
 pub use readback::Readback;
 pub use ring::{Lease, Ring, Staged};
+pub use span::Span;
 pub use stream::{Event, Stream};
 
 /// Why a GPU cannot be used, or a call to it failed.

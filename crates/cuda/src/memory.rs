@@ -9,51 +9,7 @@ use std::sync::atomic::Ordering;
 use bytemuck::Pod;
 
 use crate::backend::Memory;
-use crate::{Gpu, Result};
-
-/// A range of bytes as a kernel addresses it. It owns nothing. The default is a null pointer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Span {
-    address: u64,
-    bytes: usize,
-}
-
-impl Span {
-    /// `bytes` bytes from `address`.
-    pub fn new(address: u64, bytes: usize) -> Self {
-        Self { address, bytes }
-    }
-
-    pub(crate) fn of<T>(values: *const [T]) -> Self {
-        Self::new(values.expose_provenance() as u64, values.len() * size_of::<T>())
-    }
-
-    /// Where it starts.
-    pub fn address(self) -> u64 {
-        self.address
-    }
-
-    /// Its length.
-    pub fn bytes(self) -> usize {
-        self.bytes
-    }
-
-    /// The part that holds values `range` of type `T`.
-    ///
-    /// # Panics
-    /// If that lies outside the span.
-    #[must_use]
-    pub fn part<T>(self, range: Range<usize>) -> Self {
-        assert!(
-            range.start <= range.end && range.end * size_of::<T>() <= self.bytes,
-            "outside the span"
-        );
-        Self::new(
-            self.address + (range.start * size_of::<T>()) as u64,
-            range.len() * size_of::<T>(),
-        )
-    }
-}
+use crate::{CudaError, Gpu, Result, Span};
 
 enum Origin {
     Allocated(Memory),
@@ -68,7 +24,7 @@ struct Allocation {
 
 impl Allocation {
     fn device_bytes(&self) -> usize {
-        if matches!(self.origin, Origin::Allocated(Memory::Device)) { self.span.bytes } else { 0 }
+        if matches!(self.origin, Origin::Allocated(Memory::Device)) { self.span.bytes() } else { 0 }
     }
 }
 
@@ -78,7 +34,7 @@ impl Drop for Allocation {
         // SAFETY: this value owns the allocation or registration, and is its last user on the host.
         unsafe {
             match self.origin {
-                Origin::Allocated(memory) => self.gpu.backend.free(memory, self.span.address),
+                Origin::Allocated(memory) => self.gpu.backend.free(memory, self.span.address()),
                 Origin::Registered { host, .. } => self.gpu.backend.unregister(host),
             }
         }
@@ -96,6 +52,35 @@ impl Buffer {
     /// All of it.
     pub fn span(&self) -> Span {
         self.span
+    }
+
+    /// Whether it is in the memory of `gpu` itself, rather than pinned or another's.
+    pub fn is_on(&self, gpu: &Gpu) -> bool {
+        self.allocation.as_ref().is_none_or(|allocation| {
+            let real = |gpu: &Gpu| (!gpu.is_emulated()).then(|| gpu.index());
+            let is_same = Arc::ptr_eq(&allocation.gpu.backend, &gpu.backend)
+                || real(gpu).is_some_and(|index| real(&allocation.gpu) == Some(index));
+            allocation.device_bytes() > 0 && is_same
+        })
+    }
+
+    /// Refuses a buffer that `gpu` may not write to, because it [is not on it](Self::is_on).
+    pub fn check_is_on(&self, gpu: &Gpu) -> Result<()> {
+        let cause = || "it is pinned, or on another GPU".into();
+        self.is_on(gpu)
+            .then_some(())
+            .ok_or_else(|| CudaError::Call { action: "write to a buffer", cause: cause() })
+    }
+
+    /// A copy of it on the host. It does not wait for work that is queued.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let download = |allocation: &Arc<Allocation>| allocation.gpu.new_stream()?.download(self);
+        self.allocation.as_ref().map_or(Ok(Vec::new()), download)
+    }
+
+    /// Whether a clone or a part of it is alive elsewhere, as it is in a tensor that views it.
+    pub fn is_shared(&self) -> bool {
+        self.allocation.as_ref().is_some_and(|allocation| Arc::strong_count(allocation) > 1)
     }
 
     /// The part that holds values `range` of type `T`, sharing the memory.
@@ -138,12 +123,12 @@ impl Gpu {
     ) -> Result<Buffer> {
         let owner = Box::new(values);
         let host = Span::of(&raw const **owner);
-        if host.bytes == 0 {
+        if host.bytes() == 0 {
             return Ok(Buffer::default());
         }
         // SAFETY: the buffer keeps `owner`, and so the memory, until it has been unregistered.
         let address = unsafe { self.backend.register(host) }?;
-        Ok(self.own(Span::new(address, host.bytes), Origin::Registered { host, _owner: owner }))
+        Ok(self.own(Span::new(address, host.bytes()), Origin::Registered { host, _owner: owner }))
     }
 
     fn own(&self, span: Span, origin: Origin) -> Buffer {

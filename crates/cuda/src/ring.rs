@@ -76,16 +76,17 @@ impl Ring {
 
     fn take(&self, bytes: usize) -> Result<Slot> {
         let mut returned = self.returned();
-        let free =
-            returned.front().map(|(_, consumed)| consumed.is_reached()).transpose()? == Some(true);
-        let slot = returned.pop_front_if(|_| free).map(|(slot, _)| slot);
+        // One whose parts are still held must keep its values.
+        let oldest = returned.iter().position(|(slot, _)| !slot.device.is_shared());
+        let free = oldest.map(|at| returned[at].1.is_reached()).transpose()? == Some(true);
+        let slot = oldest.filter(|_| free).and_then(|at| returned.remove(at)).map(|(slot, _)| slot);
         drop(returned);
         match slot {
             Some(slot) if slot.host.span().bytes() >= bytes => return Ok(slot),
             slot => self.outgrown.lock().unwrap_or_else(PoisonError::into_inner).extend(slot),
         }
         // Batches differ in size. The margin, and never shrinking, keep outgrown slots few.
-        let wanted = bytes + bytes / 4;
+        let wanted = bytes.saturating_add(bytes / 4);
         let (gpu, bytes) =
             (self.copies.gpu(), self.slot_bytes.fetch_max(wanted, Ordering::Relaxed).max(wanted));
         let host = gpu.allocate_in(Memory::Pinned, bytes)?;
@@ -100,8 +101,8 @@ impl Ring {
         sizes: &[usize],
         mut fill: impl FnMut(usize, &mut [u8]) -> Result<(), E>,
     ) -> Result<Staged, E> {
-        let total =
-            sizes.iter().map(|size| size.next_multiple_of(ALIGNMENT)).sum::<usize>().max(ALIGNMENT);
+        let padded = |size: &usize| size.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
+        let total = sizes.iter().map(padded).fold(0, usize::saturating_add).max(ALIGNMENT);
         let slot = self.take(total)?;
         // SAFETY: the slot's host memory is initialised and at least this long. It is new, or the
         // work that followed its last copy has run, so nothing else reads it.
@@ -132,7 +133,7 @@ impl Staged {
 }
 
 impl Lease {
-    /// The parts on the device. After the lease has ended they hold other data.
+    /// The parts on the device. Their memory is used again once the lease and all their clones have gone.
     pub fn parts(&self) -> &[Buffer] {
         &self.staged.parts
     }
@@ -142,6 +143,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         // Without an event the slot is freed instead, which waits for the GPU.
         if let Ok(consumed) = self.consumer.record() {
+            self.staged.parts.clear();
             let slot = std::mem::take(&mut self.staged.slot);
             self.staged.ring.returned().push_back((slot, Arc::new(consumed)));
         }

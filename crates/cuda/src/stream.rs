@@ -102,6 +102,7 @@ impl Stream {
         if span.bytes() == 0 {
             return Ok(());
         }
+        buffer.check_is_on(self.gpu())?;
         // SAFETY: the stream is alive, and a buffer is not freed before the work on it has run.
         unsafe { self.gpu().backend.fill(self.raw(), span, byte) }
     }

@@ -10,20 +10,16 @@ use nhop_launch::Rank;
 use nhop_torch::TorchError;
 use nhop_torch::c10d::{Gloo, Work};
 use nhop_torch::tch::Tensor;
-
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::DistError;
-use crate::lookout::Lookout;
+use crate::gpu_waits::GpuWaits;
+use crate::heartbeat::Heartbeat;
 use crate::nccl::{Communicator, Library};
-use crate::pulse::Pulse;
 use crate::rendezvous::{self, Meeting};
-use crate::stall::Progress;
+use crate::stall::{Progress, StageGuard, WORD_SPREADS, await_stall};
+use crate::{DistError, LIVE_DEADLINE};
 
-/// The deadline of a collective whose ranks are all alive. Only ranks that disagree about which
-/// collective comes next should ever meet it.
-pub(crate) const LIVE_DEADLINE: Duration = Duration::from_secs(12 * 3600);
 /// The least time that ranks on one host are given to start.
 const START_DEADLINE: Duration = Duration::from_secs(60);
 
@@ -42,16 +38,18 @@ pub struct Group {
 struct Peers {
     /// Dropped only by [`Group::leave`]: after a failure, dropping it would wait for the dead.
     gloo: ManuallyDrop<Gloo>,
-    pulse: Pulse,
+    heartbeat: Heartbeat,
     lost: bool,
     is_cause_known: bool,
+    has_nccl_failed: bool,
     nccl: Option<Communicator>,
-    lookout: Option<Lookout>,
+    gpu_waits: Option<GpuWaits>,
 }
 
 impl Peers {
     fn note(&mut self, error: &DistError) {
         self.is_cause_known = matches!(error, DistError::Silent { .. });
+        self.has_nccl_failed = matches!(error, DistError::Nccl(_));
         self.lost = self.is_cause_known
             || matches!(
                 error,
@@ -62,13 +60,13 @@ impl Peers {
     /// Runs `work` on the communicator, and aborts that if it fails, which ends its kernels.
     fn on_gpus(
         &mut self,
-        work: impl FnOnce(&mut Communicator, &Pulse) -> Result<(), DistError>,
+        work: impl FnOnce(&mut Communicator, &Heartbeat) -> Result<(), DistError>,
     ) -> Result<(), DistError> {
         let communicator = self
             .nccl
             .as_mut()
             .ok_or_else(|| DistError::Nccl("the GPUs are not connected".into()))?;
-        work(communicator, &self.pulse).inspect_err(|error| {
+        work(communicator, &self.heartbeat).inspect_err(|error| {
             self.note(error);
             self.nccl = None;
         })
@@ -78,10 +76,10 @@ impl Peers {
     fn queue_on_gpus(
         &mut self,
         stream: Option<&Stream>,
-        work: impl FnOnce(&mut Communicator, &Pulse) -> Result<(), DistError>,
+        work: impl FnOnce(&mut Communicator, &Heartbeat) -> Result<(), DistError>,
     ) -> Result<(), DistError> {
-        match self.lookout.clone() {
-            Some(lookout) => lookout.on(stream).around(|| self.on_gpus(work)),
+        match self.gpu_waits.clone() {
+            Some(gpu_waits) => gpu_waits.on(stream).around(|| self.on_gpus(work)),
             None => self.on_gpus(work),
         }
     }
@@ -91,8 +89,9 @@ impl Peers {
         start: impl FnOnce(&Gloo) -> Result<Work, TorchError>,
     ) -> Result<(), DistError> {
         let work = start(&self.gloo)?;
-        let waited =
-            self.pulse.wait_on_host(|patience| work.wait(patience).map_err(DistError::LostPeer));
+        let waited = self
+            .heartbeat
+            .wait_on_host(|patience| work.wait(patience).map_err(DistError::LostPeer));
         waited.inspect_err(|error| self.note(error))
     }
 }
@@ -117,12 +116,13 @@ impl Group {
         }
         let patience =
             timeout.max(if rank.is_watched() { START_DEADLINE } else { START_DEADLINE / 10 });
-        let Meeting { stores: [store, for_pulse], rank, hosts, address } =
+        let Meeting { stores: [store, for_heartbeat], rank, hosts, address } =
             rendezvous::meet(rank, patience)?;
         let (size, hosts, (sender, receiver)) =
             (hosts.len(), Arc::<[_]>::from(hosts), mpsc::channel());
         let progress = Arc::<Progress>::default();
-        let pulse = Pulse::start(for_pulse, rank, Arc::clone(&hosts), timeout, &progress)?;
+        let heartbeat =
+            Heartbeat::start(for_heartbeat, rank, Arc::clone(&hosts), timeout, &progress)?;
         // On a thread of its own, because Gloo would wait for a dead rank until its own, far deadline.
         let connect = move || {
             let interface = std::env::var("GLOO_SOCKET_IFNAME").ok();
@@ -141,7 +141,7 @@ impl Group {
         };
         thread::Builder::new().name("connect".into()).spawn(connect).map_err(DistError::Spawn)?;
         let (mut gloo, start) = (None, Instant::now());
-        pulse.wait(|period| {
+        heartbeat.wait(|period| {
             gloo = receiver.recv_timeout(period).ok();
             Ok(gloo.is_some() || start.elapsed() > patience.max(2 * timeout))
         })?;
@@ -154,11 +154,12 @@ impl Group {
             hosts,
             peers: Arc::new(Mutex::new(Some(Peers {
                 gloo,
-                pulse,
+                heartbeat,
                 lost: false,
                 is_cause_known: false,
+                has_nccl_failed: false,
                 nccl: None,
-                lookout: None,
+                gpu_waits: None,
             }))),
             progress,
         })
@@ -203,17 +204,22 @@ impl Group {
     pub fn announce_failure(&self, cause: &str, is_final: bool) {
         self.peers()
             .iter()
-            .for_each(|peers| peers.pulse.announce((self.rank, cause.into(), is_final)));
+            .for_each(|peers| peers.heartbeat.announce((self.rank, cause.into(), is_final)));
     }
 
     /// Once a peer is lost, takes a few seconds to find the first cause, unless the error has named it.
     pub fn diagnose(&self) -> Option<DistError> {
-        self.peers().as_ref().filter(|peers| !peers.is_cause_known)?.pulse.diagnose()
+        self.peers().as_ref().filter(|peers| !peers.is_cause_known)?.heartbeat.diagnose()
     }
 
     /// Whether this rank's failure probably echoes another's.
     pub fn has_lost_a_peer(&self) -> bool {
         self.peers().as_ref().is_some_and(|peers| peers.lost)
+    }
+
+    /// Whether NCCL reported that loss. Its error may then be the first cause, and not an echo.
+    pub fn has_nccl_failed(&self) -> bool {
+        self.peers().as_ref().is_some_and(|peers| peers.has_nccl_failed)
     }
 
     /// Replaces the CPU tensor `tensor` by its sum over all ranks. Every rank gets the same bits.
@@ -286,8 +292,8 @@ impl Group {
     pub unsafe fn all_to_all_on_gpu(&self, from: &[Span], to: &[Span]) -> Result<(), DistError> {
         self.with_peers(|peers| {
             // SAFETY: guaranteed by the caller.
-            peers.queue_on_gpus(None, |communicator, pulse| unsafe {
-                communicator.exchange(from, to, pulse)
+            peers.queue_on_gpus(None, |communicator, heartbeat| unsafe {
+                communicator.exchange(from, to, heartbeat)
             })
         })
     }
@@ -304,8 +310,8 @@ impl Group {
         shared.f_copy_data(&mut id, 128).map_err(TorchError::from)?;
         self.with_peers(|peers| {
             peers.nccl = Some(Communicator::start(library, id, self.rank, self.size, stream)?);
-            peers.lookout = Some(Lookout::start(stream, Arc::clone(&self.progress))?);
-            peers.on_gpus(|communicator, pulse| communicator.settle(pulse))
+            peers.gpu_waits = Some(GpuWaits::start(stream, Arc::clone(&self.progress))?);
+            peers.on_gpus(|communicator, heartbeat| communicator.settle(heartbeat))
         })
     }
 
@@ -317,8 +323,8 @@ impl Group {
     pub unsafe fn sum_on_gpu(&self, span: Span) -> Result<(), DistError> {
         self.with_peers(|peers| {
             // SAFETY: guaranteed by the caller.
-            peers.queue_on_gpus(None, |communicator, pulse| unsafe {
-                communicator.sum(span, None, pulse)
+            peers.queue_on_gpus(None, |communicator, heartbeat| unsafe {
+                communicator.sum(span, None, heartbeat)
             })
         })
     }
@@ -330,8 +336,8 @@ impl Group {
     pub unsafe fn sum_on_stream(&self, span: Span, stream: &Stream) -> Result<(), DistError> {
         self.with_peers(|peers| {
             // SAFETY: guaranteed by the caller.
-            peers.queue_on_gpus(Some(stream), |communicator, pulse| unsafe {
-                communicator.sum(span, Some(stream), pulse)
+            peers.queue_on_gpus(Some(stream), |communicator, heartbeat| unsafe {
+                communicator.sum(span, Some(stream), heartbeat)
             })
         })
     }
@@ -341,7 +347,7 @@ impl Group {
     pub fn finish_gpu_sums(&self) -> Result<(), DistError> {
         match &mut *self.peers() {
             Some(peers) if peers.nccl.is_some() => {
-                peers.on_gpus(|communicator, pulse| communicator.drain(0, pulse))
+                peers.on_gpus(|communicator, heartbeat| communicator.drain(0, heartbeat))
             }
             _ => Ok(()),
         }
@@ -360,14 +366,50 @@ impl Group {
         self.sum_values(&mut count).map(|()| count[0] > 0.0)
     }
 
+    /// Calls `end`, on another thread, once this rank has made no progress for `timeout` in a
+    /// [`timed`](Self::timed) stage. By then the other ranks have been told, and their collectives
+    /// fail. `end` should exit, because nothing can wake the thread that hangs.
+    pub fn on_stall(
+        &self,
+        timeout: Duration,
+        end: impl FnOnce(DistError) + Send + 'static,
+    ) -> Result<(), DistError> {
+        let (progress, has_peers) = (Arc::downgrade(&self.progress), self.size() > 1);
+        let watch = move || {
+            let Some(stall) = await_stall(&progress, timeout) else { return };
+            if has_peers {
+                thread::sleep(WORD_SPREADS);
+            }
+            end(stall);
+        };
+        thread::Builder::new().name("stalls".into()).spawn(watch).map_err(DistError::Spawn)?;
+        Ok(())
+    }
+
+    /// Begins a stage in which this rank must [`advance`](Self::advance). `stage` completes the
+    /// sentence "it made no progress while".
+    pub fn timed(&self, stage: &'static str) -> StageGuard<'_> {
+        self.progress.enter(Some(stage))
+    }
+
+    /// Begins a stage that may take any time.
+    pub fn untimed(&self) -> StageGuard<'_> {
+        self.progress.enter(None)
+    }
+
+    /// Notes progress. So do both ends of a stage, and the end of a collective on the host.
+    pub fn advance(&self) {
+        self.progress.advance();
+    }
+
     /// Waits for all ranks to finish, then closes the connections. Collectives then do nothing.
     pub fn leave(&mut self) -> Result<(), DistError> {
         self.finish_gpu_sums()?;
         self.any(false)?;
-        let Some(Peers { gloo, pulse, nccl, .. }) = self.peers().take() else { return Ok(()) };
+        let Some(Peers { gloo, heartbeat, nccl, .. }) = self.peers().take() else { return Ok(()) };
         drop(nccl);
         // Rank 0 takes the store with it, so every heartbeat must stop first.
-        pulse.stop();
+        heartbeat.stop();
         let stopped = gloo.sum(&mut Tensor::from_slice(&[0f32]))?.wait(START_DEADLINE);
         if stopped.map_err(DistError::LostPeer)? {
             drop(ManuallyDrop::into_inner(gloo));

@@ -12,9 +12,8 @@ use std::{env, ptr, thread};
 use cudarc::nccl::sys::{ncclComm_t, ncclConfig_t, ncclDataType_t, ncclRedOp_t, ncclUniqueId};
 use nhop_cuda::{Event, Span, Stream};
 
-use crate::DistError;
-use crate::group::LIVE_DEADLINE;
-use crate::pulse::Pulse;
+use crate::heartbeat::Heartbeat;
+use crate::{DistError, LIVE_DEADLINE};
 
 type Result<T> = std::result::Result<T, DistError>;
 /// `ncclResult_t` as a number, because later releases add values to it.
@@ -193,14 +192,14 @@ impl Communicator {
     }
 
     /// Waits until the last call has been queued; no other may be made before that.
-    pub fn settle(&self, pulse: &Pulse) -> Result<()> {
-        poll(pulse, || self.is_idle())
+    pub fn settle(&self, heartbeat: &Heartbeat) -> Result<()> {
+        poll(heartbeat, || self.is_idle())
     }
 
     /// Waits until at most `left` sums have yet to run.
-    pub fn drain(&mut self, left: usize, pulse: &Pulse) -> Result<()> {
+    pub fn drain(&mut self, left: usize, heartbeat: &Heartbeat) -> Result<()> {
         while self.queued.len() > left {
-            poll(pulse, || Ok(self.is_idle()? && self.queued[0].is_reached()?))?;
+            poll(heartbeat, || Ok(self.is_idle()? && self.queued[0].is_reached()?))?;
             self.queued.pop_front();
         }
         Ok(())
@@ -208,7 +207,12 @@ impl Communicator {
 
     /// # Safety
     /// `span` must be `f32` values on the stream's GPU that stay valid until the sum has run.
-    pub unsafe fn sum(&mut self, span: Span, stream: Option<&Stream>, pulse: &Pulse) -> Result<()> {
+    pub unsafe fn sum(
+        &mut self,
+        span: Span,
+        stream: Option<&Stream>,
+        heartbeat: &Heartbeat,
+    ) -> Result<()> {
         let stream = stream.unwrap_or(&self.stream).clone();
         let (values, count) = (span.address() as *mut c_void, span.bytes() / size_of::<f32>());
         let (kind, sum) = (ncclDataType_t::ncclFloat32, ncclRedOp_t::ncclSum);
@@ -216,14 +220,19 @@ impl Communicator {
         self.library.check(unsafe {
             (self.library.all_reduce)(values, values, count, kind, sum, *self.raw, stream.raw())
         })?;
-        self.enqueued(&stream, pulse)
+        self.enqueued(&stream, heartbeat)
     }
 
     /// Sends part `i` of `from` to rank `i`, and receives part `i` of `to` from it.
     ///
     /// # Safety
     /// The spans must be on the stream's GPU, and stay valid until the exchange has run.
-    pub unsafe fn exchange(&mut self, from: &[Span], to: &[Span], pulse: &Pulse) -> Result<()> {
+    pub unsafe fn exchange(
+        &mut self,
+        from: &[Span],
+        to: &[Span],
+        heartbeat: &Heartbeat,
+    ) -> Result<()> {
         let library = self.library;
         // SAFETY: it takes no arguments, and the group is ended below whatever fails in it.
         library.check(unsafe { (library.group_start)() })?;
@@ -249,13 +258,13 @@ impl Communicator {
         });
         // SAFETY: this thread started the group.
         queued.and(library.check(unsafe { (library.group_end)() }))?;
-        self.enqueued(&self.stream.clone(), pulse)
+        self.enqueued(&self.stream.clone(), heartbeat)
     }
 
-    fn enqueued(&mut self, stream: &Stream, pulse: &Pulse) -> Result<()> {
-        self.settle(pulse)?;
+    fn enqueued(&mut self, stream: &Stream, heartbeat: &Heartbeat) -> Result<()> {
+        self.settle(heartbeat)?;
         self.queued.push_back(stream.record()?);
-        self.drain(RUN_AHEAD, pulse)
+        self.drain(RUN_AHEAD, heartbeat)
     }
 }
 
@@ -270,9 +279,9 @@ impl Drop for Communicator {
 }
 
 /// Asks `ready` until it says yes: eagerly at first, since a step takes about a millisecond.
-fn poll(pulse: &Pulse, mut ready: impl FnMut() -> Result<bool>) -> Result<()> {
+fn poll(heartbeat: &Heartbeat, mut ready: impl FnMut() -> Result<bool>) -> Result<()> {
     let start = Instant::now();
-    pulse.wait(|patience| {
+    heartbeat.wait(|patience| {
         let until = Instant::now() + patience;
         while !ready()? {
             match start.elapsed() {

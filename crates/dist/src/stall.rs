@@ -9,13 +9,13 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::{DistError, Group, Result};
+use crate::DistError;
 
 /// How often a rank looks at itself.
 pub(crate) const TICK: Duration = Duration::from_millis(100);
 /// How long word of a stall takes to reach the others: a heartbeat to send it, one to read it, and
 /// one for the waiter to notice.
-const WORD_SPREADS: Duration = Duration::from_millis(1500);
+pub(crate) const WORD_SPREADS: Duration = Duration::from_millis(1500);
 
 /// What a rank is doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -48,6 +48,10 @@ impl Progress {
         self.activity().moves += 1;
     }
 
+    pub fn enter(&self, stage: Option<&'static str>) -> StageGuard<'_> {
+        StageGuard { progress: self, outer: self.switch(stage) }
+    }
+
     /// Returns the stage that ends.
     fn switch(&self, stage: Option<&'static str>) -> Option<&'static str> {
         let mut activity = self.activity();
@@ -56,60 +60,22 @@ impl Progress {
     }
 }
 
-/// A stretch of a rank's work that is timed, or is not. When it is dropped, the one around it goes on.
+/// A stage of a rank's work that is timed, or is not. When it is dropped, the one around it goes on.
 #[derive(Debug)]
-#[must_use = "the stretch ends when this is dropped"]
-pub struct Stretch<'a> {
+#[must_use = "the stage ends when this is dropped"]
+pub struct StageGuard<'a> {
     progress: &'a Progress,
     outer: Option<&'static str>,
 }
 
-impl Drop for Stretch<'_> {
+impl Drop for StageGuard<'_> {
     fn drop(&mut self) {
         self.progress.switch(self.outer);
     }
 }
 
-impl Group {
-    /// Calls `end`, on another thread, once this rank has made no progress for `timeout` in a
-    /// [`timed`](Self::timed) stretch. By then the other ranks have been told, and their collectives
-    /// fail. `end` should exit, because nothing can wake the thread that hangs.
-    pub fn on_stall(
-        &self,
-        timeout: Duration,
-        end: impl FnOnce(DistError) + Send + 'static,
-    ) -> Result<()> {
-        let (progress, has_peers) = (Arc::downgrade(&self.progress), self.size() > 1);
-        let watch = move || {
-            let Some(stall) = await_stall(&progress, timeout) else { return };
-            if has_peers {
-                thread::sleep(WORD_SPREADS);
-            }
-            end(stall);
-        };
-        thread::Builder::new().name("stalls".into()).spawn(watch).map_err(DistError::Spawn)?;
-        Ok(())
-    }
-
-    /// Begins a stretch in which this rank must [`advance`](Self::advance). `stage` completes the
-    /// sentence "it made no progress while".
-    pub fn timed(&self, stage: &'static str) -> Stretch<'_> {
-        Stretch { progress: &self.progress, outer: self.progress.switch(Some(stage)) }
-    }
-
-    /// Begins a stretch that may take any time.
-    pub fn untimed(&self) -> Stretch<'_> {
-        Stretch { progress: &self.progress, outer: self.progress.switch(None) }
-    }
-
-    /// Notes progress. So do both ends of a stretch, and the end of a collective on the host.
-    pub fn advance(&self) {
-        self.progress.advance();
-    }
-}
-
 /// `None` once the group has gone.
-fn await_stall(progress: &Weak<Progress>, timeout: Duration) -> Option<DistError> {
+pub(crate) fn await_stall(progress: &Weak<Progress>, timeout: Duration) -> Option<DistError> {
     let (mut seen, mut last_look) = (Activity::default(), Instant::now());
     let (mut worked, mut waited) = (Duration::ZERO, Duration::ZERO);
     loop {

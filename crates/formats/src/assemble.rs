@@ -13,8 +13,10 @@ use crate::download::{self, Progress};
 use crate::error::listed;
 use crate::held_out::HeldOut;
 use crate::table::{Edges, Ids, Rule, Table};
-use crate::{FormatError, Import, Notes, Result, SplitChoice};
-use crate::{bundle, files, folder, graphbolt, ogb, tables, tu};
+use crate::{
+    FormatError, Import, Notes, Result, SplitChoice, bundle, files, folder, graphbolt, ogb, tables,
+    tu,
+};
 
 /// The split of labelled nodes when the source has none.
 const DEFAULT_FRACTIONS: [f64; 3] = [0.6, 0.2, 0.2];

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use nhop_shm::Array;
 use rayon::prelude::*;
 
-use crate::{Dataset, GraphError};
+use crate::GraphError;
 
 /// Bytes that a thread reads at a time.
 const PART: usize = 1 << 24;
@@ -34,8 +34,10 @@ impl Sealed {
         Self { name, bytes, checksum, is_verified: false.into() }
     }
 
-    fn is_features(&self) -> bool {
-        self.name.starts_with("features") || self.name.starts_with("columns")
+    /// Whether it has at most `bytes`, and is no table of features unless `with_features`.
+    pub fn is_within(&self, bytes: usize, with_features: bool) -> bool {
+        let is_features = self.name.starts_with("features") || self.name.starts_with("columns");
+        self.bytes.len() <= bytes && (with_features || !is_features)
     }
 
     /// Whether it is small, or all of it is read anyway.
@@ -51,24 +53,5 @@ impl Sealed {
         }
         self.is_verified.store(true, Relaxed);
         Ok(())
-    }
-}
-
-impl Dataset {
-    /// Whether it was opened from a folder with checksums. Those of release 0.1.0 have none.
-    pub fn has_checksums(&self) -> bool {
-        !self.seals.is_empty()
-    }
-
-    /// Reads all the files that it was opened from, and compares them with their checksums.
-    pub fn verify(&self) -> Result<(), GraphError> {
-        self.verify_up_to(usize::MAX, true)
-    }
-
-    /// As [`verify`](Self::verify), for the arrays of at most `bytes`; and of features only if `with_features`.
-    pub fn verify_up_to(&self, bytes: usize, with_features: bool) -> Result<(), GraphError> {
-        let is_due =
-            |own: &&Sealed| own.bytes.len() <= bytes && (with_features || !own.is_features());
-        self.seals.iter().filter(is_due).try_for_each(Sealed::verify)
     }
 }

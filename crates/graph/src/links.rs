@@ -7,32 +7,7 @@ use nhop_shm::Array;
 use rayon::prelude::*;
 
 use crate::mirrors::Mirrors;
-use crate::{Dataset, Graph, GraphError, Key, NodeId, Purpose, Split};
-
-/// An edge that may or may not exist.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
-#[repr(C)]
-pub struct Link {
-    /// Where it starts.
-    pub source: NodeId,
-    /// Where it ends.
-    pub destination: NodeId,
-    /// Its relation; 0 in a graph without any.
-    pub relation: u32,
-}
-
-impl Link {
-    /// The link from node number `source` to `destination`.
-    pub fn new(source: u32, destination: u32, relation: u32) -> Self {
-        Self { source: NodeId::new(source), destination: NodeId::new(destination), relation }
-    }
-
-    /// The link the other way, in the same relation.
-    #[must_use]
-    pub fn reversed(self) -> Self {
-        Self { source: self.destination, destination: self.source, ..self }
-    }
-}
+use crate::{Dataset, Graph, GraphError, Key, Link, NodeId, Purpose, Split};
 
 impl Graph {
     /// Whether the graph has `link`.

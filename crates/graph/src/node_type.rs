@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use crate::{Dataset, Features, GraphError, NodeId, Texts};
+use crate::{Features, GraphError, NodeId, Texts};
 
 /// Consecutive nodes of one kind, with their own features and ids.
 #[derive(Clone, Debug)]
@@ -82,19 +82,5 @@ impl NodeType {
             found.entry(known.get(row)?).and_modify(|entry| *entry = Some(node(row)));
         }
         Ok(ids.iter().map(|id| found[id.as_ref()]).collect())
-    }
-}
-
-impl Dataset {
-    /// All nodes as one type, to look ids up in. With several types, an id is `TYPE:ID`.
-    pub fn all_nodes(&self) -> Result<NodeType, GraphError> {
-        if let [only] = self.node_types() {
-            return Ok(only.clone());
-        }
-        let ids = self.node_types().iter().flat_map(|own| {
-            own.nodes().map(move |node| Ok(format!("{}:{}", own.name(), own.id(node)?)))
-        });
-        NodeType::new("node", self.graph().node_count())
-            .with_ids(ids.collect::<Result<Texts, GraphError>>()?)
     }
 }

@@ -3,8 +3,7 @@
 use nhop_shm::{Array, zeroed};
 use rayon::prelude::*;
 
-use crate::features::Values;
-use crate::{Features, GraphError};
+use crate::GraphError;
 
 /// A matrix in compressed sparse rows. A column may repeat within a row, and then its values add up.
 #[derive(Clone, Debug)]
@@ -61,27 +60,5 @@ impl SparseRows {
         (self.columns.get(range.clone()).filter(fits).zip(self.values.get(range))).ok_or_else(
             || GraphError::damaged(self.columns.origin(), format!("row {row} is impossible")),
         )
-    }
-}
-
-impl Features {
-    /// Whether a table of this size is better kept sparse: it is wide, and nine tenths zero.
-    pub fn prefers_sparse(rows: usize, width: usize, nonzeros: usize) -> bool {
-        width >= 256 && nonzeros <= rows.saturating_mul(width) / 10
-    }
-
-    /// The features in `rows`, kept dense unless they [`prefer`](Self::prefers_sparse) otherwise.
-    pub fn from_sparse(rows: SparseRows) -> Result<Self, GraphError> {
-        let (count, width, nonzeros) = (rows.count(), rows.width, rows.values.len());
-        let sparse = Self { values: Values::Sparse(rows), width };
-        if Self::prefers_sparse(count, width, nonzeros) {
-            return Ok(sparse);
-        }
-        let mut values = zeroed(count * width)?;
-        values
-            .par_chunks_mut(width)
-            .enumerate()
-            .try_for_each(|(row, out)| sparse.read(row, out))?;
-        Self::new(values, width)
     }
 }

@@ -4,19 +4,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::{env, fs, process};
 
+use crate::variables::{INPUT, JOB, LISTENER, REPORT, RESTART_OF, THREADS, variable};
 use crate::{LaunchError, Rank, threads_per_rank};
-
-/// The launcher's own variables; the others are named as torchrun names them.
-pub(crate) const INPUT: &str = "NHOP_INPUT";
-pub(crate) const REPORT: &str = "NHOP_REPORT";
-pub(crate) const LISTENER: &str = "NHOP_LISTENER";
-pub(crate) const THREADS: &str = "NHOP_THREADS";
-pub(crate) const JOB: &str = "NHOP_JOB_ID";
-pub(crate) const RESTART_OF: &str = "NHOP_RESTART_OF";
-
-pub(crate) fn variable<T: FromStr>(name: &'static str) -> Result<T, LaunchError> {
-    env::var(name).ok().and_then(|text| text.parse().ok()).ok_or(LaunchError::Environment { name })
-}
 
 /// The rank that torchrun's variables describe.
 fn as_torchrun_has_it() -> Result<Rank, LaunchError> {
@@ -161,6 +150,13 @@ pub(crate) fn rank() -> Result<Option<Rank>, LaunchError> {
     };
     let is_within = rank.index < rank.count && rank.local_index < rank.local_count;
     if is_within { Ok(Some(rank)) } else { Err(LaunchError::Environment { name: "RANK" }) }
+}
+
+impl Rank {
+    /// This process's rank, or `None` if nothing started it as one.
+    pub fn current() -> Result<Option<Self>, LaunchError> {
+        rank()
+    }
 }
 
 #[cfg(test)]

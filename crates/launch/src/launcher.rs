@@ -15,14 +15,9 @@ use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 use serde_json::Value;
 
-use crate::environment::{INPUT, JOB, LISTENER, REPORT, RESTART_OF, THREADS};
+use crate::variables::{INPUT, JOB, LISTENER, REPORT, RESTART_OF, THREADS, threads_per_rank};
 use crate::watch::{Ending, Process, watch};
 use crate::{Hosts, Interrupt, LaunchError};
-
-/// The cores that this process may use, divided among `ranks`; at least one each.
-pub fn threads_per_rank(ranks: usize) -> usize {
-    (thread::available_parallelism().map_or(1, NonZeroUsize::get) / ranks.max(1)).max(1)
-}
 
 /// Runs a job's ranks on this host.
 #[derive(Clone, Debug)]

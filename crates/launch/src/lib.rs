@@ -21,6 +21,7 @@ mod hosts;
 mod interrupt;
 mod launcher;
 mod rank;
+mod variables;
 mod watch;
 
 use std::io;
@@ -28,8 +29,9 @@ use std::path::PathBuf;
 
 pub use hosts::Hosts;
 pub use interrupt::{Interrupt, before_dying};
-pub use launcher::{Launcher, threads_per_rank};
+pub use launcher::Launcher;
 pub use rank::{Outcome, Rank, abandon};
+pub use variables::threads_per_rank;
 
 /// Why a job did not finish.
 #[derive(Debug, thiserror::Error)]

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::environment::{self, INPUT, LISTENER, variable};
+use crate::variables::{INPUT, LISTENER, variable};
 use crate::{Hosts, LaunchError};
 
 /// How long a process that hangs tries to say so. Its log may be on the very disk that hangs.
@@ -58,11 +58,6 @@ pub struct Rank {
 }
 
 impl Rank {
-    /// This process's rank, or `None` if nothing started it as one.
-    pub fn current() -> Result<Option<Self>, LaunchError> {
-        environment::rank()
-    }
-
     /// If this process has a host to itself, as in one of Kubeflow's pods, the hosts among which it may instead
     /// launch several ranks.
     pub fn as_host(&self) -> Option<Hosts> {

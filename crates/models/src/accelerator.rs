@@ -52,9 +52,12 @@ impl Accelerator {
         Ok(unsafe { self.0.borrow_stream(raw) })
     }
 
-    /// `buffer`, which must be on this device, as a vector of `kind` that keeps it alive.
+    /// `buffer` as a vector of `kind` that keeps it alive. One that is pinned or on another GPU is copied.
     pub fn tensor(&self, buffer: &Buffer, kind: Kind) -> Result<Tensor> {
         let span = buffer.span();
+        if !buffer.is_on(&self.0) {
+            return self.tensor(&self.stream()?.upload(&buffer.to_bytes()?)?, kind);
+        }
         // SAFETY: the clone keeps the memory alive, and libtorch checks its alignment for `kind`.
         Ok(unsafe {
             nhop_torch::borrowed_tensor(

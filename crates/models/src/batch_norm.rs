@@ -7,48 +7,20 @@ use std::sync::Arc;
 use nhop_sampler::cuda::PADDING;
 use nhop_torch::record;
 
+use crate::arguments::{EPSILON, MOMENTUM};
 use crate::block::{host_ids, id_tensor};
 use crate::cuda::{Kernels, Statistics};
+use crate::ranks::{Outcome, Ranks, gather_through_host};
 use crate::tch::{self, Device, Kind, Tensor};
-use crate::{Block, Finish, Init, ModelError, Overlap, Pass, Result, cpu, ops};
-
-pub(crate) const EPSILON: f64 = 1e-5;
-/// The share of a batch's statistics in the running ones.
-pub(crate) const MOMENTUM: f64 = 0.1;
-
-type Outcome<T> = std::result::Result<T, Box<dyn Error + Send + Sync>>;
-
-/// The ranks that compute one batch together. All of them make the same calls in the same order.
-pub trait Ranks: Debug + Send + Sync {
-    /// Replaces the CPU tensor `values` by its sum over the ranks.
-    fn sum(&self, values: &mut Tensor) -> Outcome<()>;
-
-    /// The `ids` of all ranks, one after another.
-    fn gather(&self, ids: &[u32]) -> Outcome<Vec<u32>>;
-
-    /// As [`sum`](Self::sum), for a tensor on a GPU. Unless overridden, it goes through the host.
-    fn sum_on_device(&self, values: &mut Tensor) -> Outcome<()> {
-        let mut sum = values.f_to_device(Device::Cpu)?;
-        self.sum(&mut sum)?;
-        Ok(values.f_copy_(&sum)?)
-    }
-
-    /// As [`gather`](Self::gather), for `i32` vectors on a GPU that have the same length on all ranks.
-    /// Unless overridden, it goes through the host.
-    fn gather_on_device(&self, ids: &Tensor) -> Outcome<Tensor> {
-        gather_through_host(self, ids)
-    }
-}
-
-fn gather_through_host(ranks: &(impl Ranks + ?Sized), ids: &Tensor) -> Outcome<Tensor> {
-    Ok(id_tensor(&ranks.gather(&host_ids(ids)?)?)?.f_to_device(ids.device())?)
-}
+use crate::{Block, Epilogue, Init, ModelError, Overlap, Pass, Result, cpu, ops};
 
 /// The sum of `values`, which are on a GPU, over the ranks.
 fn summed_on_device(pass: &Pass, values: &Tensor) -> Result<Tensor> {
     let Some(ranks) = &pass.ranks else { return Ok(values.shallow_clone()) };
     let mut sum = values.f_mul_scalar(1.0)?;
-    ranks.sum_on_device(&mut sum).map_err(ModelError::Ranks).map(|()| sum)
+    ranks.sum_on_device(&mut sum).map_err(ModelError::Ranks)?;
+    let shape = Vec::from_iter(values.size().into_iter().map(Some));
+    Ok(ops::floats(pass, "the ranks' sum", &sum, &shape)?.f_detach()?)
 }
 
 /// On a GPU, one over the number of rows that each destination has on all ranks, unless that is 1 for all.
@@ -57,7 +29,7 @@ fn row_weights(pass: &Pass, block: &Block) -> Result<Option<Tensor>> {
     let all = match (block.overlap, &pass.ranks) {
         (Overlap::None, _) | (Overlap::AcrossRanks, None) => return Ok(None),
         (Overlap::Unknown, None) => Ok(nodes.shallow_clone()),
-        (Overlap::AcrossRanks, Some(ranks)) => ranks.gather_on_device(nodes),
+        (Overlap::AcrossRanks, Some(ranks)) => ranks.gather_on_device(&nodes.copy()),
         (Overlap::Unknown, Some(ranks)) => gather_through_host(&**ranks, nodes),
     };
     let (sorted, _) = all.map_err(ModelError::Ranks)?.f_sort(0, false)?;
@@ -126,13 +98,13 @@ impl BatchNorm {
         })
     }
 
-    /// Normalises `x`, which has a row for each destination of `block`, and applies `finish`.
+    /// Normalises `x`, which has a row for each destination of `block`, and applies `epilogue`.
     pub fn forward(
         &self,
         pass: &Pass,
         block: &Block,
         x: &Tensor,
-        finish: &Finish,
+        epilogue: &Epilogue,
     ) -> Result<Tensor> {
         if !pass.is_training() {
             let x = x.f_to_kind(Kind::Float)?.f_contiguous()?;
@@ -140,7 +112,7 @@ impl BatchNorm {
                 [&self.weight, &self.bias, &self.mean, &self.variance].map(Some);
             let normed =
                 x.f_batch_norm(weight, bias, mean, variance, false, MOMENTUM, EPSILON, false)?;
-            return ops::activate(pass, &normed, None, finish);
+            return ops::activate(pass, &normed, None, epilogue);
         }
         let shape = [block.destination_count(), self.bias.numel()].map(|len| len as i64);
         if x.size() != shape || x.device() != pass.device() {
@@ -150,11 +122,11 @@ impl BatchNorm {
                 format!("of shape {shape:?}, on the pass's device"),
             ));
         }
-        ops::check_dropout(pass, finish.dropout.as_ref(), shape[0])?;
+        ops::check_dropout(pass, epilogue.dropout.as_ref(), shape[0])?;
         let x = ops::activations(pass, "the input of a batch norm", x, [None; 2])?;
         match pass.kernels() {
-            Some(gpu) => self.on_gpu((pass, gpu), block, &x, finish),
-            None => self.on_cpu(pass, &x, shares(pass, &block.nodes)?, finish),
+            Some(gpu) => self.on_gpu((pass, gpu), block, &x, epilogue),
+            None => self.on_cpu(pass, &x, shares(pass, &block.nodes)?, epilogue),
         }
     }
 
@@ -163,7 +135,7 @@ impl BatchNorm {
         (pass, gpu): (&Pass, Kernels),
         block: &Block,
         x: &Tensor,
-        finish: &Finish,
+        epilogue: &Epilogue,
     ) -> Result<Tensor> {
         let variables = [&self.weight, &self.bias, &self.mean, &self.variance];
         ops::check_device(pass, "the block", &block.nodes)?;
@@ -178,20 +150,29 @@ impl BatchNorm {
                 ));
             }
         }
+        // The ranks are a user's code, which could give the checked tensors other data.
+        let (input, aliases) = (x, variables.map(Tensor::detach));
+        let (x, variables) = (&x.f_detach()?, aliases.each_ref());
         let (nodes, row_weights) = (block.nodes.shallow_clone(), row_weights(pass, block)?);
         let mut known = Statistics { nodes, row_weights, totals: None, squares: None };
         known.totals = Some(summed_on_device(pass, &gpu.norm_moment(x, &known)?)?);
         known.squares = Some(summed_on_device(pass, &gpu.norm_moment(x, &known)?)?);
-        let (output, pass, finish) =
-            (gpu.normalise(x, &known, variables, finish)?, pass.clone(), finish.clone());
-        let saved = [&output, x, &self.weight];
-        Ok(record(output.shallow_clone(), &[x, &self.weight, &self.bias], &saved, move |back| {
-            let gpu = pass.kernels().ok_or("the pass has left its GPU")?;
-            let tensors = [back.gradient(), back.saved(0), back.saved(1), back.saved(2)];
-            let gradients =
-                gpu.norm_backward(tensors, &known, &finish, |own| summed_on_device(&pass, own))?;
-            Ok(gradients.map(Some).into())
-        })?)
+        let (output, pass, epilogue) =
+            (gpu.normalise(x, &known, variables, epilogue)?, pass.clone(), epilogue.clone());
+        let saved = [&output, x, variables[0]];
+        Ok(record(
+            output.shallow_clone(),
+            &[input, &self.weight, &self.bias],
+            &saved,
+            move |back| {
+                let gpu = pass.kernels().ok_or("the pass has left its GPU")?;
+                let tensors = [back.gradient(), back.saved(0), back.saved(1), back.saved(2)];
+                let gradients = gpu.norm_backward(tensors, &known, &epilogue, |own| {
+                    summed_on_device(&pass, own)
+                })?;
+                Ok(gradients.map(Some).into())
+            },
+        )?)
     }
 
     /// Updates the running statistics with those of `count` nodes, and returns one over their spread.
@@ -211,7 +192,7 @@ impl BatchNorm {
         pass: &Pass,
         x: &Tensor,
         (shares, count): (Tensor, usize),
-        finish: &Finish,
+        epilogue: &Epilogue,
     ) -> Result<Tensor> {
         let mean = sum_over_ranks(pass, cpu::moment(x, &shares, None)?)?;
         let scale = self.track(
@@ -220,22 +201,22 @@ impl BatchNorm {
             count,
         )?;
         let factor = scale.f_mul(&self.weight.f_detach()?)?;
-        let (output, pass, finish) = (
-            cpu::normalise(x, [&mean, &factor, &self.bias], finish)?,
+        let (output, pass, epilogue) = (
+            cpu::normalise(x, [&mean, &factor, &self.bias], epilogue)?,
             pass.clone(),
-            finish.clone(),
+            epilogue.clone(),
         );
         let saved = [&output, x, &shares, &mean, &factor, &scale];
         Ok(record(output.shallow_clone(), &[x, &self.weight, &self.bias], &saved, move |back| {
             let [output, x, shares, mean, factor, scale] =
                 std::array::from_fn(|index| back.saved(index));
-            let own = cpu::norm_sums([back.gradient(), output, x], mean, &finish)?;
+            let own = cpu::norm_sums([back.gradient(), output, x], mean, &epilogue)?;
             let all = sum_over_ranks(&pass, own.shallow_clone())?;
             let (shift, slope) = (all.f_get(0)?, all.f_get(1)?.f_mul(scale)?.f_mul(scale)?);
             let for_x = cpu::norm_backward(
                 [back.gradient(), output, x],
                 [shares, mean, factor, &shift, &slope],
-                &finish,
+                &epilogue,
             )?;
             Ok(vec![Some(for_x), Some(own.f_get(1)?.f_mul(scale)?), Some(own.f_get(0)?)])
         })?)

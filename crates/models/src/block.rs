@@ -26,6 +26,8 @@ pub struct Block {
     pub(crate) source_count: usize,
     /// The relation of each edge: `u16` in a tensor of `i16`.
     pub(crate) relations: Option<Tensor>,
+    /// The id of each edge, as `i64`.
+    pub(crate) edge_ids: Option<Tensor>,
     /// Every edge's relation is below this.
     pub(crate) relation_bound: usize,
     /// No destination has more edges. Only speed depends on it.
@@ -89,10 +91,13 @@ pub(crate) fn id_tensor<T: Pod>(ids: &[T]) -> Result<Tensor> {
     Ok(Tensor::f_from_slice::<i32>(bytemuck::cast_slice(ids))?)
 }
 
+fn unsigned(ids: &Tensor) -> Result<Tensor> {
+    Ok(ids.f_to_kind(Kind::Int64)?.f_bitwise_and(i64::from(u32::MAX))?)
+}
+
 /// The rows `ids` of `table`. Padding gets the last row, whose value is as good as any.
 pub(crate) fn select(table: &Tensor, ids: &Tensor) -> Result<Tensor> {
-    let unsigned = ids.f_to_kind(Kind::Int64)?.f_bitwise_and(i64::from(u32::MAX))?;
-    Ok(table.f_index_select(0, &unsigned.f_clamp_max(table.size()[0] - 1)?)?)
+    Ok(table.f_index_select(0, &unsigned(ids)?.f_clamp_max(table.size()[0] - 1)?)?)
 }
 
 impl Block {
@@ -133,6 +138,7 @@ impl Block {
             source_nodes: None,
             source_count,
             relations: None,
+            edge_ids: None,
             relation_bound: 1,
             max_degree: max_degree(offsets),
             overlap: Overlap::Unknown,
@@ -160,7 +166,7 @@ impl Block {
         if !is_right || nodes.size() != [self.source_count as i64] || !nodes.is_contiguous() {
             return Err(ModelError::BadBlock("it needs one i32 node per source, on its device"));
         }
-        Ok(Self { source_nodes: Some(nodes.shallow_clone()), ..self })
+        Ok(Self { source_nodes: Some(nodes.f_detach()?), ..self })
     }
 
     /// Gathers rows into graphs: `graphs[i]` has the rows `offsets[i]..offsets[i + 1]`, at least one.
@@ -211,6 +217,10 @@ impl Block {
             source_nodes: None,
             source_count: hop.source_count(),
             relations: relation_tensor(hop.relations())?,
+            edge_ids: hop
+                .edge_ids()
+                .map(|ids| Tensor::f_from_slice::<i64>(bytemuck::cast_slice(ids)))
+                .transpose()?,
             relation_bound: relation_bound(hop.relations()),
             max_degree: max_degree(hop.offsets()),
             overlap: Overlap::Unknown,
@@ -236,7 +246,8 @@ impl Block {
         };
         let source_nodes = hop.source_nodes.as_ref().map(ids).transpose()?;
         let own_rows = source_nodes.is_none().then(|| block.nodes.shallow_clone());
-        Ok(Self { own_rows, source_nodes, max_degree: hop.max_degree, ..block })
+        let edge_ids = hop.edge_ids.as_ref().map(|ids| gpu.tensor(ids, Kind::Int64)).transpose()?;
+        Ok(Self { own_rows, source_nodes, edge_ids, max_degree: hop.max_degree, ..block })
     }
 
     /// A block over a table with a row for each node, from `i32` vectors that stay where they are. It may
@@ -261,6 +272,7 @@ impl Block {
             source_count,
             relation_bound: relations.as_ref().map_or(1, |(_, count)| *count),
             relations: relations.map(|(all, _)| all),
+            edge_ids: None,
             overlap: Overlap::Unknown,
         }
     }
@@ -293,6 +305,7 @@ impl Block {
             source_nodes: self.source_nodes.as_ref().map(&mut replace).transpose()?,
             source_count: self.source_count,
             relations: self.relations.as_ref().map(&mut replace).transpose()?,
+            edge_ids: self.edge_ids.as_ref().map(&mut replace).transpose()?,
             ..*self
         })
     }
@@ -343,6 +356,7 @@ impl Block {
             relations: relation_tensor(
                 self.relations.as_ref().map(|_| host.relations.repeat(copies)).as_deref(),
             )?,
+            edge_ids: self.edge_ids()?.map(|ids| ids.f_repeat([copies as i64])).transpose()?,
             overlap: Overlap::Unknown,
             ..*self
         };
@@ -362,6 +376,41 @@ impl Block {
     /// The number of edges, without padding. Waits for the GPU, if the block is on one.
     pub fn count_edges(&self) -> Result<usize> {
         Ok(self.offsets.f_int64_value(&[-1])? as usize)
+    }
+
+    /// The graph's node of each destination, as `i64`. Padding is `u32::MAX`.
+    pub fn destination_nodes(&self) -> Result<Tensor> {
+        unsigned(&self.nodes)
+    }
+
+    /// The graph's node of each source row, likewise.
+    pub fn source_nodes(&self) -> Result<Tensor> {
+        let all = || Tensor::f_arange(self.source_count as i64, (Kind::Int64, self.nodes.device()));
+        self.source_nodes.as_ref().map_or_else(|| Ok(all()?), unsigned)
+    }
+
+    /// The edges as in PyG: a row of source rows above one of destination rows. Like the two methods after it, this
+    /// makes a copy without padding, and waits for a GPU.
+    pub fn edge_index(&self) -> Result<Tensor> {
+        let degrees = self.offsets.f_diff::<Tensor>(1, 0, None, None)?.f_to_kind(Kind::Int64)?;
+        let destinations = Tensor::f_repeat_interleave(&degrees, None)?;
+        Ok(Tensor::f_stack(&[unsigned(&self.real_edges(&self.sources)?)?, destinations], 0)?)
+    }
+
+    /// The relation of each edge as `i64`, if the graph has relations.
+    pub fn edge_relations(&self) -> Result<Option<Tensor>> {
+        let widen =
+            |all| Ok(self.real_edges(all)?.f_to_kind(Kind::Int64)?.f_bitwise_and(0xffff)?);
+        self.relations.as_ref().map(widen).transpose()
+    }
+
+    /// The id of each edge in the graph as `i64`, if the sampler was [asked](nhop_sampler::Sampling::edge_ids).
+    pub fn edge_ids(&self) -> Result<Option<Tensor>> {
+        self.edge_ids.as_ref().map(|all| Ok(self.real_edges(all)?.copy())).transpose()
+    }
+
+    fn real_edges(&self, all: &Tensor) -> Result<Tensor> {
+        Ok(all.f_narrow(0, 0, self.count_edges()? as i64)?)
     }
 
     /// From a table with a row per node of the graph, the destinations' rows.

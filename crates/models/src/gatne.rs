@@ -2,7 +2,7 @@
 
 use crate::ops::{self, EdgeNorm};
 use crate::tch::{Kind, Tensor};
-use crate::{Block, Finish, Init, Model, ModelError, Pass, Result};
+use crate::{Block, Epilogue, Init, Model, ModelError, Pass, Result};
 
 /// A node's vector for a relation is its base vector plus a map of its neighbours' edge vectors, which
 /// are averaged within each relation and then mixed by attention. It has length one.
@@ -52,7 +52,7 @@ impl Model for Gatne {
         let (context, rest) = (x.f_narrow(1, 0, width)?, x.size()[1] - width);
         let (base, edges) = match &self.projections {
             Some([for_base, for_edges]) => {
-                let (features, plain) = (x.f_narrow(1, width, rest)?.f_detach()?, Finish::none());
+                let (features, plain) = (x.f_narrow(1, width, rest)?.f_detach()?, Epilogue::none());
                 (
                     ops::dense(pass, &block.own_rows(&features)?, for_base, None, &plain)?,
                     ops::dense(pass, &features, for_edges, None, &plain)?,

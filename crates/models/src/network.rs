@@ -1,15 +1,16 @@
 //! Models: what the training loop calls.
 
+use crate::layers::Sealed;
 use crate::tch::{Device, Tensor};
-use crate::{Activation, Block, Finish, Layer, ModelError, Pass, Result, ops};
+use crate::{Activation, Block, Epilogue, Layer, ModelError, Pass, Result, ops};
 
 /// Maps the features of a sampled neighbourhood to one output row per seed.
 pub trait Model {
     /// `blocks` has one block per hop, input layer first; `x` has a row per source of the first.
     fn forward(&self, pass: &Pass, blocks: &[Block], x: &Tensor) -> Result<Tensor>;
 
-    /// Whether the model touches only those rows of `x` that its first block names. If so it is
-    /// given the whole feature table, and no rows are copied.
+    /// Whether the model touches only those rows of `x` that its first block names. If so, and it
+    /// [may read shared memory](#method.may_read_shared_memory), it is given the whole feature table, and no rows are copied.
     fn reads_table_in_place(&self, _device: Device) -> bool {
         false
     }
@@ -28,6 +29,19 @@ pub trait Model {
     /// The model as a stack of layers, if it is one. Only such a model can be evaluated exactly.
     fn as_network(&self) -> Option<&Network> {
         None
+    }
+
+    /// As for a [`Layer`].
+    #[doc(hidden)]
+    fn never_writes_input(&self, _: Sealed) -> bool {
+        false
+    }
+}
+
+impl dyn Model + '_ {
+    /// Whether it is known never to write to its input, as a [`Network`] that starts with a built-in layer is.
+    pub fn may_read_shared_memory(&self) -> bool {
+        self.never_writes_input(Sealed)
     }
 }
 
@@ -68,11 +82,16 @@ impl Network {
     }
 
     /// What follows layer `index`.
-    pub fn finish(&self, pass: &Pass, block: &Block, index: usize) -> Result<Finish> {
+    pub fn epilogue(&self, pass: &Pass, block: &Block, index: usize) -> Result<Epilogue> {
         if index + 1 == self.layers.len() {
-            return Ok(Finish::none());
+            return Ok(Epilogue::none());
         }
-        Finish::new(self.activation).drop_destinations(pass, block, self.dropout, index as u32 + 1)
+        Epilogue::new(self.activation).drop_destinations(
+            pass,
+            block,
+            self.dropout,
+            index as u32 + 1,
+        )
     }
 }
 
@@ -82,12 +101,16 @@ impl Model for Network {
             let wanted = format!("{}, one per layer", self.layers.len());
             return Err(ModelError::mismatch("the number of fanouts", blocks.len(), wanted));
         }
-        let noise = Finish::none().drop_sources(pass, &blocks[0], self.input_dropout, 0)?;
+        let noise = Epilogue::none().drop_sources(pass, &blocks[0], self.input_dropout, 0)?;
         let mut x = ops::activate(pass, x, None, &noise)?;
         for (index, (layer, block)) in self.layers.iter().zip(blocks).enumerate() {
-            x = layer.forward(pass, block, &x, &self.finish(pass, block, index)?)?;
+            x = layer.forward(pass, block, &x, &self.epilogue(pass, block, index)?)?;
         }
         Ok(x)
+    }
+
+    fn never_writes_input(&self, _: Sealed) -> bool {
+        self.layers.first().is_some_and(|layer| layer.may_read_shared_memory())
     }
 
     fn needs_degrees(&self) -> bool {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use nhop_graph::Key;
 use serde::{Deserialize, Serialize};
 
-use crate::cuda::Kernels;
 use crate::tch::{Device, Kind, Tensor};
 use crate::{Accelerator, ModelError, Ranks, Result};
 
@@ -35,9 +34,9 @@ impl fmt::Display for Precision {
 #[derive(Debug)]
 #[must_use]
 pub struct Pass {
-    gpu: Option<Accelerator>,
+    pub(crate) gpu: Option<Accelerator>,
     pub(crate) precision: Precision,
-    is_deterministic: bool,
+    pub(crate) is_deterministic: bool,
     /// The bits of the step's key, when training.
     pub(crate) key: Option<Tensor>,
     pub(crate) degrees: Option<Tensor>,
@@ -72,7 +71,7 @@ impl Pass {
                 "one 64-bit integer on the pass's device",
             ));
         }
-        Ok(Self { key: Some(key.shallow_clone()), ..self })
+        Ok(Self { key: Some(key.f_detach()?), ..self })
     }
 
     /// Gives layers that need it the in-degree of every node of the graph, as an f32 vector.
@@ -113,13 +112,6 @@ impl Pass {
     /// Where the pass's tensors must be.
     pub fn device(&self) -> Device {
         self.gpu.as_ref().map_or(Device::Cpu, Accelerator::device)
-    }
-
-    /// The kernels of a pass on a GPU.
-    pub(crate) fn kernels(&self) -> Option<Kernels<'_>> {
-        let kind = if self.precision == Precision::Bf16 { Kind::BFloat16 } else { Kind::Float };
-        let is_deterministic = self.is_deterministic || !self.is_training();
-        self.gpu.as_ref().map(|gpu| Kernels { gpu, kind, is_deterministic })
     }
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::block::first_rows;
 use crate::ops::{self, Reduce};
 use crate::tch::Tensor;
-use crate::{Activation, Block, Finish, Init, Layer, Model, ModelError, Pass, Result};
+use crate::{Activation, Block, Epilogue, Init, Layer, Model, ModelError, Pass, Result};
 
 /// How a graph's rows become one. A graph without nodes gives zeros.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -83,16 +83,16 @@ impl Model for GraphNetwork {
         };
         let output = |index: usize, x: &Tensor| {
             let read = self.readout.apply(pass, graphs, &first_rows(x, graphs.source_count())?)?;
-            let finish =
-                Finish::none().drop_destinations(pass, graphs, self.dropout, index as u32)?;
-            ops::dense(pass, &read, &self.maps[index].0, Some(&self.maps[index].1), &finish)
+            let epilogue =
+                Epilogue::none().drop_destinations(pass, graphs, self.dropout, index as u32)?;
+            ops::dense(pass, &read, &self.maps[index].0, Some(&self.maps[index].1), &epilogue)
         };
         let (first, stream) = (blocks.first().unwrap_or(graphs), self.maps.len() as u32);
-        let noise = Finish::none().drop_sources(pass, first, self.input_dropout, stream)?;
+        let noise = Epilogue::none().drop_sources(pass, first, self.input_dropout, stream)?;
         let mut x = ops::activate(pass, x, None, &noise)?;
         let mut sum = output(0, &x)?;
         for (index, (layer, block)) in self.layers.iter().zip(blocks).enumerate() {
-            x = layer.forward(pass, block, &x, &Finish::new(self.activation))?;
+            x = layer.forward(pass, block, &x, &Epilogue::new(self.activation))?;
             sum = sum.f_add(&output(index + 1, &x)?)?;
         }
         Ok(sum)

@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
+use crate::arguments::EdgeNorm;
 use crate::block::HostBlock;
-use crate::ops::EdgeNorm;
 use crate::{Block, ModelError, Result};
 
 /// Edges in parallel lists. Each runs from a column of the adjacency matrix to a row.

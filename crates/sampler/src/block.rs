@@ -23,10 +23,17 @@ pub struct Block<Id> {
     pub(crate) offsets: Vec<u32>,
     pub(crate) sources: Vec<Id>,
     pub(crate) relations: Option<Vec<u16>>,
+    pub(crate) edge_ids: Option<Vec<u64>>,
     pub(crate) source_count: usize,
 }
 
 impl<Id> Block<Id> {
+    /// The block with its sources named anew.
+    pub(crate) fn map_sources<To>(self, rename: impl FnOnce(Vec<Id>) -> Vec<To>) -> Block<To> {
+        let Self { offsets, sources, relations, edge_ids, source_count } = self;
+        Block { offsets, sources: rename(sources), relations, edge_ids, source_count }
+    }
+
     /// The most edges that a block can have.
     pub const MAX_EDGES: usize = i32::MAX as usize;
 
@@ -53,6 +60,11 @@ impl<Id> Block<Id> {
     /// The relation of each edge, if the graph has relations.
     pub fn relations(&self) -> Option<&[u16]> {
         self.relations.as_deref()
+    }
+
+    /// The id of each edge, if those were [asked for](crate::Sampling::edge_ids).
+    pub fn edge_ids(&self) -> Option<&[u64]> {
+        self.edge_ids.as_deref()
     }
 
     /// The sources drawn for a destination.

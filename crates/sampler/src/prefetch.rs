@@ -4,6 +4,8 @@ use std::ops::Range;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::thread::{self, JoinHandle};
 
+use panic_message::panic_message;
+
 use crate::SampleError;
 
 /// An iterator over `work(index)` for a range of indices, computed ahead by threads.
@@ -55,10 +57,7 @@ impl<T> Iterator for Prefetcher<T> {
         Some(self.workers[worker].0.recv().map_err(|_| {
             self.turns = 0..0;
             let panic = self.workers.swap_remove(worker).1.join().err();
-            let text = panic.as_deref().and_then(|panic| {
-                panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied())
-            });
-            SampleError::Panicked(text.unwrap_or("no message").into())
+            SampleError::Panicked(panic.as_ref().map_or("no message", panic_message).into())
         }))
     }
 

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use nhop_graph::{Key, Purpose};
+use nhop_graph::{Key, NodeId, Purpose};
 use serde::{Deserialize, Serialize};
 
 use crate::SampleError;
@@ -64,6 +64,7 @@ pub struct Sampling {
     share_hops: bool,
     pub(crate) weighted: bool,
     pub(crate) per_relation: bool,
+    pub(crate) edge_ids: bool,
 }
 
 impl Sampling {
@@ -77,6 +78,7 @@ impl Sampling {
             share_hops: false,
             weighted: false,
             per_relation: false,
+            edge_ids: false,
         }
     }
 
@@ -112,6 +114,12 @@ impl Sampling {
         Self { relabel_last_hop, ..self }
     }
 
+    /// Has each block list the ids of its edges: their positions in the graph's
+    /// [`sources`](nhop_graph::Graph::sources), which also index its weights and relations.
+    pub fn edge_ids(self, edge_ids: bool) -> Self {
+        Self { edge_ids, ..self }
+    }
+
     /// Keeps only the first `hops` fanouts.
     pub fn hops(mut self, hops: usize) -> Self {
         self.fanouts.truncate(hops);
@@ -142,5 +150,27 @@ impl Sampling {
 
     pub(crate) fn hop_key(&self, step: Key, hop: usize) -> Key {
         step.of(Purpose::Sampling).at(self.stream(hop).into())
+    }
+}
+
+/// What one batch asks of a [`Sampler`](crate::Sampler).
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Request<'a> {
+    pub(crate) seeds: &'a [NodeId],
+    pub(crate) key: Key,
+    pub(crate) hidden: &'a [[NodeId; 2]],
+}
+
+impl<'a> Request<'a> {
+    /// The neighbourhood of `seeds` under `key`. Use a new key for each step.
+    pub fn new(seeds: &'a [NodeId], key: Key) -> Self {
+        Self { seeds, key, hidden: &[] }
+    }
+
+    /// Drops at every hop the edges that join a pair in `hidden`, whatever their relation. A pair is a
+    /// destination and a source, and they ascend.
+    pub fn hiding(self, hidden: &'a [[NodeId; 2]]) -> Self {
+        Self { hidden, ..self }
     }
 }

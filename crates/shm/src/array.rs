@@ -115,6 +115,7 @@ impl<T: Pod + Send + Sync> Array<T> {
     pub fn attach(handle: &Handle) -> Result<Self, ShmError> {
         let Handle { descriptor, offset, len, segment, origin } = handle;
         let file = File::options().read(true).write(*segment).open(descriptor);
+        let file = if *segment { file.and_then(segment::sealed) } else { file };
         let file = file.map_err(|cause| ShmError::Map { path: descriptor.clone(), cause })?;
         let name = origin.as_ref().unwrap_or(descriptor);
         let array = Self::mapped(file, name, *offset, *len, *segment)?;

@@ -50,7 +50,13 @@ impl Cells {
 
     /// The cells at another process's [`path`](Self::path).
     pub fn attach(path: &Path) -> Result<Self, ShmError> {
-        let file = File::options().read(true).write(true).open(path).and_then(segment::sealed);
+        // Any other segment is read as values that never change.
+        let name = format!("/memfd:{}", segment::CELLS);
+        let open = |target: PathBuf| match target.to_string_lossy().starts_with(&name) {
+            true => File::options().read(true).write(true).open(path).and_then(segment::sealed),
+            false => Err(std::io::ErrorKind::InvalidInput.into()),
+        };
+        let file = path.read_link().and_then(open);
         Self::of(file.map_err(|cause| ShmError::Map { path: path.into(), cause })?, path)
     }
 }

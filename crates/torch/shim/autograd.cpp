@@ -112,7 +112,9 @@ extern "C" char* nhop_record(const Tensor* output, const Tensor* const* inputs, 
                                 : collect_next_edges(variables));
     set_history(*output, node);
     for (auto& tensor : list(saved, saved_count)) {
-      node->saved.emplace_back(tensor, tensor.is_same(*output));
+      // An alias keeps its shape if the caller gives the tensor other data, and still shares its version.
+      bool is_output = tensor.is_same(*output);
+      node->saved.emplace_back(is_output ? tensor : tensor.detach(), is_output);
     }
   });
 }

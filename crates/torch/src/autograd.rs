@@ -242,18 +242,22 @@ pub fn watched_gradients(
     loss: &Tensor,
     inputs: &[&Tensor],
     watched: usize,
-    mut ready: Ready,
+    ready: Ready,
 ) -> Result<Vec<Option<Tensor>>, TorchError> {
     /// # Safety
-    /// `ready` must be a `Ready`, and `gradient` a tensor.
+    /// `ready` must be a `RefCell<Ready>`, and `gradient` a tensor.
     unsafe extern "C" fn tell(
         ready: *mut c_void,
         input: usize,
         gradient: *mut C_tensor,
     ) -> *const c_char {
         // SAFETY: guaranteed by the caller.
-        guarded(|| unsafe { (*ready.cast::<Ready>())(input, &Tensor::clone_from_ptr(gradient)) })
+        let (ready, gradient) =
+            unsafe { (&*ready.cast::<RefCell<Ready>>(), Tensor::clone_from_ptr(gradient)) };
+        // A backward pass that it starts itself would call it again.
+        guarded(|| ready.try_borrow_mut()?(input, &gradient))
     }
+    let mut ready = RefCell::new(ready);
     let (inputs, mut results) = (pointers(inputs), vec![ptr::null_mut(); inputs.len()]);
     // SAFETY: the tensors outlive the call, and both lists have the length given. `ready` is called
     // only during the call, and on this thread.

@@ -4,6 +4,7 @@ use std::ffi::{CStr, CString, c_char, c_void};
 use std::net::{IpAddr, TcpListener};
 use std::os::fd::IntoRawFd;
 use std::ptr;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use tch::Tensor;
@@ -180,8 +181,9 @@ impl Gloo {
     /// Starts replacing `tensor` by its sum over all ranks.
     pub fn sum(&self, tensor: &mut Tensor) -> Result<Work, TorchError> {
         // SAFETY: the group and the tensor are alive; the work keeps its own hold on the tensor.
-        let start = |result| unsafe { nhop_gloo_sum(self.0.0, tensor.as_ptr(), result) };
-        Owned::new(nhop_work_free, start).map(Work)
+        Work::on_copy_of(tensor, |copy, result| unsafe {
+            nhop_gloo_sum(self.0.0, copy.as_ptr(), result)
+        })
     }
 
     /// Starts sending each rank in turn its count in `sent` of the rows of `input`, and filling
@@ -196,8 +198,9 @@ impl Gloo {
         }
         let [sent, received] =
             [sent, received].map(|counts| Vec::from_iter(counts.iter().map(|&count| count as i64)));
+        let input = private_copy(input)?;
         // SAFETY: as for `sum`; both lists have a count for each rank, and the shim copies them.
-        let start = |result| unsafe {
+        Work::on_copy_of(output, |output, result| unsafe {
             nhop_gloo_all_to_all(
                 self.0.0,
                 input.as_ptr(),
@@ -206,29 +209,49 @@ impl Gloo {
                 received.as_ptr(),
                 result,
             )
-        };
-        Owned::new(nhop_work_free, start).map(Work)
+        })
     }
 
     /// Starts replacing `tensor` by that of rank `root`.
     pub fn broadcast(&self, tensor: &mut Tensor, root: usize) -> Result<Work, TorchError> {
         // SAFETY: as for `sum`.
-        let start =
-            |result| unsafe { nhop_gloo_broadcast(self.0.0, tensor.as_ptr(), root as i32, result) };
-        Owned::new(nhop_work_free, start).map(Work)
+        Work::on_copy_of(tensor, |copy, result| unsafe {
+            nhop_gloo_broadcast(self.0.0, copy.as_ptr(), root as i32, result)
+        })
     }
+}
+
+/// A contiguous copy on the CPU. Gloo's threads need one that nothing else can resize or free.
+fn private_copy(tensor: &Tensor) -> Result<Tensor, TorchError> {
+    let mut copy = Tensor::f_empty(tensor.size(), (tensor.f_kind()?, tch::Device::Cpu))?;
+    Ok(copy.f_copy_(&tensor.f_detach()?).map(|()| copy)?)
 }
 
 /// A collective under way.
 #[derive(Debug)]
-pub struct Work(Owned);
+pub struct Work(Owned, Mutex<Option<[Tensor; 2]>>);
 
 impl Work {
+    /// Has `start` begin to write to a copy of `tensor`, whose values [`wait`](Self::wait) brings back.
+    fn on_copy_of(
+        tensor: &Tensor,
+        start: impl FnOnce(&Tensor, *mut Raw) -> Status,
+    ) -> Result<Self, TorchError> {
+        let (target, copy) = (tensor.f_detach()?, private_copy(tensor)?);
+        let work = Owned::new(nhop_work_free, |result| start(&copy, result))?;
+        Ok(Self(work, Mutex::new(Some([target, copy]))))
+    }
+
     /// Waits at most `timeout`, and says whether the collective has finished.
     pub fn wait(&self, timeout: Duration) -> Result<bool, TorchError> {
         let mut done = false;
         // SAFETY: the work is alive, and `done` outlives the call.
         unsafe { nhop_work_wait(self.0.0, milliseconds(timeout), &mut done) }.check()?;
+        if done
+            && let Some([mut target, copy]) = self.1.lock().ok().and_then(|mut pair| pair.take())
+        {
+            target.f_copy_(&copy)?;
+        }
         Ok(done)
     }
 }

@@ -110,7 +110,10 @@ impl GraphPool {
 
     /// Starts recording what this thread queues on its current stream, without running it. Until the
     /// capture ends, the thread must not wait for the GPU.
-    pub fn capture(self) -> Result<Capture, TorchError> {
+    ///
+    /// # Safety
+    /// What is computed meanwhile has no values until a replay, so no kernel may take indices from it before.
+    pub unsafe fn capture(self) -> Result<Capture, TorchError> {
         let mut raw = ptr::null_mut();
         nhop_graph_new(&mut raw).check()?;
         let graph = CudaGraph(raw);
@@ -149,13 +152,6 @@ impl Drop for Capture {
 }
 
 impl CudaGraph {
-    /// Records what `work` queues, without running it. `work` must not wait for the GPU.
-    pub fn capture<E: From<TorchError>>(work: impl FnOnce() -> Result<(), E>) -> Result<Self, E> {
-        let capture = GraphPool::new()?.capture()?;
-        work()?;
-        Ok(capture.end()?)
-    }
-
     /// Queues the recorded work on the current stream.
     ///
     /// # Safety

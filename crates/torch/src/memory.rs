@@ -74,8 +74,25 @@ pub unsafe fn array_tensor<T: Pod + Send + Sync>(
     unsafe { borrowed_tensor(array.clone(), start, bytes, kind, Device::Cpu) }
 }
 
-/// A new f32 matrix on the CPU, all of whose values `fill` overwrites.
+/// A new f32 matrix on the CPU, which starts as zeros and is given to `fill`.
 pub fn fill_matrix(
+    rows: usize,
+    columns: usize,
+    fill: impl FnOnce(&mut [f32]),
+) -> Result<Tensor, TorchError> {
+    let zeroed = |values: &mut [f32]| {
+        values.fill(0.0);
+        fill(values);
+    };
+    // SAFETY: every value is written first.
+    unsafe { overwrite_matrix(rows, columns, zeroed) }
+}
+
+/// As [`fill_matrix`], without the zeros.
+///
+/// # Safety
+/// `fill` must read no value that it has not written, and nor may the result's user.
+pub unsafe fn overwrite_matrix(
     rows: usize,
     columns: usize,
     fill: impl FnOnce(&mut [f32]),
@@ -88,12 +105,26 @@ pub fn fill_matrix(
     Ok(matrix)
 }
 
-/// Calls `read` with the values of `matrix`, which is first made f32 on the CPU if it is not.
+/// Calls `read` with a copy of the values of `matrix`, as f32.
 pub fn read_matrix<T>(matrix: &Tensor, read: impl FnOnce(&[f32]) -> T) -> Result<T, TorchError> {
+    let mut copy = Tensor::f_empty(matrix.size(), (Kind::Float, Device::Cpu))?;
+    copy.f_copy_(&matrix.f_detach()?)?;
+    // SAFETY: nothing else has the copy.
+    unsafe { view_matrix(&copy, read) }
+}
+
+/// As [`read_matrix`], without a copy if the matrix is contiguous f32 on the CPU.
+///
+/// # Safety
+/// Nothing may write to, resize or replace the matrix's storage meanwhile.
+pub unsafe fn view_matrix<T>(
+    matrix: &Tensor,
+    read: impl FnOnce(&[f32]) -> T,
+) -> Result<T, TorchError> {
     let matrix = matrix.f_to_device(Device::Cpu)?.f_to_kind(Kind::Float)?.f_contiguous()?;
     Ok(read(match matrix.numel() {
         0 => &[],
-        // SAFETY: the matrix is that many floats in host memory, and outlives the call.
+        // SAFETY: the matrix is that many floats in host memory, which the caller leaves alone.
         len => unsafe { std::slice::from_raw_parts(matrix.data_ptr().cast(), len) },
     }))
 }

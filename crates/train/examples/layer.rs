@@ -5,7 +5,7 @@
 use nhop_graph::Communities;
 use nhop_models::ops::{self, Reduce};
 use nhop_models::tch::Tensor;
-use nhop_models::{Block, Finish, Init, Layer, ModelError, Network, Pass};
+use nhop_models::{Block, Epilogue, Init, Layer, ModelError, Network, Pass};
 use nhop_train::{Config, Job, ModelKind, Report, TrainError, Trainer, Worker};
 
 /// Blends a node with the mean of its neighbours, by a learned gate for each column.
@@ -30,10 +30,16 @@ impl Layer for Gated {
         pass: &Pass,
         block: &Block,
         x: &Tensor,
-        finish: &Finish,
+        epilogue: &Epilogue,
     ) -> Result<Tensor, ModelError> {
         let (own, mean) = (block.own_rows(x)?, ops::aggregate(pass, block, x, &Reduce::Mean)?);
-        ops::dense(pass, &(&own + (mean - &own) * self.gate.sigmoid()), &self.weight, None, finish)
+        ops::dense(
+            pass,
+            &(&own + (mean - &own) * self.gate.sigmoid()),
+            &self.weight,
+            None,
+            epilogue,
+        )
     }
 }
 

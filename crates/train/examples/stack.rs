@@ -6,7 +6,7 @@
 use nhop_graph::{Dataset, GraphBuilder};
 use nhop_models::tch::nn::{self, Module, OptimizerConfig};
 use nhop_models::tch::{self, Device, Kind, Tensor};
-use nhop_models::{Activation, Block, Finish, Init, Layer, RelGraphConv};
+use nhop_models::{Activation, Block, Epilogue, Init, Layer, RelGraphConv};
 use nhop_train::{Job, TrainError, Worker};
 
 const NODES: u32 = 50;
@@ -41,7 +41,7 @@ fn train(worker: &Worker, (): ()) -> Result<Vec<f64>, TrainError> {
         let x = &all.tensor_split(group.size() as i64, 0)[group.rank()];
         let mut hidden = before.forward(x);
         for layer in &layers {
-            hidden = layer.forward(&pass, &block, &hidden, &Finish::new(Activation::Elu))?;
+            hidden = layer.forward(&pass, &block, &hidden, &Epilogue::new(Activation::Elu))?;
         }
         let errors = after.forward(&hidden) - (x.roll(2, 1) - x.roll(-1, 1));
         let loss = errors.square().sum(Kind::Float) / all.numel() as f64;

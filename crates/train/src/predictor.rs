@@ -2,17 +2,21 @@
 
 use nhop_graph::{LabelKind, Link, NodeId, Split};
 use nhop_models::{Init, Precision};
-use nhop_torch::tch::Tensor;
+use nhop_torch::tch::nn::VarStore;
+use nhop_torch::tch::{Device, Tensor};
 
-use crate::inference::Inferred;
-use crate::learner::Learner;
-use crate::run::{Checkpoint, Stored};
-use crate::stalls::{self, timed_scoring};
-use crate::{Config, Event, Result, Run, TaskKind, TrainError, Worker, metrics, network};
+use crate::checkpoint::{Checkpoint, NamedTensor};
+use crate::gnn::Gnn;
+use crate::infer::Inferred;
+use crate::progress::Observer;
+use crate::runtime::stalls::{self, timed_scoring};
+use crate::task::Ranker;
+use crate::{Config, Event, Head, Result, Run, Task, TaskKind, TrainError, Worker, metrics};
 
 /// A built-in model that predicts exactly, over all neighbours. All ranks must make the same calls.
 pub struct Predictor<'a> {
-    learner: Learner<'a>,
+    gnn: Gnn<'a>,
+    head: Box<dyn Head>,
     kind: LabelKind,
     listed: Vec<Split>,
 }
@@ -28,49 +32,58 @@ pub struct Predictions {
 impl<'a> Predictor<'a> {
     /// The weights of `run`'s best epoch, for the worker's data, which may be another graph.
     pub fn open(worker: &'a Worker, run: &Run) -> Result<Self> {
+        Self::with_task(worker, run, run.config().task.task())
+    }
+
+    /// As [`open`](Self::open), for a run that was trained [on `task`](crate::Trainer::with_task).
+    pub fn with_task(worker: &'a Worker, run: &Run, task: &dyn Task) -> Result<Self> {
         run.check_applies_to(worker.data())?;
         let checkpoint = run.trained(worker.group())?;
-        // A model of links gives embeddings, which are numbers.
-        let kind = run
-            .data()
-            .labels
-            .filter(|_| run.config().task != TaskKind::Link)
-            .unwrap_or(LabelKind::Regression);
-        Self::build(worker, run.config(), (kind, run.data().outputs), Some(&checkpoint))
+        // Other tasks' models give embeddings, which are numbers.
+        let kind =
+            run.data().labels.filter(|_| task.uses_labels()).unwrap_or(LabelKind::Regression);
+        Self::build(worker, (run.config(), task), (kind, run.data().outputs), Some(&checkpoint))
     }
 
     /// A model with its initial weights, for timing.
     pub fn untrained(worker: &'a Worker, config: &Config) -> Result<Self> {
         let labels = worker.data().labels().ok_or(TrainError::Missing("labels"))?;
-        Self::build(worker, config, (labels.kind(), labels.outputs()), None)
+        Self::build(worker, (config, config.task.task()), (labels.kind(), labels.outputs()), None)
     }
 
     fn build(
         worker: &'a Worker,
-        config: &Config,
-        (kind, outputs): (LabelKind, usize),
+        (config, task): (&Config, &dyn Task),
+        (kind, labels): (LabelKind, usize),
         trained: Option<&Checkpoint>,
     ) -> Result<Self> {
-        let build = |init: &Init, features, outputs| {
-            network::build(worker, config, init, features, outputs)
-        };
-        let (learner, mut store) = Learner::new(worker, config, (outputs, trained), build)?;
+        config.check_for(task)?;
+        let mut store = VarStore::new(Device::Cpu);
+        let init = Init::new(store.root(), config.seed);
+        let gnn = Gnn::new(
+            worker,
+            config,
+            (&init, task.output(worker.data(), config, labels)),
+            trained,
+            None,
+        )?;
+        let head = task.head(&init, worker, config)?;
         store.set_device(worker.device());
         if let Some(checkpoint) = trained {
             let best = store
                 .variables()
                 .into_iter()
-                .map(|(name, values)| Stored::whole(format!("best.{name}"), values));
-            checkpoint.load(&Vec::from_iter(best.chain(learner.input.stored()?)))?;
+                .map(|(name, values)| NamedTensor::whole(format!("best.{name}"), values));
+            checkpoint.load(&Vec::from_iter(best.chain(gnn.input.stored()?)))?;
         }
-        Ok(Self { learner, kind, listed: Vec::new() })
+        Ok(Self { gnn, head, kind, listed: Vec::new() })
     }
 
     /// Computes in `precision`, whatever training did.
     #[must_use]
     pub fn precision(mut self, precision: Precision) -> Self {
-        self.learner.config.precision = precision;
-        self.learner.pass = self.learner.pass.precision(precision);
+        self.gnn.config.precision = precision;
+        self.gnn.pass = self.gnn.pass.precision(precision);
         self
     }
 
@@ -78,10 +91,10 @@ impl<'a> Predictor<'a> {
         &self,
         mut observe: impl FnMut(Event),
     ) -> impl FnMut(&'static str, usize, usize) -> Result<()> {
-        let group = self.learner.worker.group();
+        let group = self.gnn.worker.group();
         timed_scoring(group, stalls::PREDICTING, move |event| {
             if group.rank() == 0 {
-                let _stretch = group.untimed();
+                let _stage = group.untimed();
                 observe(event);
             }
             Ok(())
@@ -96,18 +109,25 @@ impl<'a> Predictor<'a> {
         embeddings: bool,
         observe: impl FnMut(Event),
     ) -> Result<Predictions> {
-        let Inferred { outputs, embeddings } = self.learner.outputs(
-            &examples.to_vec().into(),
-            (true, embeddings),
-            &mut self.watch(observe),
-        )?;
+        let Inferred { outputs, embeddings } = self
+            .gnn
+            .infer(&examples.to_vec().into(), (true, embeddings), &mut self.watch(observe))?
+            .on_host(self.gnn.worker)?;
         Ok(Predictions { kind: self.kind, outputs, embeddings })
+    }
+
+    fn ranker(&self, watch: Observer) -> Result<Ranker<'_>> {
+        let scorer = self
+            .head
+            .scorer()
+            .ok_or_else(|| TrainError::setting("the run's --task", "another", "link"))?;
+        Ranker::new(&self.gnn, scorer, watch)
     }
 
     /// The score of each of `links`: the logit of its being real, against as many negatives.
     pub fn score_links(&self, links: &[Link], observe: impl FnMut(Event)) -> Result<Vec<f32>> {
         let watch = &mut self.watch(observe);
-        self.learner.ranker(watch)?.watched_scores(links, watch)
+        self.ranker(watch)?.watched_scores(links, watch)
     }
 
     /// For each of `nodes`, its `count` best links that are not known, best first. They have the relation
@@ -120,7 +140,7 @@ impl<'a> Predictor<'a> {
         observe: impl FnMut(Event),
     ) -> Result<Vec<(Link, f32)>> {
         let watch = &mut self.watch(observe);
-        self.learner.ranker(watch)?.letting_pass(&self.listed).best_links(nodes, like, count, watch)
+        self.ranker(watch)?.letting_pass(&self.listed).best_links(nodes, like, count, watch)
     }
 
     /// Lets [`best_links`](Self::best_links) list the links that the data holds out in `splits`.

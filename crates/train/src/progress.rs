@@ -172,16 +172,6 @@ pub struct EpochRecord {
     pub time: Timings,
 }
 
-/// The test examples' results by class. It is empty unless the labels are classes.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Breakdown {
-    /// For each class, its true positives, false positives and false negatives.
-    pub classes: Vec<[usize; 3]>,
-    /// With one class for each example: a true class, a predicted one, and how often that is, if ever.
-    pub confusion: Vec<[usize; 3]>,
-}
-
 /// The result of a run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]

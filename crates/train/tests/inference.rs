@@ -2,8 +2,8 @@
 
 use nhop_graph::{Communities, Dataset, NodeId, Split};
 use nhop_models::{
-    Aggregator, Block, Finish, Gat, Gcn, Init, Layer, Model, ModelError, Network, Pass, Sage, Skip,
-    ops,
+    Aggregator, Block, Epilogue, Gat, Gcn, Init, Layer, Model, ModelError, Network, Pass, Sage,
+    Skip, ops,
 };
 use nhop_torch::tch::nn::VarStore;
 use nhop_torch::tch::{Device, Kind, Tensor};
@@ -159,7 +159,7 @@ impl Layer for MeanOfIds {
         pass: &Pass,
         block: &Block,
         _: &Tensor,
-        _: &Finish,
+        _: &Epilogue,
     ) -> Result<Tensor, ModelError> {
         ops::aggregate(pass, block, &block.of_sources(&self.ids)?, &ops::Reduce::Mean)
     }

@@ -12,8 +12,9 @@ use std::{env, thread};
 use libtest_mimic::{Arguments, Trial};
 use nhop_graph::{Communities, NodeId};
 use nhop_torch::tch::Tensor;
-use nhop_train::{Config, Event, Job, ModelKind, Place, Predictor, Stage};
-use nhop_train::{TrainError, Trainer, Worker};
+use nhop_train::{
+    Config, Event, Job, ModelKind, Place, Predictor, Stage, TrainError, Trainer, Worker,
+};
 
 const SCENARIO: &str = "NHOP_TEST_SCENARIO";
 const RANKS: &str = "NHOP_TEST_RANKS";
@@ -73,20 +74,20 @@ fn work(worker: &Worker, config: Config) -> Result<(), TrainError> {
             is_last.then(dawdle);
         }
         "slow" | "unlimited" => {
-            let _stretch = group.timed("dawdling");
+            let _stage = group.timed("dawdling");
             for _ in 0..40 {
                 thread::sleep(TIMEOUT / 20);
                 (scenario == "slow").then(|| group.advance());
             }
         }
         "suspended" => {
-            let _stretch = group.timed("pausing");
+            let _stage = group.timed("pausing");
             let pause = "kill -STOP $PPID; sleep 4; kill -CONT $PPID; sleep 0.3";
             is_last.then(|| Command::new("sh").args(["-c", pause]).status().unwrap());
             group.any(false)?;
         }
         _ => {
-            let _stretch = group.timed("listening");
+            let _stage = group.timed("listening");
             group.broadcast(&mut Tensor::from_slice(&[0f32]), 1 - group.rank())?;
         }
     }

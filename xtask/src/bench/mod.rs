@@ -3,10 +3,9 @@
 mod page;
 mod work;
 
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::thread;
+use std::{fs, thread};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;

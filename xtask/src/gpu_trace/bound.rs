@@ -1,8 +1,6 @@
 //! The bytes and operations of each work at the sizes of the benchmark, and the least time that they
 //! allow on an H100. These are bounds from arithmetic: nothing here is timed.
 
-use super::work::{Task, Work};
-
 const MEMORY_BYTES_PER_S: f64 = 3.35e12;
 /// PCIe 5.0 x16, in one direction.
 const BUS_BYTES_PER_S: f64 = 63e9;
@@ -18,6 +16,17 @@ const RELATIONS: u32 = 16;
 const WORD: f64 = 4.0;
 /// Adam reads a weight, its gradient and two moments, and writes three of them.
 const ADAM_BYTES: f64 = 7.0 * WORD;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Task {
+    Step,
+    /// An exact validation between epochs, with its score.
+    Inference,
+    /// `nhop bench --what infer` from start to end, which brings all nodes' outputs to the host.
+    Prediction,
+    SkipGram,
+    Gatne,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Layer {
@@ -209,18 +218,16 @@ fn gatne() -> Bound {
     }
 }
 
-pub fn of(work: &Work, mode: &str) -> Bound {
-    let is_bf16 = work.flags.contains("--precision bf16");
+pub fn of(task: Task, shape: &Shape, is_bf16: bool, ranks: usize, mode: &str) -> Bound {
     let (value, flops) = if is_bf16 { (2.0, BF16_FLOPS) } else { (WORD, F32_FLOPS) };
-    let whole = match work.task {
-        Task::Step => work.shape.step(value, mode != "cuda-cuda"),
-        Task::Inference | Task::Prediction => work.shape.inference(value, mode != "cuda-cuda"),
+    let whole = match task {
+        Task::Step => shape.step(value, mode != "cuda-cuda"),
+        Task::Inference | Task::Prediction => shape.inference(value, mode != "cuda-cuda"),
         Task::SkipGram => skip_gram(),
         Task::Gatne => gatne(),
     };
     let [device_bytes, bus_bytes, operations] =
-        [whole.device_bytes, whole.bus_bytes, whole.operations]
-            .map(|all| all / work.ranks() as f64);
+        [whole.device_bytes, whole.bus_bytes, whole.operations].map(|all| all / ranks as f64);
     let seconds = (device_bytes / MEMORY_BYTES_PER_S)
         .max(bus_bytes / BUS_BYTES_PER_S)
         .max(operations / flops);
@@ -237,9 +244,9 @@ mod tests {
         let work = WORK.iter().find(|work| work.name == "sage inference").unwrap();
         let is_near = |found: f64, expected: f64| (found / expected - 1.0).abs() < 1e-3;
         // 124 M x 4 x (3 + 100 + 256 + 47) bytes for the edges, and 2.45 M x 4 x 1,171 for the nodes.
-        assert!(is_near(of(work, "cuda-cuda").seconds, 212.85e9 / 3.35e12));
+        assert!(is_near(work.bound("cuda-cuda").seconds, 212.85e9 / 3.35e12));
         // 4 x 2.45 M x 103,168 for the products, and 124 M x 403 for the sums.
-        assert!(is_near(of(work, "cuda-cuda").operations, 1.061e12));
-        assert!(is_near(of(work, "pinned-cuda").bus_bytes, 1.476e9));
+        assert!(is_near(work.bound("cuda-cuda").operations, 1.061e12));
+        assert!(is_near(work.bound("pinned-cuda").bus_bytes, 1.476e9));
     }
 }

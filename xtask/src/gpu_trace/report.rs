@@ -35,7 +35,7 @@ pub fn figures(found: &Figures) -> Value {
 }
 
 pub fn json(case: &Case, found: &Figures) -> Value {
-    let (budget, bound) = (case.budget, bound::of(case.work, case.mode));
+    let (budget, bound) = (case.budget, case.work.bound(case.mode));
     let parts = [
         json!({ "work": case.work.name, "mode": case.mode }),
         figures(found),
@@ -111,7 +111,7 @@ pub fn print(traced: &[(&Case, Figures)]) {
     print_table("One rank's collectives.", "Work|Mode|Kind|Count|Bytes", 3, collectives.collect());
 
     let bounds = traced.iter().map(|(case, _)| {
-        let own = bound::of(case.work, case.mode);
+        let own = case.work.bound(case.mode);
         let sizes = [own.device_bytes / 1e6, own.bus_bytes / 1e6, own.operations / 1e9];
         let sizes = sizes.map(|size| format!("{size:.1}"));
         row(case, &[&sizes[..], &[format!("{:.3}", own.seconds * 1e3)]].concat())

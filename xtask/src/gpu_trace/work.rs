@@ -1,6 +1,7 @@
 //! What is traced. `budgets.txt` says in which modes.
 
-use super::bound::{Batch, Input, Layer, Shape};
+pub use super::bound::Task;
+use super::bound::{self, Batch, Bound, Input, Layer, Shape};
 use super::data::Data::{self, GraphSet, Multiplex, NodeTypes, Plain, Relations, SparseFeatures};
 use super::log::Part;
 
@@ -8,17 +9,6 @@ const NETWORK: &str = "--fanouts 10,10,10 --hidden 256 --batch-size 64";
 /// Many small chunks, so that a wait for each would show. The batches that a loader copies ahead are
 /// small, so that they hardly count.
 const INFERENCE: &str = "--fanouts 1,1,1 --hidden 256 --batch-size 64 --eval-batch-size 128";
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Task {
-    Step,
-    /// An exact validation between epochs, with its score.
-    Inference,
-    /// `nhop bench --what infer` from start to end, which brings all nodes' outputs to the host.
-    Prediction,
-    SkipGram,
-    Gatne,
-}
 
 pub struct Work {
     pub name: &'static str,
@@ -98,6 +88,11 @@ pub const WORK: &[Work] = &[
 ];
 
 impl Work {
+    pub fn bound(&self, mode: &str) -> Bound {
+        let is_bf16 = self.flags.contains("--precision bf16");
+        bound::of(self.task, &self.shape, is_bf16, self.ranks(), mode)
+    }
+
     pub fn part(&self) -> Part {
         match self.task {
             Task::Step | Task::Gatne => Part::Step("adam"),

@@ -9,11 +9,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use nhop_graph::output::{FileKind, check_file};
-use nhop_train::{Breakdown, EpochRecord, Report, Run, Timings};
+use nhop_train::{Breakdown, Config, EpochRecord, Report, Run, Setting, Timings};
 
 use self::plots::{MAX_CLASSES, key};
 use crate::output;
-use crate::settings::{entries, is_used, plain};
 
 /// The classes that a table lists.
 const MAX_ROWS: usize = 500;
@@ -132,24 +131,25 @@ fn classes(run: &Run, breakdown: &Breakdown) -> Markup {
     }
 }
 
-fn settings(runs: &[Shown]) -> Result<Markup> {
-    let all = runs.iter().map(|shown| entries(shown.run.config())).collect::<Result<Vec<_>>>()?;
-    let flags =
-        all[0].keys().filter(|flag| runs.iter().any(|shown| is_used(flag, shown.run.config())));
-    Ok(html! {
+fn settings(runs: &[Shown]) -> Markup {
+    let is_used = |setting: &&Setting| {
+        runs.iter().any(|shown| setting.lack(shown.run.config(), None).is_none())
+    };
+    html! {
         table {
             tr { th { "Flag" } @for (index, shown) in runs.iter().enumerate() { th { (key(index)) (shown.name) } } }
-            @for flag in flags {
-                tr.differs[all.iter().any(|own| own.get(flag) != all[0].get(flag))] {
-                    td { code { "--" (flag) } }
-                    @for own in &all { td { (own.get(flag).map(plain).unwrap_or_default()) } }
+            @for setting in Config::settings().iter().filter(is_used) {
+                @let values = Vec::from_iter(runs.iter().map(|shown| setting.value(shown.run.config())));
+                tr.differs[values.iter().any(|value| *value != values[0])] {
+                    td { code { "--" (setting.key()) } }
+                    @for value in &values { td { (value) } }
                 }
             }
         }
-    })
+    }
 }
 
-fn page(runs: &[Shown]) -> Result<Markup> {
+fn page(runs: &[Shown]) -> Markup {
     let longest = runs.iter().flat_map(Shown::times).map(|part| part.1).fold(0.0, f64::max);
     let breakdowns = runs
         .iter()
@@ -157,7 +157,7 @@ fn page(runs: &[Shown]) -> Result<Markup> {
         .filter_map(|(index, shown)| Some((index, shown, &shown.results.as_ref()?.1)));
     let breakdowns =
         Vec::from_iter(breakdowns.filter(|(.., breakdown)| !breakdown.classes.is_empty()));
-    Ok(html! {
+    html! {
         (DOCTYPE)
         html lang="en" {
             head {
@@ -180,16 +180,16 @@ fn page(runs: &[Shown]) -> Result<Markup> {
                 @if !breakdowns.is_empty() { h2 { "Test results by class" } }
                 @for (index, shown, breakdown) in breakdowns { h3 { (key(index)) (shown.name) } (classes(&shown.run, breakdown)) }
                 h2 { "Settings" }
-                div.wide { (settings(runs)?) }
+                div.wide { (settings(runs)) }
             }
         }
-    })
+    }
 }
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
     let runs = args.runs.iter().map(|path| Shown::open(path)).collect::<Result<Vec<_>>>()?;
     check_file(&args.out, FileKind::Html)?;
-    let page = page(&runs)?;
+    let page = page(&runs);
     nhop_graph::atomic::write(&args.out, |file| file.write_all(page.0.as_bytes()))?;
     output::wrote(&args.out, json)
 }

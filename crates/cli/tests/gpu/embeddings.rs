@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use libtest_mimic::Trial;
 use nhop_cuda::Ring;
 use nhop_graph::{Key, NodeId};
-use nhop_models::{Lesson, LessonQueue, SkipGram};
+use nhop_models::{SkipGram, WalkBatch, WalkQueue};
 use nhop_sampler::Walker;
 
 use crate::support::{Sandbox, multiplex};
@@ -14,7 +14,7 @@ use crate::{Target, on_targets};
 pub fn trials() -> Vec<Trial> {
     on_targets![
         kernel_skip_gram_takes_the_plain_step,
-        queued_lessons_are_learned_in_a_few_buffers,
+        queued_batchs_are_learned_in_a_few_buffers,
         gpus_and_cpu_workers_embed_together,
         gatne_gives_the_cpus_score
     ]
@@ -39,13 +39,13 @@ fn kernel_skip_gram_takes_the_plain_step(target: Target) {
     let mut walk = Vec::from_iter((0..36).map(NodeId::new));
     walk.push(Walker::END);
     let run = |how: SkipGram, noise: Vec<NodeId>| {
-        let lesson = Lesson::new((walk.clone(), 37), noise, Key::new(2), 0.002).unwrap();
+        let batch = WalkBatch::new((walk.clone(), 37), noise, Key::new(2), 0.002).unwrap();
         let cells = Vec::from_iter(
             table.as_chunks::<2>().0.iter().map(|&pair| AtomicU64::new(bytemuck::cast(pair))),
         );
-        how.train(&cells, &lesson).unwrap();
+        how.train(&cells, &batch).unwrap();
         let buffer = stream.upload(&table).unwrap();
-        how.train_on(&stream, &buffer, &lesson).unwrap();
+        how.train_on(&stream, &buffer, &batch).unwrap();
         [
             cells
                 .into_iter()
@@ -75,23 +75,23 @@ fn kernel_skip_gram_takes_the_plain_step(target: Target) {
     assert_moved_alike(&table, &gpu[..36 * 80], &cpu[..36 * 80], 0.02);
 }
 
-fn queued_lessons_are_learned_in_a_few_buffers(target: Target) {
+fn queued_batchs_are_learned_in_a_few_buffers(target: Target) {
     // Vectors of more values than a warp takes at once, in two parts, on walks that share no row.
     let parts = [SkipGram::new(136, 3).window(2), SkipGram::new(136, 3).roles(1, 2).negatives(1)];
     let table = Vec::from_iter((0..160 * 408).map(|at| 0.2 * (Key::new(1).at(at).unit() - 0.5)));
-    let lessons = (0..40).map(|index| {
+    let batches = (0..40).map(|index| {
         let [a, b, c, noise] = [0, 1, 2, 3].map(|at| NodeId::new(4 * index + at));
-        Lesson::new((vec![a, b, c], 3), vec![noise], Key::new(index.into()), 0.002).unwrap()
+        WalkBatch::new((vec![a, b, c], 3), vec![noise], Key::new(index.into()), 0.002).unwrap()
     });
     let cells = Vec::from_iter(
         table.as_chunks::<2>().0.iter().map(|&pair| AtomicU64::new(bytemuck::cast(pair))),
     );
     let stream = target.open().stream().unwrap();
     let (ring, buffer) = (Ring::new(stream.gpu()).unwrap(), stream.upload(&table).unwrap());
-    let queue = LessonQueue::new(&parts, &buffer, &stream, &ring).unwrap();
-    for lesson in lessons {
-        parts.iter().for_each(|part| part.train(&cells, &lesson).unwrap());
-        queue.push(&lesson).unwrap();
+    let queue = WalkQueue::new(&parts, &buffer, &stream, &ring).unwrap();
+    for batch in batches {
+        parts.iter().for_each(|part| part.train(&cells, &batch).unwrap());
+        queue.push(&batch).unwrap();
     }
     let expected = Vec::from_iter(
         cells.into_iter().flat_map(|cell| bytemuck::cast::<_, [f32; 2]>(cell.into_inner())),
@@ -99,7 +99,8 @@ fn queued_lessons_are_learned_in_a_few_buffers(target: Target) {
     assert_moved_alike(&table, &stream.download(&buffer).unwrap(), &expected, 0.02);
     assert!((1..=6).contains(&ring.idle_slots()), "{} slots", ring.idle_slots());
 
-    let stray = Lesson::new((vec![NodeId::new(160); 2], 2), vec![NodeId::new(0)], Key::new(0), 0.1);
+    let stray =
+        WalkBatch::new((vec![NodeId::new(160); 2], 2), vec![NodeId::new(0)], Key::new(0), 0.1);
     assert!(queue.push(&stray.unwrap()).unwrap_err().to_string().contains("below 160"));
 }
 

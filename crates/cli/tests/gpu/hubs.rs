@@ -8,7 +8,7 @@ use std::array;
 
 use libtest_mimic::Trial;
 use nhop_graph::{Key, NodeId};
-use nhop_models::{Lesson, SkipGram};
+use nhop_models::{SkipGram, WalkBatch};
 use nhop_sampler::Walker;
 
 use crate::embeddings::assert_moved_alike;
@@ -133,14 +133,14 @@ fn kernel_skip_gram_bounds_a_hubs_step_as_its_model_does(target: Target) {
         let node = |at: u32| NodeId::new(if at % 3 == place { 0 } else { 2 + at });
         let (walks, (model, how)) =
             (Vec::from_iter((0..3 * WALKS).map(node)), Model::kernel(3, window));
-        let lesson = Lesson::new((walks.clone(), 3), noise.clone(), key, rate).unwrap();
+        let batch = WalkBatch::new((walks.clone(), 3), noise.clone(), key, rate).unwrap();
         // A hub's vector that starts at zero moves alike in any order of the walks.
         let cases = [(0, 0, place > 0), (0, 1, place < 2), (1, 1, true)];
         for (hub, role, _) in cases.into_iter().filter(|(.., takes_part)| *takes_part) {
             let mut table = initial(8000, 1 - role);
             table[1][1] = [0.0; WIDTH];
             let buffer = stream.upload(&table).unwrap();
-            how.train_on(&stream, &buffer, &lesson).unwrap();
+            how.train_on(&stream, &buffer, &batch).unwrap();
             let found: Table = stream.download(&buffer).unwrap();
             let mut unbounded = table.clone();
             Model { bound: f32::INFINITY, ..model }.learn(
@@ -163,13 +163,13 @@ fn only_the_bound_keeps_hubs_in_place_among_8448_walks() {
     const LESSONS: u64 = 6;
     let (data, (model, _)) = (hubs(WARPS as u32), Model::kernel(21, 10));
     let (walker, starts) = (Walker::new(data.graph()), Vec::from_iter(data.graph().nodes()));
-    let train = |model: Model, lessons: u64, rate: f32| {
+    let train = |model: Model, batches: u64, rate: f32| {
         let mut table = initial(WARPS, 0);
-        for lesson in 0..lessons {
-            let key = Key::new(lesson);
+        for batch in 0..batches {
+            let key = Key::new(batch);
             let walks = walker.walk(&starts, model.length - 1, key.at(0)).unwrap();
             let noise = [&starts[..], &walks[..WARPS / 4]].concat();
-            let rate = rate * (1.0 - lesson as f32 / lessons as f32);
+            let rate = rate * (1.0 - batch as f32 / batches as f32);
             model.learn(&mut table, &walks, &noise, key.at(1), rate);
         }
         table

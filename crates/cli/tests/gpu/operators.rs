@@ -5,7 +5,7 @@ use nhop_graph::{Key, NodeId};
 use nhop_models::ops::{self, AdamStep, Attention, EdgeNorm, Norms, Reduce, RowGradients, RowStep};
 use nhop_models::tch::nn::VarStore;
 use nhop_models::tch::{Device, Kind, Tensor};
-use nhop_models::{Activation, BatchNorm, Block, Finish, Init, ModelError, Pass, Precision};
+use nhop_models::{Activation, BatchNorm, Block, Epilogue, Init, ModelError, Pass, Precision};
 
 use crate::sampler::after_a_hole;
 use crate::{Target, on_targets};
@@ -130,10 +130,10 @@ fn kernel_dense_and_dropout_match_the_cpus(target: Target) {
                     pass,
                     &x[0],
                     None,
-                    &Finish::none().drop_sources(pass, block, 0.1, 0)?,
+                    &Epilogue::none().drop_sources(pass, block, 0.1, 0)?,
                 )?;
-                let finish = Finish::new(activation).drop_destinations(pass, block, 0.4, 1)?;
-                ops::dense(pass, &block.own_rows(&input)?, &x[1], Some(&x[2]), &finish)
+                let epilogue = Epilogue::new(activation).drop_destinations(pass, block, 0.4, 1)?;
+                ops::dense(pass, &block.own_rows(&input)?, &x[1], Some(&x[2]), &epilogue)
             },
         );
     }
@@ -143,8 +143,8 @@ fn kernel_gradients_go_through_an_activation_in_one_pass(target: Target) {
     for (activation, width) in [(Activation::Relu, 16), (Activation::Elu, 5)] {
         let bias = random(3, &[width]).sign() * 4.0 + 0.001;
         compare(target, &[random(1, &[SOURCES, width]), bias], |pass, block, x| {
-            let finish = Finish::new(activation).drop_sources(pass, block, 0.3, 1)?;
-            let hidden = ops::activate(pass, &x[0], Some(&x[1]), &finish)?;
+            let epilogue = Epilogue::new(activation).drop_sources(pass, block, 0.3, 1)?;
+            let hidden = ops::activate(pass, &x[0], Some(&x[1]), &epilogue)?;
             let summed = ops::aggregate_beside_self(pass, block, &hidden, &Reduce::MeanWithSelf)?;
             // Its other uses take the usual way back.
             Ok(summed + block.own_rows(&hidden)?.repeat([1, 2]))
@@ -153,7 +153,7 @@ fn kernel_gradients_go_through_an_activation_in_one_pass(target: Target) {
     let (gpu, [_, block, _]) = (target.open(), blocks());
     let pass = Pass::training(Key::new(3)).unwrap().on(Some(&gpu)).unwrap();
     let x = random(1, &[SOURCES, 8]).to(gpu.device()).set_requires_grad(true);
-    let hidden = ops::activate(&pass, &x, None, &Finish::new(Activation::Relu)).unwrap();
+    let hidden = ops::activate(&pass, &x, None, &Epilogue::new(Activation::Relu)).unwrap();
     let summed =
         ops::aggregate(&pass, &block.to_device(gpu.device()).unwrap(), &hidden, &Reduce::Mean)
             .unwrap();
@@ -169,8 +169,8 @@ fn kernel_batch_norm_matches_the_cpus(target: Target) {
         compare(target, &[random(1, &[SOURCES, width])], |pass, block, x| {
             let store = VarStore::new(pass.device());
             let norm = BatchNorm::new(&Init::new(store.root(), 0), width as usize)?;
-            let finish = Finish::new(Activation::Elu).drop_destinations(pass, block, 0.3, 1)?;
-            let normed = norm.forward(pass, block, &block.own_rows(&x[0])?, &finish)?;
+            let epilogue = Epilogue::new(Activation::Elu).drop_destinations(pass, block, 0.3, 1)?;
+            let normed = norm.forward(pass, block, &block.own_rows(&x[0])?, &epilogue)?;
             let running = &store.variables()["mean"] + &store.variables()["variance"];
             Ok(&normed + running.to_kind(normed.kind()))
         });
@@ -239,7 +239,7 @@ fn kernel_norms_and_groups_match_the_cpus(target: Target) {
                     .edges(&random(6, &[block.count_edges()? as i64]).to(pass.device()))?,
             ),
         )?;
-        ops::dense_by_group(pass, &summed, &x[1], 3, None, &Finish::none())
+        ops::dense_by_group(pass, &summed, &x[1], 3, None, &Epilogue::none())
     });
 }
 

@@ -11,14 +11,11 @@ use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
-use super::staging::{Staging, create, followed, is_leftover, sync_folder, uninterrupted};
-use crate::{GraphError, atomic};
-
-const NEXT: &str = ".nhop-next";
-/// Ends the name of an empty file in [`NEXT`], which stands for the removal of one.
-const GONE: &str = ".gone";
-/// Of a longer manifest, only the start is read.
-const MAX_MANIFEST: u64 = 1 << 26;
+use super::staging::{
+    Staging, create, followed, is_leftover, rename_folder, stage_folder, sync_folder, uninterrupted,
+};
+use crate::GraphError;
+use crate::folder_kind::{DATASET_FILES, FolderKind, GONE, NEXT, locate};
 
 const RUN_FILES: [&str; 5] = [
     "config.toml",
@@ -27,16 +24,6 @@ const RUN_FILES: [&str; 5] = [
     "results.json",
     "events.out.tfevents.nhop",
 ];
-/// Those that every data set has.
-const DATASET_FILES: [&str; 5] =
-    ["offsets.npy", "sources.npy", "train.npy", "valid.npy", "test.npy"];
-
-/// Where the file `name` of the run or data set in `folder` is to be read.
-pub fn locate(folder: &Path, name: impl AsRef<Path>) -> PathBuf {
-    let next = folder.join(NEXT).join(&name);
-    let is_updated = next.exists() || next.with_added_extension(&GONE[1..]).exists();
-    if is_updated { next } else { folder.join(name) }
-}
 
 fn names_in(folder: &Path) -> impl Iterator<Item = String> + use<> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
@@ -59,55 +46,8 @@ fn add_arrays(part: &Value, names: &mut BTreeSet<String>) {
     }
 }
 
-/// A folder that nhop writes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum FolderKind {
-    /// A data set.
-    Dataset,
-    /// A run.
-    Run,
-}
-
-impl fmt::Display for FolderKind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(["data set", "run"][*self as usize])
-    }
-}
-
 impl FolderKind {
     pub(super) const ALL: [Self; 2] = [Self::Dataset, Self::Run];
-
-    /// The name of the file that describes it.
-    pub const fn manifest(self) -> &'static str {
-        ["dataset.json", "run.json"][self as usize]
-    }
-
-    /// That file's `format`.
-    pub const fn format(self) -> &'static str {
-        ["nhop-dataset", "nhop-run"][self as usize]
-    }
-
-    fn read_manifest(self, folder: &Path) -> Option<Vec<u8>> {
-        let (path, mut text) = (locate(folder, self.manifest()), Vec::new());
-        let file = path.is_file().then(|| File::open(path).ok())??;
-        file.take(MAX_MANIFEST).read_to_end(&mut text).ok().map(|_| text)
-    }
-
-    /// Whether `folder` holds one, even a damaged one. A file's name is not enough for that.
-    pub fn is_at(self, folder: &Path) -> bool {
-        let Some(text) = self.read_manifest(folder) else { return false };
-        let start = text.iter().copied().filter(|byte| !byte.is_ascii_whitespace());
-        let ours = format!(r#"{{"format":"{}""#, self.format());
-        start.take(ours.len()).eq(ours.bytes())
-            || match serde_json::from_slice::<Value>(&text) {
-                Ok(manifest) => manifest["format"] == self.format(),
-                Err(_) => {
-                    self == Self::Dataset
-                        && DATASET_FILES.iter().all(|name| folder.join(name).is_file())
-                }
-            }
-    }
 
     /// The files in `folder`, which holds one, that are part of it.
     pub(super) fn own_files(self, folder: &Path) -> BTreeSet<String> {
@@ -131,7 +71,7 @@ impl FolderKind {
         if target.exists() && !is_there && !is_empty() {
             return Err(GraphError::Foreign { path: folder.into(), kind: self });
         }
-        atomic::stage_folder(folder).map_err(failed)?;
+        stage_folder(folder).map_err(failed)?;
         Ok(is_there)
     }
 
@@ -178,7 +118,7 @@ impl Update {
     /// For `folder`, which is created at the end if it does not exist.
     pub fn new(folder: &Path, kind: FolderKind) -> Result<Self, GraphError> {
         kind.settle(folder)?;
-        let staging = atomic::stage_folder(folder).map_err(GraphError::unwritable(folder))?;
+        let staging = stage_folder(folder).map_err(GraphError::unwritable(folder))?;
         Ok(Self { folder: folder.into(), kind, staging })
     }
 
@@ -198,7 +138,7 @@ impl Update {
         let (Self { folder, kind, .. }, new) = (&self, self.staging.path());
         let failed = GraphError::io(folder);
         if !folder.exists() {
-            return atomic::rename_folder(&new, folder).map_err(failed);
+            return rename_folder(&new, folder).map_err(failed);
         }
         let mut old = if kind.is_at(folder) { kind.own_files(folder) } else { BTreeSet::new() };
         for name in names_in(&new) {

@@ -5,7 +5,8 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use crate::atomic::PARTIAL_PREFIX;
+/// How the name of something still being written starts. A killed writer leaves one behind.
+pub const PARTIAL_PREFIX: &str = ".nhop-partial-";
 
 const LOCK: &str = "lock";
 /// As many as Linux follows.
@@ -180,6 +181,23 @@ impl Drop for NewFolder {
         self.0.iter().for_each(|folder| drop(fs::remove_dir(folder)));
         unfinished.folders.retain(|folder| !self.0.contains(folder));
     }
+}
+
+/// An empty folder in `path`, or else in the nearest folder above it that exists.
+pub(crate) fn stage_folder(path: &Path) -> io::Result<Staging> {
+    let target = followed(path)?;
+    let nearest = target.ancestors().find(|own| own.exists());
+    let staging = Staging::new_in(nearest.unwrap_or(Path::new(".")))?;
+    fs::create_dir(staging.path()).map(|()| staging)
+}
+
+/// Makes the folder `new` appear as `path`, with any folders above that.
+pub(crate) fn rename_folder(new: &Path, path: &Path) -> io::Result<()> {
+    let target = followed(path)?;
+    let _above = NewFolder::create(parent(&target))?;
+    sync_folder(new)?;
+    fs::rename(new, &target)?;
+    sync_folder(parent(&target))
 }
 
 #[cfg(test)]

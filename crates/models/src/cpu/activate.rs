@@ -3,9 +3,9 @@
 use nhop_graph::Key;
 
 use super::host::{Matrix, build_rows, read};
-use crate::finish::Dropout;
+use crate::epilogue::Dropout;
 use crate::tch::Tensor;
-use crate::{Activation, Finish, Result};
+use crate::{Activation, Epilogue, Result};
 
 /// A [`Dropout`] on the host.
 #[derive(Clone, Copy)]
@@ -39,7 +39,7 @@ impl<'a> Mask<'a> {
 
 /// `e^x` for `x <= 0`, to about two units in the last place, in a form that vectorises.
 #[inline(always)]
-pub(super) fn exp_of_negative(x: f32) -> f32 {
+pub(crate) fn exp_of_negative(x: f32) -> f32 {
     const ROUND: f32 = 12_582_912.0;
     let x = if x < -87.0 { -87.0 } else { x };
     let shifted = x * std::f32::consts::LOG2_E + ROUND;
@@ -51,7 +51,7 @@ pub(super) fn exp_of_negative(x: f32) -> f32 {
     series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23)
 }
 
-/// A [`Finish`] on the host.
+/// A [`Epilogue`] on the host.
 #[derive(Clone, Copy)]
 pub(super) struct RowFinish<'a> {
     bias: Option<&'a [f32]>,
@@ -60,11 +60,11 @@ pub(super) struct RowFinish<'a> {
 }
 
 impl<'a> RowFinish<'a> {
-    pub fn new(bias: Option<&'a Tensor>, finish: &'a Finish) -> Self {
+    pub fn new(bias: Option<&'a Tensor>, epilogue: &'a Epilogue) -> Self {
         Self {
             bias: bias.map(read),
-            activation: finish.activation,
-            mask: finish.dropout.as_ref().map(Mask::of),
+            activation: epilogue.activation,
+            mask: epilogue.dropout.as_ref().map(Mask::of),
         }
     }
 
@@ -125,15 +125,15 @@ impl<'a> RowFinish<'a> {
     }
 }
 
-pub(crate) fn activate(x: &Tensor, bias: Option<&Tensor>, finish: &Finish) -> Result<Tensor> {
-    let (x, finish) = (Matrix::of(x), RowFinish::new(bias, finish));
+pub(crate) fn activate(x: &Tensor, bias: Option<&Tensor>, epilogue: &Epilogue) -> Result<Tensor> {
+    let (x, epilogue) = (Matrix::of(x), RowFinish::new(bias, epilogue));
     build_rows(
         x.rows,
         x.columns,
         #[inline(always)]
         |index, row| {
             row.copy_from_slice(x.row(index));
-            finish.forward(index, row);
+            epilogue.forward(index, row);
         },
     )
 }
@@ -141,15 +141,15 @@ pub(crate) fn activate(x: &Tensor, bias: Option<&Tensor>, finish: &Finish) -> Re
 pub(crate) fn activate_backward(
     gradient: &Tensor,
     output: &Tensor,
-    finish: &Finish,
+    epilogue: &Epilogue,
 ) -> Result<Tensor> {
-    let (gradient, output, finish) =
-        (Matrix::of(gradient), Matrix::of(output), RowFinish::new(None, finish));
+    let (gradient, output, epilogue) =
+        (Matrix::of(gradient), Matrix::of(output), RowFinish::new(None, epilogue));
     build_rows(
         output.rows,
         output.columns,
         #[inline(always)]
-        |index, row| finish.backward(index, gradient.row(index), output.row(index), row),
+        |index, row| epilogue.backward(index, gradient.row(index), output.row(index), row),
     )
 }
 

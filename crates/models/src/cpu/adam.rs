@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::host::{Matrix, read, rows_per_piece, write};
 use super::simd::vectorised;
-use crate::ops::{AdamStep, RowStep};
+use crate::arguments::{AdamStep, RowStep};
 use crate::tch::Tensor;
 
 /// Weights that only decay sink to denormal numbers, which many CPUs multiply very slowly.

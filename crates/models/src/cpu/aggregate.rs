@@ -6,7 +6,7 @@ use super::edges::Edges;
 use super::host::{Matrix, allocate, build_rows, gather_rows, read, rows_per_piece, write};
 use super::simd::{add_scaled, vectorised};
 use super::sparse::Table;
-use crate::ops::Reduce;
+use crate::arguments::Reduce;
 use crate::tch::{Kind, Tensor};
 use crate::{Block, Result};
 

@@ -11,7 +11,7 @@ use super::meter;
 use super::simd::add_scaled;
 use super::softmax::{Inputs, PIECE, Piece, Plain, lanes};
 use super::sparse::{Mode, Table};
-use crate::ops::Attention;
+use crate::arguments::Attention;
 use crate::tch::{Device, Kind, Tensor};
 use crate::{Block, Result};
 

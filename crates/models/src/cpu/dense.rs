@@ -10,7 +10,7 @@ use super::products::{Factor, Outer, Padded, TILE, density};
 use super::simd::{add_scaled, vectorised};
 use super::sparse::Sparse;
 use crate::tch::{Kind, Tensor};
-use crate::{Activation, Finish, Result};
+use crate::{Activation, Epilogue, Result};
 
 /// The weight gradient is summed in at most this many stripes, of at most this many values in all.
 const MAX_STRIPES: usize = 64;
@@ -20,9 +20,9 @@ pub(crate) fn dense(
     x: &Tensor,
     weight: &Tensor,
     bias: Option<&Tensor>,
-    finish: &Finish,
+    epilogue: &Epilogue,
 ) -> Result<Tensor> {
-    let (x, weight, finish) = (Matrix::of(x), Matrix::of(weight), RowFinish::new(bias, finish));
+    let (x, weight, epilogue) = (Matrix::of(x), Matrix::of(weight), RowFinish::new(bias, epilogue));
     let (inputs, outputs, groups) = (weight.rows, weight.columns, x.columns / weight.rows);
     let (width, density) = (outputs / groups, density(x));
     let factor = |group| {
@@ -49,7 +49,7 @@ pub(crate) fn dense(
                 #[inline(always)]
                 || {
                     for (index, row) in rows.chunks_exact_mut(outputs).enumerate() {
-                        finish.forward(tile * TILE + index, row);
+                        epilogue.forward(tile * TILE + index, row);
                     }
                 },
             );
@@ -63,7 +63,7 @@ struct Backward<'a> {
     x: Matrix<'a>,
     gradient: Matrix<'a>,
     output: Matrix<'a>,
-    finish: RowFinish<'a>,
+    epilogue: RowFinish<'a>,
     groups: usize,
     outer: Outer,
     /// One for each group, or none if the input needs no gradient.
@@ -88,7 +88,7 @@ impl Backward<'_> {
                     for index in first..first + rows {
                         let row = tile.row_mut(index - first);
                         self.x.prefetch(index);
-                        self.finish.backward(
+                        self.epilogue.backward(
                             index,
                             self.gradient.row(index),
                             self.output.row(index),
@@ -119,7 +119,7 @@ pub(crate) fn dense_backward(
     x: &Tensor,
     weight: &Tensor,
     output: &Tensor,
-    finish: &Finish,
+    epilogue: &Epilogue,
     for_input: bool,
 ) -> Result<[Option<Tensor>; 3]> {
     let [gradient, x, weight, output] = [gradient, x, weight, output].map(Matrix::of);
@@ -127,7 +127,7 @@ pub(crate) fn dense_backward(
     // ReLU's gradient is zero wherever its output is.
     let (width, kept) = (
         outputs / groups,
-        density(if finish.activation == Activation::Relu { output } else { gradient }),
+        density(if epilogue.activation == Activation::Relu { output } else { gradient }),
     );
     let transpose = |group| {
         Factor::new([width, inputs], kept, |k, row| {
@@ -136,9 +136,9 @@ pub(crate) fn dense_backward(
         })
     };
     let transposed_weights = (0..groups).filter(|_| for_input).map(transpose).collect();
-    let (finish, outer) =
-        (RowFinish::new(None, finish), Outer::new([inputs, width], [density(x), kept]));
-    let work = Backward { x, gradient, output, finish, groups, outer, transposed_weights };
+    let (epilogue, outer) =
+        (RowFinish::new(None, epilogue), Outer::new([inputs, width], [density(x), kept]));
+    let work = Backward { x, gradient, output, epilogue, groups, outer, transposed_weights };
 
     let values = (inputs + 1) * outputs;
     let most = (MAX_PARTIAL_VALUES / values).clamp(2, MAX_STRIPES);

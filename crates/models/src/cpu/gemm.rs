@@ -1,7 +1,7 @@
 //! The inner loops of the matrix product.
 //!
 //! A layer's products are tall and thin, so the small factor is packed once and the tall one is
-//! read where it lies. Owning the loops lets the callers finish each tile while it is in the cache,
+//! read where it lies. Owning the loops lets the callers epilogue each tile while it is in the cache,
 //! and makes every output row independent of the rows around it.
 
 use std::array;

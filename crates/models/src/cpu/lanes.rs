@@ -5,7 +5,7 @@ use std::array;
 use bytemuck::{Pod, Zeroable};
 
 /// Kernels are written once over this, and run through [`on_best_lanes`].
-pub(super) trait Lanes: Pod {
+pub(crate) trait Lanes: Pod {
     fn splat(value: f32) -> Self;
 
     /// `self * factor + sum`.
@@ -34,7 +34,7 @@ pub(super) trait Lanes: Pod {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]
-pub(super) struct Portable([f32; 8]);
+pub(crate) struct Portable([f32; 8]);
 
 impl Lanes for Portable {
     #[inline(always)]
@@ -64,7 +64,7 @@ impl Lanes for Portable {
 }
 
 #[cfg(target_arch = "x86_64")]
-pub(super) mod x86 {
+pub(crate) mod x86 {
     use std::arch::x86_64::*;
 
     use super::{Lanes, Pod, Zeroable};
@@ -140,4 +140,4 @@ macro_rules! on_best_lanes {
         }
     };
 }
-pub(super) use on_best_lanes;
+pub(crate) use on_best_lanes;

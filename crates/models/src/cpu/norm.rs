@@ -6,7 +6,7 @@ use super::activate::RowFinish;
 use super::host::{Matrix, allocate, build_rows, read, rows_per_piece, sum_parts, write};
 use super::simd::{add_scaled, vectorised};
 use crate::tch::{Kind, Tensor};
-use crate::{Finish, Result};
+use crate::{Epilogue, Result};
 
 /// The `[count, columns]` sum of what `add(index, sums, scratch)` adds for each row of `x`.
 fn sum_rows(
@@ -51,14 +51,18 @@ pub(crate) fn moment(x: &Tensor, shares: &Tensor, mean: Option<&Tensor>) -> Resu
     Ok(sums.f_get(0)?)
 }
 
-/// `finish((x - mean) * factor + bias)`.
+/// `epilogue((x - mean) * factor + bias)`.
 pub(crate) fn normalise(
     x: &Tensor,
     [mean, factor, bias]: [&Tensor; 3],
-    finish: &Finish,
+    epilogue: &Epilogue,
 ) -> Result<Tensor> {
-    let (x, mean, factor, finish) =
-        (Matrix::of(x), read::<f32>(mean), read::<f32>(factor), RowFinish::new(Some(bias), finish));
+    let (x, mean, factor, epilogue) = (
+        Matrix::of(x),
+        read::<f32>(mean),
+        read::<f32>(factor),
+        RowFinish::new(Some(bias), epilogue),
+    );
     build_rows(
         x.rows,
         x.columns,
@@ -69,7 +73,7 @@ pub(crate) fn normalise(
             {
                 *to = (value - mean) * factor;
             }
-            finish.forward(index, row);
+            epilogue.forward(index, row);
         },
     )
 }
@@ -78,16 +82,16 @@ pub(crate) fn normalise(
 pub(crate) fn norm_sums(
     [gradient, output, x]: [&Tensor; 3],
     mean: &Tensor,
-    finish: &Finish,
+    epilogue: &Epilogue,
 ) -> Result<Tensor> {
-    let ([gradient, output, x], mean, finish) =
-        ([gradient, output, x].map(Matrix::of), read::<f32>(mean), RowFinish::new(None, finish));
+    let ([gradient, output, x], mean, epilogue) =
+        ([gradient, output, x].map(Matrix::of), read::<f32>(mean), RowFinish::new(None, epilogue));
     sum_rows(
         x,
         2,
         #[inline(always)]
         |index, sums, row| {
-            finish.backward(index, gradient.row(index), output.row(index), row);
+            epilogue.backward(index, gradient.row(index), output.row(index), row);
             add_scaled(sums, 1.0, row);
             for (((sum, own), value), mean) in
                 sums[x.columns..].iter_mut().zip(&*row).zip(x.row(index)).zip(mean)
@@ -102,17 +106,17 @@ pub(crate) fn norm_sums(
 pub(crate) fn norm_backward(
     [gradient, output, x]: [&Tensor; 3],
     vectors: [&Tensor; 5],
-    finish: &Finish,
+    epilogue: &Epilogue,
 ) -> Result<Tensor> {
-    let ([gradient, output, x], finish) =
-        ([gradient, output, x].map(Matrix::of), RowFinish::new(None, finish));
+    let ([gradient, output, x], epilogue) =
+        ([gradient, output, x].map(Matrix::of), RowFinish::new(None, epilogue));
     let [shares, mean, factor, shift, slope] = vectors.map(read::<f32>);
     build_rows(
         x.rows,
         x.columns,
         #[inline(always)]
         |index, row| {
-            finish.backward(index, gradient.row(index), output.row(index), row);
+            epilogue.backward(index, gradient.row(index), output.row(index), row);
             let share = shares[index];
             for (((((own, value), mean), factor), shift), slope) in
                 row.iter_mut().zip(x.row(index)).zip(mean).zip(factor).zip(shift).zip(slope)

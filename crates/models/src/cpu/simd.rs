@@ -1,7 +1,7 @@
 //! The choice of vector instructions, made at run time.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Level {
+pub(crate) enum Level {
     Portable,
     #[cfg(target_arch = "x86_64")]
     Avx2,
@@ -10,7 +10,7 @@ pub(super) enum Level {
 }
 
 #[inline]
-pub(super) fn level() -> Level {
+pub(crate) fn level() -> Level {
     #[cfg(target_arch = "x86_64")]
     if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
         return if is_x86_feature_detected!("avx512f") { Level::Avx512 } else { Level::Avx2 };
@@ -33,7 +33,7 @@ pub fn supports_bf16() -> bool {
 
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2,fma")]
-pub(super) fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
+pub(crate) fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 

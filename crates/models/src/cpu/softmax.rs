@@ -9,7 +9,7 @@ use super::heads::{self, Quad};
 use super::host::Matrix;
 use super::simd::vectorised;
 use super::sparse::{Mode, Sparse};
-use crate::ops::{Attention, SLOPE};
+use crate::arguments::{Attention, SLOPE};
 
 /// Destinations in a piece of work, whose sources stay in the cache from one use to the next.
 pub(super) const PIECE: usize = 32;

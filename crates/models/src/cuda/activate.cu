@@ -3,15 +3,15 @@
 #define RELU 1u
 #define ELU 2u
 
-#define FINISH_PARAMETERS u32 activation, MASK_PARAMETERS
-#define FINISH(value, row, column) finish(value, column, activation, ROW_MASK(row, stream))
+#define EPILOGUE_PARAMETERS u32 activation, MASK_PARAMETERS
+#define EPILOGUE(value, row, column) epilogue(value, column, activation, ROW_MASK(row, stream))
 // ReLU's output is positive only where it was kept, so that its gradient needs no mask.
-#define UNFINISH(gradient, output, row, column)                \
+#define EPILOGUE_BACKWARD(gradient, output, row, column)                \
   (activation == RELU ? through_relu(gradient, output, scale)  \
-                      : unfinish(gradient, output, column, activation, ROW_MASK(row, stream)))
+                      : epilogue_backward(gradient, output, column, activation, ROW_MASK(row, stream)))
 
 template <u32 N>
-DEVICE Vec<N> finish(Vec<N> values, u32 column, u32 activation, Mask mask) {
+DEVICE Vec<N> epilogue(Vec<N> values, u32 column, u32 activation, Mask mask) {
 #pragma unroll
   for (u32 i = 0; i < N; i++) {
     float value = values.at[i];
@@ -31,7 +31,7 @@ DEVICE Vec<N> through_relu(Vec<N> gradient, Vec<N> output, float scale) {
 
 // The gradient before the activation, from the gradient and the output after it.
 template <u32 N>
-DEVICE Vec<N> unfinish(Vec<N> gradient, Vec<N> output, u32 column, u32 activation, Mask mask) {
+DEVICE Vec<N> epilogue_backward(Vec<N> gradient, Vec<N> output, u32 column, u32 activation, Mask mask) {
 #pragma unroll
   for (u32 i = 0; i < N; i++) {
     float slope = activation == ELU ? fminf(output.at[i], 0.0f) / mask.scale + 1.0f : 1.0f;
@@ -41,21 +41,21 @@ DEVICE Vec<N> unfinish(Vec<N> gradient, Vec<N> output, u32 column, u32 activatio
 }
 
 KERNEL activate(const void* x, u32 x_bf16, u64 rows, u32 width, u32 vector, const float* bias,
-                FINISH_PARAMETERS, void* out, u32 out_bf16) {
+                EPILOGUE_PARAMETERS, void* out, u32 out_bf16) {
   Cell cell = own_cell(width, vector);
   if (cell.row >= rows) return;
   u64 at = cell.row * width + cell.column;
   WITH_VECTOR(
     Vec<N> value = load<N>(x, x_bf16, at);
     for (u32 i = 0; i < N; i++) value.at[i] += bias ? bias[cell.column + i] : 0.0f;
-    store(out, out_bf16, at, FINISH(value, cell.row, cell.column));
+    store(out, out_bf16, at, EPILOGUE(value, cell.row, cell.column));
   )
 }
 
 // A thread takes every `stripes`-th row, and leaves their sum in its own cell of `for_bias`, unless
 // that is null. The stripes are then added up in a fixed order.
 KERNEL activate_backward(const void* gradient, const void* output, u32 bf16, u64 rows, u32 width,
-                         u32 vector, u64 stripes, FINISH_PARAMETERS, void* for_x, float* for_bias) {
+                         u32 vector, u64 stripes, EPILOGUE_PARAMETERS, void* for_x, float* for_bias) {
   Cell cell = own_cell(width, vector);
   if (cell.row >= stripes) return;
   WITH_VECTOR(
@@ -63,7 +63,7 @@ KERNEL activate_backward(const void* gradient, const void* output, u32 bf16, u64
     for (u64 row = cell.row; row < rows; row += stripes) {
       u64 at = row * width + cell.column;
       Vec<N> after = load<N>(gradient, bf16, at), result = load<N>(output, bf16, at);
-      Vec<N> value = UNFINISH(after, result, row, cell.column);
+      Vec<N> value = EPILOGUE_BACKWARD(after, result, row, cell.column);
       store(for_x, bf16, at, value);
       add_scaled(sum, 1.0f, value);
     }

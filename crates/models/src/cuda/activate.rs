@@ -4,10 +4,15 @@ use nhop_cuda::args;
 
 use super::{Cells, Kernels, is_bf16, shape, total};
 use crate::tch::{Kind, Tensor};
-use crate::{Finish, Result};
+use crate::{Epilogue, Result};
 
 impl Kernels<'_> {
-    pub fn activate(self, x: &Tensor, bias: Option<&Tensor>, finish: &Finish) -> Result<Tensor> {
+    pub fn activate(
+        self,
+        x: &Tensor,
+        bias: Option<&Tensor>,
+        epilogue: &Epilogue,
+    ) -> Result<Tensor> {
         let (rows, width) = shape(x)?;
         let (output, cells) =
             (self.allocate(rows, width, self.kind)?, Cells::new(width, &[], &[x]));
@@ -19,7 +24,7 @@ impl Kernels<'_> {
                 args![rows],
                 &cells.args(),
                 args![self.optional(bias)],
-                &self.finish(finish),
+                &self.epilogue(epilogue),
                 &self.matrix(&output),
             ],
         )?;
@@ -30,7 +35,7 @@ impl Kernels<'_> {
     pub fn activate_backward(
         self,
         [gradient, output]: [&Tensor; 2],
-        finish: &Finish,
+        epilogue: &Epilogue,
         with_bias: bool,
     ) -> Result<Vec<Option<Tensor>>> {
         let ((rows, width), gradient) = (shape(output)?, gradient.f_type_as(output)?);
@@ -45,7 +50,7 @@ impl Kernels<'_> {
                 args![self.span(&gradient), self.span(output), is_bf16(output), rows],
                 &cells.args(),
                 args![stripes],
-                &self.finish(finish),
+                &self.epilogue(epilogue),
                 args![self.span(&for_x), self.optional(for_bias.as_ref())],
             ],
         )?;

@@ -4,7 +4,7 @@ use nhop_cuda::{Arg, Grid, args};
 
 use super::{Kernels, shape};
 use crate::Result;
-use crate::ops::{AdamStep, RowStep};
+use crate::arguments::{AdamStep, RowStep};
 use crate::tch::Tensor;
 
 /// `STEP_PARAMETERS`.

@@ -5,7 +5,7 @@ use nhop_cuda::{Grid, args};
 use super::group::Groups;
 use super::sum::{Activated, Terms};
 use super::{Cells, Kernels, indexable, shape};
-use crate::ops::Reduce;
+use crate::arguments::Reduce;
 use crate::tch::{Kind, Tensor};
 use crate::{Block, Result};
 

@@ -4,7 +4,7 @@ use nhop_cuda::{Arg, Grid, args};
 
 use super::sum::{Heads, Terms};
 use super::{Cells, Kernels, shape};
-use crate::ops::{Attention, Reduce, SLOPE};
+use crate::arguments::{Attention, Reduce, SLOPE, Scored};
 use crate::tch::{Kind, Tensor};
 use crate::{Block, Result};
 
@@ -13,21 +13,6 @@ const LONE_DEGREE: usize = 32;
 const SOFTMAX_TEAM: usize = 8;
 /// The lanes that share a product read one cache line together.
 const PRODUCT_TEAM: usize = 8;
-
-/// For attention whose scores have other rows than its input, as they do with relations.
-#[derive(Debug)]
-pub(crate) struct Scored {
-    /// The same edges and destinations, over the rows of the scores.
-    pub block: Block,
-    /// What each destination's dropout stream is changed by.
-    pub streams: Tensor,
-}
-
-impl Clone for Scored {
-    fn clone(&self) -> Self {
-        Self { block: self.block.clone(), streams: self.streams.shallow_clone() }
-    }
-}
 
 /// The block over the rows of the scores.
 fn scored<'a>(block: &'a Block, how: &'a Attention) -> &'a Block {

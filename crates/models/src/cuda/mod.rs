@@ -14,12 +14,11 @@ mod sum;
 
 use nhop_cuda::{Arg, Grid, Program, Span, args};
 
-pub(crate) use self::attention::Scored;
 pub(crate) use self::norm::Statistics;
 pub(crate) use self::segments::{Segments, Tiles};
-use crate::finish::Dropout;
+use crate::epilogue::Dropout;
 use crate::tch::{Kind, Tensor};
-use crate::{Accelerator, Block, Finish, ModelError, Result};
+use crate::{Accelerator, Block, Epilogue, ModelError, Pass, Precision, Result};
 
 /// The operators' kernels.
 pub static PROGRAM: Program = Program::new(
@@ -51,6 +50,15 @@ pub(crate) struct Kernels<'a> {
     pub kind: Kind,
     /// Whether every sum is to be added up in the same order each time.
     pub is_deterministic: bool,
+}
+
+impl Pass {
+    /// The kernels of a pass on a GPU.
+    pub(crate) fn kernels(&self) -> Option<Kernels<'_>> {
+        let kind = if self.precision == Precision::Bf16 { Kind::BFloat16 } else { Kind::Float };
+        let is_deterministic = self.is_deterministic || !self.is_training();
+        self.gpu.as_ref().map(|gpu| Kernels { gpu, kind, is_deterministic })
+    }
 }
 
 fn is_bf16(tensor: &Tensor) -> bool {
@@ -161,9 +169,9 @@ impl Kernels<'_> {
         }
     }
 
-    /// `FINISH_PARAMETERS`.
-    fn finish(self, finish: &Finish) -> Vec<Arg> {
-        [&args![finish.activation as u32][..], &self.mask(finish.dropout.as_ref())].concat()
+    /// `EPILOGUE_PARAMETERS`.
+    fn epilogue(self, epilogue: &Epilogue) -> Vec<Arg> {
+        [&args![epilogue.activation as u32][..], &self.mask(epilogue.dropout.as_ref())].concat()
     }
 
     fn allocate(self, rows: usize, columns: usize, kind: Kind) -> Result<Tensor> {

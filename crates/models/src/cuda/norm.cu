@@ -37,7 +37,7 @@ KERNEL norm_moment(NORM_PARAMETERS, u64 stripes, float* out) {
 
 // The threads of row 0, which a launch always has, also move the running statistics.
 KERNEL norm_forward(NORM_PARAMETERS, const float* weight, const float* bias, float momentum,
-                    float* running_mean, float* running_variance, FINISH_PARAMETERS, void* out, u32 out_bf16) {
+                    float* running_mean, float* running_variance, EPILOGUE_PARAMETERS, void* out, u32 out_bf16) {
   Cell cell = own_cell(width, vector);
   // One node says nothing of the spread.
   if (cell.row == 0 && totals[width] > 1.5f) {
@@ -54,13 +54,13 @@ KERNEL norm_forward(NORM_PARAMETERS, const float* weight, const float* bias, flo
       u32 column = cell.column + i;
       value.at[i] = (value.at[i] - MEAN_OF(column)) * (SCALE_OF(column) * weight[column]) + bias[column];
     }
-    store(out, out_bf16, at, FINISH(value, cell.row, cell.column));
+    store(out, out_bf16, at, EPILOGUE(value, cell.row, cell.column));
   )
 }
 
 // Stripes of the gradients of the bias and then of the weight.
 KERNEL norm_sums(NORM_PARAMETERS, const void* gradient, const void* output, u32 bf16,
-                 FINISH_PARAMETERS, u64 stripes, float* out) {
+                 EPILOGUE_PARAMETERS, u64 stripes, float* out) {
   Cell cell = own_cell(width, vector);
   if (cell.row >= stripes) return;
   WITH_VECTOR(
@@ -69,7 +69,7 @@ KERNEL norm_sums(NORM_PARAMETERS, const void* gradient, const void* output, u32 
     for (u64 row = cell.row; row < rows; row += stripes) {
       u64 at = row * width + cell.column;
       Vec<N> after = load<N>(gradient, bf16, at), result = load<N>(output, bf16, at);
-      Vec<N> before = UNFINISH(after, result, row, cell.column), value = load<N>(x, x_bf16, at);
+      Vec<N> before = EPILOGUE_BACKWARD(after, result, row, cell.column), value = load<N>(x, x_bf16, at);
       add_scaled(for_bias, 1.0f, before);
       for (u32 i = 0; i < N; i++) for_weight.at[i] += before.at[i] * (value.at[i] - mean.at[i]);
     }
@@ -81,14 +81,14 @@ KERNEL norm_sums(NORM_PARAMETERS, const void* gradient, const void* output, u32 
 
 // `sums` is those gradients, over all ranks.
 KERNEL norm_backward(NORM_PARAMETERS, const void* gradient, const void* output, u32 bf16,
-                     FINISH_PARAMETERS, const float* weight, const float* sums, void* for_x) {
+                     EPILOGUE_PARAMETERS, const float* weight, const float* sums, void* for_x) {
   Cell cell = own_cell(width, vector);
   if (cell.row >= rows) return;
   u64 at = cell.row * width + cell.column;
   float share = ROW_WEIGHT(cell.row) / NODE_COUNT;
   WITH_VECTOR(
     Vec<N> after = load<N>(gradient, bf16, at), result = load<N>(output, bf16, at);
-    Vec<N> before = UNFINISH(after, result, cell.row, cell.column), value = load<N>(x, x_bf16, at);
+    Vec<N> before = EPILOGUE_BACKWARD(after, result, cell.row, cell.column), value = load<N>(x, x_bf16, at);
     for (u32 i = 0; i < N; i++) {
       u32 column = cell.column + i;
       float spread = SCALE_OF(column), normed = (value.at[i] - MEAN_OF(column)) * spread;

@@ -3,9 +3,9 @@
 use nhop_cuda::{Arg, args};
 
 use super::{Cells, Kernels, is_bf16, shape, total};
-use crate::batch_norm::{EPSILON, MOMENTUM};
+use crate::arguments::{EPSILON, MOMENTUM};
 use crate::tch::{Kind, Tensor};
-use crate::{Finish, Result};
+use crate::{Epilogue, Result};
 
 /// `NORM_PARAMETERS`, without the input: what is known of a batch so far.
 #[derive(Debug)]
@@ -51,7 +51,7 @@ impl Kernels<'_> {
         x: &Tensor,
         known: &Statistics,
         [weight, bias, mean, variance]: [&Tensor; 4],
-        finish: &Finish,
+        epilogue: &Epilogue,
     ) -> Result<Tensor> {
         let (rows, width) = shape(x)?;
         let (output, cells) =
@@ -63,7 +63,7 @@ impl Kernels<'_> {
                 &self.norm_arguments(x, cells, known)?,
                 args![self.span(weight), self.span(bias), MOMENTUM as f32],
                 &self.pointers([mean, variance]),
-                &self.finish(finish),
+                &self.epilogue(epilogue),
                 &self.matrix(&output),
             ],
         )?;
@@ -75,7 +75,7 @@ impl Kernels<'_> {
         self,
         [gradient, output, x, weight]: [&Tensor; 4],
         known: &Statistics,
-        finish: &Finish,
+        epilogue: &Epilogue,
         over_ranks: impl FnOnce(&Tensor) -> Result<Tensor>,
     ) -> Result<[Tensor; 3]> {
         let ((rows, width), gradient) = (shape(x)?, gradient.f_type_as(output)?);
@@ -83,7 +83,7 @@ impl Kernels<'_> {
         let arguments = [
             &self.norm_arguments(x, cells, known)?[..],
             args![self.span(&gradient), self.span(output), is_bf16(output)],
-            &self.finish(finish),
+            &self.epilogue(epilogue),
         ]
         .concat();
         let stripes = cells.stripes(rows);

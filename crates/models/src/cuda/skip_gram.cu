@@ -95,7 +95,7 @@ KERNEL skip_gram_crowds(float* crowds, u32 context_entry, const u32* walks, u64 
 
 // `input` and `context` are where those vectors start in a row of `row_width` values. The learning
 // rates of the pairs that a vector is in at a time add up to at most `most_stale`.
-KERNEL skip_gram(float* table, u64 row_width, u64 input, u64 context, u32 width, u64 lesson_key,
+KERNEL skip_gram(float* table, u64 row_width, u64 input, u64 context, u32 width, u64 batch_key,
                  float rate, float most_stale, const float* crowds, u32 context_entry,
                  const u32* walks, u64 count, u32 length, const u32* noise, u64 noise_count,
                  u32 window, u32 negatives) {
@@ -110,7 +110,7 @@ KERNEL skip_gram(float* table, u64 row_width, u64 input, u64 context, u32 width,
   };
 
   for (u32 position = 0; position < (window == 0 ? 1 : nodes); position++) {
-    u64 key = key_at(key_at(lesson_key, warp_index()), position);
+    u64 key = key_at(key_at(batch_key, warp_index()), position);
     u32 reach = window == 0 ? nodes : 1 + (u32)key_below(key, window), centre = walk[position];
     u32 low = position - min(position, reach);
     u32 inputs = min(nodes, position + reach + 1) - low - 1;

@@ -104,7 +104,7 @@ KERNEL sum_pieces(SUM_PARAMETERS) {
 
 // Each row's sum. If `output` is not null, the sums are the gradient of an activation with that
 // output, and are taken back through it as in `activate_backward`.
-KERNEL sum_rows(SUM_PARAMETERS, u64 stripes, const void* output, FINISH_PARAMETERS, void* out,
+KERNEL sum_rows(SUM_PARAMETERS, u64 stripes, const void* output, EPILOGUE_PARAMETERS, void* out,
                 u32 out_bf16, float* for_bias) {
   Cell cell = own_cell(width, vector);
   if (cell.row >= stripes) return;
@@ -116,7 +116,7 @@ KERNEL sum_rows(SUM_PARAMETERS, u64 stripes, const void* output, FINISH_PARAMETE
       Vec<N> sum = sum_row<N, BACKWARD>(SUM_TERMS, first, end, pieces, width, cell.column);
       if (output) {
         Vec<N> result = load<N>(output, out_bf16, at);
-        sum = UNFINISH(sum, result, row, cell.column);
+        sum = EPILOGUE_BACKWARD(sum, result, row, cell.column);
       }
       store(out, out_bf16, at, sum);
       add_scaled(total, 1.0f, sum);

@@ -5,7 +5,7 @@ use nhop_cuda::{Arg, args};
 use super::group::Groups;
 use super::{Cells, Kernels, shape, total};
 use crate::tch::{Kind, Tensor};
-use crate::{Block, Finish, Result};
+use crate::{Block, Epilogue, Result};
 
 /// `PIECE` in `sum.cu`.
 const PIECE: usize = 256;
@@ -75,7 +75,7 @@ pub(super) struct Prepared {
 }
 
 /// The activation whose output a gradient is of, and whether that of its bias is wanted.
-pub(crate) type Activated<'a> = (&'a Tensor, &'a Finish, bool);
+pub(crate) type Activated<'a> = (&'a Tensor, &'a Epilogue, bool);
 
 impl Kernels<'_> {
     /// The kernel that finishes the sum may also read `beside`, which has the result's shape.
@@ -117,8 +117,8 @@ impl Kernels<'_> {
         kind: Kind,
         activated: Option<Activated>,
     ) -> Result<(Tensor, Option<Tensor>)> {
-        let (output, none) = (activated.map(|(output, ..)| output), Finish::none());
-        let (finish, with_bias) = activated.map_or((&none, false), |(_, how, bias)| (how, bias));
+        let (output, none) = (activated.map(|(output, ..)| output), Epilogue::none());
+        let (epilogue, with_bias) = activated.map_or((&none, false), |(_, how, bias)| (how, bias));
         let sum = self.prepare_sum(terms, output)?;
         let (rows, width) = (terms.rows(), sum.cells.width);
         let stripes = if with_bias { sum.cells.stripes(rows) } else { rows };
@@ -130,7 +130,7 @@ impl Kernels<'_> {
             &[
                 &sum.args,
                 args![stripes, self.optional(output)],
-                &self.finish(finish),
+                &self.epilogue(epilogue),
                 &self.matrix(&result),
                 args![self.optional(for_bias.as_ref())],
             ],

@@ -3,7 +3,7 @@
 use super::over_batch;
 use crate::ops::{self, Attention};
 use crate::tch::{Device, Kind, Tensor};
-use crate::{Block, Finish, Init, Layer, Pass, Result, Workload, cpu};
+use crate::{Block, Epilogue, Init, Layer, Pass, Result, Workload, cpu};
 
 /// What a [`Gat`] layer adds of each destination's own input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -170,7 +170,7 @@ impl Gat {
     }
 
     fn scores(&self, pass: &Pass, x: &Tensor) -> Result<Tensor> {
-        ops::dense(pass, x, &self.folded()?, None, &Finish::none())
+        ops::dense(pass, x, &self.folded()?, None, &Epilogue::none())
     }
 
     fn attention(&self, pass: &Pass, block: &Block) -> Result<Attention> {
@@ -212,7 +212,7 @@ impl Gat {
             fold(&for_destinations, |layer| &layer.destination_attention)?,
         ];
         let folded = Tensor::f_cat(&roles, 2)?.f_transpose(0, 1)?.f_flatten(1, 2)?;
-        let scores = ops::dense(pass, &x, &folded, None, &Finish::none())?;
+        let scores = ops::dense(pass, &x, &folded, None, &Epilogue::none())?;
         let scores = scores.f_view([x.size()[0] * relations, 2 * heads])?;
 
         let segments = gpu.segments(block, (layers.len(), false), true)?;
@@ -229,14 +229,14 @@ impl Gat {
         ops::segments::product(pass, &segments, &sums, &weights.f_transpose(1, 2)?).map(Some)
     }
 
-    /// Adds the skip connection and the bias to `summed`, and applies `finish`.
+    /// Adds the skip connection and the bias to `summed`, and applies `epilogue`.
     fn conclude(
         &self,
         pass: &Pass,
         block: &Block,
         x: Option<&Tensor>,
         summed: Tensor,
-        finish: &Finish,
+        epilogue: &Epilogue,
     ) -> Result<Tensor> {
         let summed = match (x.filter(|_| self.settings.skip != Skip::None), &self.skip_weight) {
             (None, _) => summed,
@@ -246,18 +246,24 @@ impl Gat {
                 &block.own_rows(x)?,
                 weight,
                 None,
-                &Finish::none(),
+                &Epilogue::none(),
             )?)?,
         };
-        ops::activate(pass, &summed, self.bias.as_ref(), finish)
+        ops::activate(pass, &summed, self.bias.as_ref(), epilogue)
     }
 }
 
 impl Layer for Gat {
-    fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
+    fn forward(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        x: &Tensor,
+        epilogue: &Epilogue,
+    ) -> Result<Tensor> {
         if x.dim() == 3 {
-            return over_batch(pass, block, x, finish, |block, x| {
-                self.forward(pass, block, x, &Finish::none())
+            return over_batch(pass, block, x, epilogue, |block, x| {
+                self.forward(pass, block, x, &Epilogue::none())
             });
         }
         let GatBuilder { inputs, heads, width, average, skip, order, .. } = self.settings;
@@ -265,27 +271,31 @@ impl Layer for Gat {
             Workload::new(block.source_count(), block.destination_count(), block.sources.numel());
         let cheaper = work.favours_projecting(self.weight.numel(), heads * inputs, heads * width);
         if order == Order::ProjectFirst || (order == Order::Cheaper && cheaper) {
-            return self.combine(pass, block, &self.project(pass, &block.nodes, x)?, finish);
+            return self.combine(pass, block, &self.project(pass, &block.nodes, x)?, epilogue);
         }
         let by_vectors = pass.kernels().is_none() && cpu::scores_by_vectors(inputs);
         let how = Attention { by_vectors, ..self.attention(pass, block)?.whole_rows(true) };
         let scores = if by_vectors { self.folded()?.f_tr()? } else { self.scores(pass, x)? };
         let summed = ops::attention(pass, block, x, &scores, &how)?;
-        let apply = |bias, finish: &Finish| match average {
+        let apply = |bias, epilogue: &Epilogue| match average {
             true => {
                 let stacked =
                     self.by_head(&self.weight)?.f_transpose(0, 1)?.f_reshape([-1, width as i64])?;
-                ops::dense(pass, &summed, &stacked.f_div_scalar(heads as f64)?, bias, finish)
+                ops::dense(pass, &summed, &stacked.f_div_scalar(heads as f64)?, bias, epilogue)
             }
-            false => ops::dense_by_group(pass, &summed, &self.weight, heads, bias, finish),
+            false => ops::dense_by_group(pass, &summed, &self.weight, heads, bias, epilogue),
         };
         match skip {
-            Skip::None => apply(self.bias.as_ref(), finish),
-            _ => self.conclude(pass, block, Some(x), apply(None, &Finish::none())?, finish),
+            Skip::None => apply(self.bias.as_ref(), epilogue),
+            _ => self.conclude(pass, block, Some(x), apply(None, &Epilogue::none())?, epilogue),
         }
     }
 
     /// Wider inputs are cheaper to project, which needs the distinct ones.
+    fn never_writes_input(&self, _: super::Sealed) -> bool {
+        true
+    }
+
     fn reads_in_place(&self, device: Device) -> bool {
         let GatBuilder { inputs, heads, width, order, .. } = self.settings;
         device == Device::Cpu
@@ -304,8 +314,10 @@ impl Layer for Gat {
     }
 
     fn project(&self, pass: &Pass, _: &Tensor, x: &Tensor) -> Result<Vec<Tensor>> {
-        let mut tables =
-            vec![ops::dense(pass, x, &self.weight, None, &Finish::none())?, self.scores(pass, x)?];
+        let mut tables = vec![
+            ops::dense(pass, x, &self.weight, None, &Epilogue::none())?,
+            self.scores(pass, x)?,
+        ];
         tables.extend((self.settings.skip != Skip::None).then(|| x.shallow_clone()));
         Ok(tables)
     }
@@ -315,7 +327,7 @@ impl Layer for Gat {
         pass: &Pass,
         block: &Block,
         projected: &[Tensor],
-        finish: &Finish,
+        epilogue: &Epilogue,
     ) -> Result<Tensor> {
         let mut summed = ops::attention(
             pass,
@@ -327,6 +339,6 @@ impl Layer for Gat {
         if self.settings.average {
             summed = self.by_head(&summed)?.f_mean_dim(1, false, None)?;
         }
-        self.conclude(pass, block, projected.get(2), summed, finish)
+        self.conclude(pass, block, projected.get(2), summed, epilogue)
     }
 }

@@ -3,7 +3,7 @@
 use super::over_batch;
 use crate::ops::{self, Norms, Reduce};
 use crate::tch::{Kind, Tensor};
-use crate::{Block, Finish, Init, Layer, ModelError, Pass, Result, Workload};
+use crate::{Block, Epilogue, Init, Layer, ModelError, Pass, Result, Workload};
 
 /// The GCN layer, with a self loop added to every node. Its variables are `weight` and `bias`.
 ///
@@ -53,15 +53,21 @@ impl Gcn {
 }
 
 impl Layer for Gcn {
-    fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
+    fn forward(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        x: &Tensor,
+        epilogue: &Epilogue,
+    ) -> Result<Tensor> {
         if x.dim() == 3 {
-            return over_batch(pass, block, x, finish, |block, x| {
-                self.forward(pass, block, x, &Finish::none())
+            return over_batch(pass, block, x, epilogue, |block, x| {
+                self.forward(pass, block, x, &Epilogue::none())
             });
         }
         let sources = norm(&block.of_sources(degrees(pass)?)?)?;
         let gathered = ops::aggregate(pass, block, x, &reduce(pass, block, Some(sources))?)?;
-        ops::dense(pass, &gathered, &self.weight, Some(&self.bias), finish)
+        ops::dense(pass, &gathered, &self.weight, Some(&self.bias), epilogue)
     }
 
     fn is_replayable(&self) -> bool {
@@ -80,7 +86,7 @@ impl Layer for Gcn {
     fn project(&self, pass: &Pass, nodes: &Tensor, x: &Tensor) -> Result<Vec<Tensor>> {
         let norms = norm(&degrees(pass)?.f_index_select(0, nodes)?)?.f_unsqueeze(1)?;
         let x = if self.narrows() {
-            ops::dense(pass, x, &self.weight, None, &Finish::none())?
+            ops::dense(pass, x, &self.weight, None, &Epilogue::none())?
         } else {
             x.shallow_clone()
         };
@@ -92,12 +98,12 @@ impl Layer for Gcn {
         pass: &Pass,
         block: &Block,
         projected: &[Tensor],
-        finish: &Finish,
+        epilogue: &Epilogue,
     ) -> Result<Tensor> {
         let gathered = ops::aggregate(pass, block, &projected[0], &reduce(pass, block, None)?)?;
         match self.narrows() {
-            true => ops::activate(pass, &gathered, Some(&self.bias), finish),
-            false => ops::dense(pass, &gathered, &self.weight, Some(&self.bias), finish),
+            true => ops::activate(pass, &gathered, Some(&self.bias), epilogue),
+            false => ops::dense(pass, &gathered, &self.weight, Some(&self.bias), epilogue),
         }
     }
 }

@@ -5,7 +5,7 @@ use nhop_torch::record;
 use super::over_batch;
 use crate::ops::{self, Norms, Reduce};
 use crate::tch::{Device, Kind, Tensor};
-use crate::{Activation, BatchNorm, Block, Finish, Init, Layer, Pass, Result};
+use crate::{Activation, BatchNorm, Block, Epilogue, Init, Layer, Pass, Result};
 
 /// The GIN layer: a perceptron on the sum of a node's neighbours and `1 + epsilon` times itself. Its
 /// variables are `epsilon`, `hidden_weight`, `weight`, and after each of those a bias or a batch norm.
@@ -60,27 +60,37 @@ impl Gin {
 }
 
 impl Layer for Gin {
-    fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
+    fn forward(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        x: &Tensor,
+        epilogue: &Epilogue,
+    ) -> Result<Tensor> {
         if x.dim() == 3 {
-            return over_batch(pass, block, x, finish, |block, x| {
-                self.forward(pass, block, x, &Finish::none())
+            return over_batch(pass, block, x, epilogue, |block, x| {
+                self.forward(pass, block, x, &Epilogue::none())
             });
         }
         let mut x = self.sum(pass, block, x)?;
-        for ((weight, after), finish) in
-            self.weights.iter().zip(&self.afters).zip([&Finish::new(Activation::Relu), finish])
+        for ((weight, after), epilogue) in
+            self.weights.iter().zip(&self.afters).zip([&Epilogue::new(Activation::Relu), epilogue])
         {
             x = match after {
-                After::Bias(bias) => ops::dense(pass, &x, weight, Some(bias), finish)?,
+                After::Bias(bias) => ops::dense(pass, &x, weight, Some(bias), epilogue)?,
                 After::Norm(norm) => norm.forward(
                     pass,
                     block,
-                    &ops::dense(pass, &x, weight, None, &Finish::none())?,
-                    finish,
+                    &ops::dense(pass, &x, weight, None, &Epilogue::none())?,
+                    epilogue,
                 )?,
             };
         }
         Ok(x)
+    }
+
+    fn never_writes_input(&self, _: super::Sealed) -> bool {
+        true
     }
 
     fn reads_in_place(&self, _device: Device) -> bool {

@@ -18,7 +18,17 @@ pub use self::rgat::{MlpHead, RelGat};
 pub use self::rgcn::{Decomposition, RelGraphConv, RelGraphConvBuilder};
 pub use self::sage::{Aggregator, Sage};
 use crate::tch::{Device, Tensor};
-use crate::{Block, Finish, Pass, Result};
+use crate::{Block, Epilogue, Pass, Result};
+
+/// An argument that no other crate can name.
+pub struct Sealed;
+
+impl dyn Layer {
+    /// Whether it is known never to write to its input, which may then be memory that others share.
+    pub fn may_read_shared_memory(&self) -> bool {
+        self.never_writes_input(Sealed)
+    }
+}
 
 /// How much a layer has to do.
 #[derive(Clone, Copy, Debug)]
@@ -52,12 +62,24 @@ impl Workload {
 /// Only [`forward`](Self::forward) is needed. For inference over a whole graph, a layer may also
 /// split itself into [`project`](Self::project), done once per node, and [`combine`](Self::combine).
 pub trait Layer: Debug {
-    /// Maps `x`, a row per source of `block`, to a row per destination, and applies `finish`.
+    /// Maps `x`, a row per source of `block`, to a row per destination, and applies `epilogue`.
     /// The built-in layers also take a batch of such matrices, through [`over_batch`].
-    fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor>;
+    fn forward(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        x: &Tensor,
+        epilogue: &Epilogue,
+    ) -> Result<Tensor>;
 
     /// Whether on `device`, `forward` touches only those rows of `x` that the block names.
     fn reads_in_place(&self, _device: Device) -> bool {
+        false
+    }
+
+    /// Only this crate can name the argument, so only its layers can say so.
+    #[doc(hidden)]
+    fn never_writes_input(&self, _: Sealed) -> bool {
         false
     }
 
@@ -87,8 +109,8 @@ pub trait Layer: Debug {
         pass: &Pass,
         block: &Block,
         projected: &[Tensor],
-        finish: &Finish,
+        epilogue: &Epilogue,
     ) -> Result<Tensor> {
-        self.forward(pass, block, &projected[0], finish)
+        self.forward(pass, block, &projected[0], epilogue)
     }
 }

@@ -4,7 +4,7 @@ use super::over_batch;
 use crate::ops::{self, EdgeNorm};
 use crate::relations::TypedEdges;
 use crate::tch::{Kind, Tensor};
-use crate::{Activation, BatchNorm, Block, Finish, Gat, GatBuilder, Init, Layer, Pass, Result};
+use crate::{Activation, BatchNorm, Block, Epilogue, Gat, GatBuilder, Init, Layer, Pass, Result};
 
 /// The RGAT layer: a [`Gat`] over each relation's edges, summed with `skip_weight` times the
 /// destination's own row, and then batch norm. Relations have no bias: the norm cancels that of one
@@ -63,7 +63,7 @@ impl RelGat {
                 pass,
                 &part.to_device(pass.device())?,
                 x,
-                &Finish::none(),
+                &Epilogue::none(),
             )?);
         }
         if parts.is_empty() {
@@ -77,18 +77,25 @@ impl RelGat {
 }
 
 impl Layer for RelGat {
-    fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
+    fn forward(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        x: &Tensor,
+        epilogue: &Epilogue,
+    ) -> Result<Tensor> {
         if x.dim() == 3 {
-            return over_batch(pass, block, x, finish, |block, x| {
-                self.forward(pass, block, x, &Finish::none())
+            return over_batch(pass, block, x, epilogue, |block, x| {
+                self.forward(pass, block, x, &Epilogue::none())
             });
         }
-        let own = ops::dense(pass, &block.own_rows(x)?, &self.skip_weight, None, &Finish::none())?;
+        let own =
+            ops::dense(pass, &block.own_rows(x)?, &self.skip_weight, None, &Epilogue::none())?;
         let sum = match Gat::over_relations((&self.relations, self.attention), pass, block, x)? {
             Some(messages) => own.f_add(&messages)?,
             None => self.add_one_by_one(pass, block, x, own.f_to_kind(Kind::Float)?)?,
         };
-        self.norm.forward(pass, block, &sum, finish)
+        self.norm.forward(pass, block, &sum, epilogue)
     }
 
     fn is_replayable(&self) -> bool {
@@ -134,19 +141,25 @@ impl MlpHead {
 }
 
 impl Layer for MlpHead {
-    fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
+    fn forward(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        x: &Tensor,
+        epilogue: &Epilogue,
+    ) -> Result<Tensor> {
         if x.dim() == 3 {
-            return over_batch(pass, block, x, finish, |block, x| {
-                self.forward(pass, block, x, &Finish::none())
+            return over_batch(pass, block, x, epilogue, |block, x| {
+                self.forward(pass, block, x, &Epilogue::none())
             });
         }
         let after = |activation, stream| {
-            Finish::new(activation).drop_destinations(pass, block, self.dropout, stream)
+            Epilogue::new(activation).drop_destinations(pass, block, self.dropout, stream)
         };
         let x = self.layer.forward(pass, block, x, &after(self.activation, Self::STREAMS[0])?)?;
-        let x = ops::dense(pass, &x, &self.hidden_weight, None, &Finish::none())?;
+        let x = ops::dense(pass, &x, &self.hidden_weight, None, &Epilogue::none())?;
         let x = self.norm.forward(pass, block, &x, &after(Activation::Relu, Self::STREAMS[1])?)?;
-        ops::dense(pass, &x, &self.weight, Some(&self.bias), finish)
+        ops::dense(pass, &x, &self.weight, Some(&self.bias), epilogue)
     }
 
     fn is_replayable(&self) -> bool {

@@ -4,7 +4,7 @@ use super::over_batch;
 use crate::ops::{self, EdgeNorm, Norms, Reduce};
 use crate::relations::TypedEdges;
 use crate::tch::{Device, Kind, Tensor};
-use crate::{Block, Finish, Init, Layer, ModelError, Pass, Result};
+use crate::{Block, Epilogue, Init, Layer, ModelError, Pass, Result};
 
 /// How the relations' matrices are made of variables.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -198,7 +198,7 @@ impl RelGraphConv {
         block: &Block,
         x: &Tensor,
         norm: &EdgeNorm,
-        finish: &Finish,
+        epilogue: &Epilogue,
     ) -> Result<Tensor> {
         if let [batch, _, _] = x.size()[..] {
             let repeated = match norm {
@@ -213,10 +213,10 @@ impl RelGraphConv {
                     block,
                     x,
                     repeated.as_ref().unwrap_or(norm),
-                    &Finish::none(),
+                    &Epilogue::none(),
                 )
             };
-            return over_batch(pass, block, x, finish, layer);
+            return over_batch(pass, block, x, epilogue, layer);
         }
         let matrices = self.matrices(pass.device())?;
         // Where it can, the self loop runs as one more relation.
@@ -232,7 +232,7 @@ impl RelGraphConv {
                     pass,
                     &ops::relational(pass, block, x, &all, norm, true)?,
                     Some(&self.bias),
-                    finish,
+                    epilogue,
                 );
             }
             (None, Some(all)) => ops::relational(pass, block, x, all, norm, false)?,
@@ -243,19 +243,34 @@ impl RelGraphConv {
             sum = sum.f_layer_norm([outputs], Some(weight), Some(bias), 1e-5, false)?;
         }
         if let Some(weight) = &self.loop_weight {
-            sum =
-                sum.f_add(&ops::dense(pass, &block.own_rows(x)?, weight, None, &Finish::none())?)?;
+            sum = sum.f_add(&ops::dense(
+                pass,
+                &block.own_rows(x)?,
+                weight,
+                None,
+                &Epilogue::none(),
+            )?)?;
         } else if self.settings.self_loop {
             sum =
                 sum.f_add(&block.own_rows(&x.f_narrow(1, x.size2()?.1 - outputs, outputs)?)?)?;
         }
-        ops::activate(pass, &sum, Some(&self.bias), finish)
+        ops::activate(pass, &sum, Some(&self.bias), epilogue)
     }
 }
 
 impl Layer for RelGraphConv {
-    fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
-        self.forward_with(pass, block, x, &EdgeNorm::Mean, finish)
+    fn forward(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        x: &Tensor,
+        epilogue: &Epilogue,
+    ) -> Result<Tensor> {
+        self.forward_with(pass, block, x, &EdgeNorm::Mean, epilogue)
+    }
+
+    fn never_writes_input(&self, _: super::Sealed) -> bool {
+        true
     }
 
     fn reads_in_place(&self, _device: Device) -> bool {

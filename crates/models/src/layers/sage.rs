@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::over_batch;
 use crate::ops::{self, Reduce};
 use crate::tch::{Device, Tensor};
-use crate::{Activation, Block, Finish, Init, Layer, Pass, Result, Workload};
+use crate::{Activation, Block, Epilogue, Init, Layer, Pass, Result, Workload};
 
 /// How [`Sage`] combines a node's neighbours. No neighbours give zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -53,21 +53,31 @@ impl Sage {
 }
 
 impl Layer for Sage {
-    fn forward(&self, pass: &Pass, block: &Block, x: &Tensor, finish: &Finish) -> Result<Tensor> {
+    fn forward(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        x: &Tensor,
+        epilogue: &Epilogue,
+    ) -> Result<Tensor> {
         if x.dim() == 3 {
-            return over_batch(pass, block, x, finish, |block, x| {
-                self.forward(pass, block, x, &Finish::none())
+            return over_batch(pass, block, x, epilogue, |block, x| {
+                self.forward(pass, block, x, &Epilogue::none())
             });
         }
         let gathered = match self.aggregator {
             Aggregator::Pool => {
-                return self.combine(pass, block, &self.project(pass, &block.nodes, x)?, finish);
+                return self.combine(pass, block, &self.project(pass, &block.nodes, x)?, epilogue);
             }
             Aggregator::Gcn => ops::aggregate(pass, block, x, &Reduce::MeanWithSelf)?,
             Aggregator::Max => ops::aggregate_beside_self(pass, block, x, &Reduce::Max)?,
             Aggregator::Mean => ops::aggregate_beside_self(pass, block, x, &Reduce::Mean)?,
         };
-        ops::dense(pass, &gathered, &self.weight, Some(&self.bias), finish)
+        ops::dense(pass, &gathered, &self.weight, Some(&self.bias), epilogue)
+    }
+
+    fn never_writes_input(&self, _: super::Sealed) -> bool {
+        true
     }
 
     fn reads_in_place(&self, _device: Device) -> bool {
@@ -90,10 +100,10 @@ impl Layer for Sage {
 
     /// What neighbours send, and then what a node keeps for itself.
     fn project(&self, pass: &Pass, _: &Tensor, x: &Tensor) -> Result<Vec<Tensor>> {
-        let times = |weight: &Tensor| ops::dense(pass, x, weight, None, &Finish::none());
+        let times = |weight: &Tensor| ops::dense(pass, x, weight, None, &Epilogue::none());
         Ok(match (&self.pool, self.aggregator) {
             (Some((weight, bias)), _) => vec![
-                ops::dense(pass, x, weight, Some(bias), &Finish::new(Activation::Relu))?,
+                ops::dense(pass, x, weight, Some(bias), &Epilogue::new(Activation::Relu))?,
                 x.shallow_clone(),
             ],
             (_, Aggregator::Gcn) => vec![times(&self.weight)?],
@@ -109,7 +119,7 @@ impl Layer for Sage {
         pass: &Pass,
         block: &Block,
         projected: &[Tensor],
-        finish: &Finish,
+        epilogue: &Epilogue,
     ) -> Result<Tensor> {
         let reduced = |reduce| ops::aggregate(pass, block, &projected[0], &reduce);
         let summed = match self.aggregator {
@@ -121,9 +131,9 @@ impl Layer for Sage {
                     &[&block.own_rows(&projected[1])?.f_type_as(&largest)?, &largest],
                     1,
                 )?;
-                return ops::dense(pass, &both, &self.weight, Some(&self.bias), finish);
+                return ops::dense(pass, &both, &self.weight, Some(&self.bias), epilogue);
             }
         };
-        ops::activate(pass, &summed, Some(&self.bias), finish)
+        ops::activate(pass, &summed, Some(&self.bias), epilogue)
     }
 }

@@ -2,55 +2,11 @@
 
 use nhop_torch::{BackwardPass, Producer, record};
 
-use super::{floats, source_rows};
+use super::{Norms, Reduce, floats, source_rows};
 use crate::tch::{Kind, Tensor};
-use crate::{Block, Finish, Pass, Result, cpu};
-
-/// How a destination's neighbours are combined. No neighbours give zeros.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub enum Reduce {
-    /// Their mean.
-    Mean,
-    /// The mean of them and the destination itself.
-    MeanWithSelf,
-    /// Their sum.
-    Sum,
-    /// Their maximum, column by column.
-    Max,
-    /// Their sum and the destination itself, each scaled.
-    Scaled(Norms),
-}
-
-/// The constant factors of [`Reduce::Scaled`].
-#[derive(Debug)]
-pub struct Norms {
-    pub(crate) sources: Option<Tensor>,
-    /// Two per destination.
-    pub(crate) destinations: Tensor,
-    pub(crate) edges: Option<Tensor>,
-}
+use crate::{Block, Epilogue, Pass, Result, cpu};
 
 impl Norms {
-    /// Scales source row `u` by `sources[u]`, wherever it is used. Destination `v` then gets
-    /// `neighbors[v]` times the sum of its neighbours, plus `own[v]` times its own row.
-    pub fn new(sources: Option<&Tensor>, neighbors: &Tensor, own: &Tensor) -> Result<Self> {
-        let destinations = Tensor::f_stack(&[neighbors, own], 1)?.f_detach()?;
-        Ok(Self { sources: sources.map(Tensor::f_detach).transpose()?, destinations, edges: None })
-    }
-
-    /// A plain sum for each destination of `block`, of what passes along edge `e` times `edges[e]`.
-    pub fn of_edges(block: &Block, edges: &Tensor) -> Result<Self> {
-        let ones =
-            Tensor::f_ones([block.destination_count() as i64], (Kind::Float, edges.device()))?;
-        Self::new(None, &ones, &ones.f_zeros_like()?)?.edges(edges)
-    }
-
-    /// Also scales what passes along edge `e` by `edges[e]`.
-    pub fn edges(self, edges: &Tensor) -> Result<Self> {
-        Ok(Self { edges: Some(edges.f_detach()?), ..self })
-    }
-
     fn checked(&self, pass: &Pass, block: &Block) -> Result<Self> {
         let [sources, destinations] =
             [block.source_count, block.destination_count()].map(|len| Some(len as i64));
@@ -74,22 +30,6 @@ impl Norms {
                 })
                 .transpose()?,
         })
-    }
-}
-
-impl Clone for Norms {
-    fn clone(&self) -> Self {
-        Self {
-            sources: self.sources.as_ref().map(Tensor::shallow_clone),
-            destinations: self.destinations.shallow_clone(),
-            edges: self.edges.as_ref().map(Tensor::shallow_clone),
-        }
-    }
-}
-
-impl Reduce {
-    pub(crate) fn norms(&self) -> Option<&Norms> {
-        if let Self::Scaled(norms) = self { Some(norms) } else { None }
     }
 }
 
@@ -125,8 +65,13 @@ fn run(
         None => cpu::aggregate(block, &x, reduce, beside_self)?,
     };
     let is_linear_on_gpu = pass.kernels().is_some() && !matches!(reduce, Reduce::Max);
-    let activation = Producer::<Finish>::of(&x).filter(|_| is_linear_on_gpu);
-    let finish = activation.as_ref().map(|activation| activation.note().clone());
+    let activation = Producer::<Epilogue>::of(&x).filter(|_| is_linear_on_gpu);
+    let epilogue = activation.as_ref().map(|activation| activation.note().clone());
+    super::check_dropout(
+        pass,
+        epilogue.as_ref().and_then(|noted| noted.dropout.as_ref()),
+        x.size()[0],
+    )?;
     let (pass, block, reduce, kind) = (pass.clone(), block.clone(), reduce.clone(), x.kind());
     let backward = move |back: &BackwardPass| {
         let gradient = back.gradient();
@@ -139,7 +84,7 @@ fn run(
             }
             (Some(gpu), None) => {
                 let activated =
-                    finish.as_ref().map(|finish| (back.saved(0), finish, back.needs(1)));
+                    epilogue.as_ref().map(|epilogue| (back.saved(0), epilogue, back.needs(1)));
                 return Ok(gpu.aggregate_backward(
                     &block,
                     gradient,

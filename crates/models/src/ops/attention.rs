@@ -3,66 +3,10 @@
 use nhop_graph::Purpose;
 use nhop_torch::record;
 
-use super::{floats, source_rows};
-use crate::cuda::Scored;
-use crate::finish::Dropout;
+use super::{Attention, floats, source_rows};
+use crate::epilogue::Dropout;
 use crate::tch::Tensor;
 use crate::{Block, ModelError, Pass, Result, cpu};
-
-/// The slope of the leaky ReLU on scores, for negative ones.
-pub(crate) const SLOPE: f32 = 0.2;
-
-/// How [`attention`] works.
-#[derive(Clone, Debug)]
-#[must_use]
-pub struct Attention {
-    pub(crate) heads: usize,
-    pub(crate) whole_rows: bool,
-    pub(crate) self_loops: bool,
-    /// The scores are the products of whole rows with the `[2 * heads, columns]` vectors that are given in
-    /// their place, and are computed edge by edge. Only for a CPU, and rows that it [can](cpu::scores_by_vectors).
-    pub(crate) by_vectors: bool,
-    pub(crate) dropout: Option<Dropout>,
-    /// Only for a GPU.
-    pub(crate) scored: Option<Scored>,
-}
-
-impl Attention {
-    /// `heads` heads, each of which sums its own slice of the input's columns.
-    pub fn new(heads: usize) -> Self {
-        Self {
-            heads,
-            whole_rows: false,
-            self_loops: false,
-            by_vectors: false,
-            dropout: None,
-            scored: None,
-        }
-    }
-
-    /// Has every head sum whole rows instead, so the output is `heads` times as wide as the input.
-    pub fn whole_rows(self, whole_rows: bool) -> Self {
-        Self { whole_rows, ..self }
-    }
-
-    /// Gives each destination exactly one edge from itself, in place of any that it has.
-    pub fn self_loops(self, self_loops: bool) -> Self {
-        Self { self_loops, ..self }
-    }
-
-    /// Drops attention weights after the softmax, if `pass` trains.
-    pub fn dropout(self, pass: &Pass, block: &Block, rate: f64, stream: u32) -> Result<Self> {
-        Ok(Self {
-            dropout: Dropout::new(pass, rate, Purpose::Attention, stream, Some(&block.nodes))?,
-            ..self
-        })
-    }
-
-    /// The columns that one head sums, and how far apart the heads' first ones are.
-    pub(crate) fn slices(&self, columns: usize) -> (usize, usize) {
-        if self.whole_rows { (columns, 0) } else { (columns / self.heads, columns / self.heads) }
-    }
-}
 
 /// For each destination and head, the sum of its neighbours' rows of `x`, weighted by the softmax
 /// of `leaky_relu(source score + destination score)`. No neighbours give zeros.

@@ -4,21 +4,21 @@ use nhop_torch::record;
 
 use super::{activate, activations, check_dropout, floats};
 use crate::tch::{Kind, Tensor};
-use crate::{Finish, ModelError, Pass, Precision, Result, cpu};
+use crate::{Epilogue, ModelError, Pass, Precision, Result, cpu};
 
 /// Up to this many groups, a GPU multiplies by one block-diagonal matrix. The zeros cost less than a batched
 /// product, whose gradient for the weights cuBLAS does not divide among the multiprocessors.
 const MAX_DIAGONAL_GROUPS: i64 = 8;
 
-/// `finish(x @ weight + bias)`, with `weight` as `[in, out]`.
+/// `epilogue(x @ weight + bias)`, with `weight` as `[in, out]`.
 pub fn dense(
     pass: &Pass,
     x: &Tensor,
     weight: &Tensor,
     bias: Option<&Tensor>,
-    finish: &Finish,
+    epilogue: &Epilogue,
 ) -> Result<Tensor> {
-    dense_by_group(pass, x, weight, 1, bias, finish)
+    dense_by_group(pass, x, weight, 1, bias, epilogue)
 }
 
 /// As [`dense`], with the columns of `x` and of `weight` each cut into `groups` equal parts, and each
@@ -29,7 +29,7 @@ pub fn dense_by_group(
     weight: &Tensor,
     groups: usize,
     bias: Option<&Tensor>,
-    finish: &Finish,
+    epilogue: &Epilogue,
 ) -> Result<Tensor> {
     let weight = floats(pass, "the weight", weight, &[None, None])?;
     let (inputs, outputs) = weight.size2()?;
@@ -59,20 +59,21 @@ pub fn dense_by_group(
             parts.f_transpose(0, 1)?.f_reshape([rows, outputs])?
         };
         let stored = pass.kernels().map_or(Kind::Float, |gpu| gpu.kind);
-        return activate(pass, &product.f_to_kind(stored)?, bias, finish);
+        return activate(pass, &product.f_to_kind(stored)?, bias, epilogue);
     }
 
     let bias = bias.map(|bias| floats(pass, "the bias", bias, &[Some(outputs)])).transpose()?;
-    check_dropout(pass, finish.dropout.as_ref(), x.size()[0])?;
-    let output = cpu::dense(&x, &weight, bias.as_ref(), finish)?;
+    check_dropout(pass, epilogue.dropout.as_ref(), x.size()[0])?;
+    let output = cpu::dense(&x, &weight, bias.as_ref(), epilogue)?;
 
     let inputs: Vec<_> = [Some(&x), Some(&weight), bias.as_ref()].into_iter().flatten().collect();
     // Only an activation reads the output again; without one it can be freed or changed.
-    let saved = [&x, &weight, if finish.is_none() { &x } else { &output }];
-    let finish = finish.clone();
+    let saved = [&x, &weight, if epilogue.is_none() { &x } else { &output }];
+    let epilogue = epilogue.clone();
     Ok(record(output.shallow_clone(), &inputs, &saved, move |back| {
-        let output = if finish.is_none() { back.gradient() } else { back.saved(2) };
+        let output = if epilogue.is_none() { back.gradient() } else { back.saved(2) };
         let (x, weight) = (back.saved(0), back.saved(1));
-        Ok(cpu::dense_backward(back.gradient(), x, weight, output, &finish, back.needs(0))?.into())
+        Ok(cpu::dense_backward(back.gradient(), x, weight, output, &epilogue, back.needs(0))?
+            .into())
     })?)
 }

@@ -11,14 +11,14 @@ mod rows;
 pub(crate) mod segments;
 
 pub use self::activate::activate;
-pub use self::adam::{AdamStep, adam};
-pub use self::aggregate::{Norms, Reduce, aggregate, aggregate_beside_self};
-pub(crate) use self::attention::SLOPE;
-pub use self::attention::{Attention, attention};
+pub use self::adam::adam;
+pub use self::aggregate::{aggregate, aggregate_beside_self};
+pub use self::attention::attention;
 pub use self::dense::{dense, dense_by_group};
-pub use self::relational::{EdgeNorm, relational};
-pub use self::rows::{RowGradients, RowStep, update_rows};
-use crate::finish::Dropout;
+pub use self::relational::relational;
+pub use self::rows::{RowGradients, update_rows};
+pub use crate::arguments::{AdamStep, Attention, EdgeNorm, Norms, Reduce, RowStep};
+use crate::epilogue::Dropout;
 use crate::tch::{Kind, Tensor};
 use crate::{Block, ModelError, Pass, Result};
 
@@ -73,6 +73,15 @@ pub(crate) fn activations(
 pub(crate) fn source_rows(pass: &Pass, block: &Block, x: &Tensor) -> Result<Tensor> {
     check_device(pass, "the block", &block.offsets)?;
     activations(pass, "the input of a layer", x, [Some(block.source_count as i64), None])
+}
+
+/// `tensor`, or a copy if it shares memory with `written`. Both are contiguous.
+fn apart_from(written: &Tensor, tensor: Tensor) -> Tensor {
+    let [written, read] = [written, &tensor].map(|tensor| {
+        let start = tensor.data_ptr().addr();
+        start..start + tensor.numel() * tensor.kind().elt_size_in_bytes()
+    });
+    if written.start < read.end && read.start < written.end { tensor.copy() } else { tensor }
 }
 
 /// Checks that `dropout` was made for this pass and for `rows` rows.

@@ -2,23 +2,10 @@
 
 use nhop_torch::record;
 
-use super::{floats, segments, source_rows};
+use super::{EdgeNorm, floats, segments, source_rows};
 use crate::relations::TypedEdges;
 use crate::tch::{Kind, Tensor};
 use crate::{Block, ModelError, Pass, Result, cpu};
-
-/// What each edge's message is multiplied by.
-#[derive(Debug, Default)]
-#[non_exhaustive]
-pub enum EdgeNorm {
-    /// One over the number of the destination's edges in the block that have the same relation.
-    #[default]
-    Mean,
-    /// One.
-    Sum,
-    /// A constant for each edge of the block.
-    Given(Tensor),
-}
 
 /// For each destination, the sum over its edges of `norm * x[source] @ weights[relation]`, in f32.
 ///

@@ -1,35 +1,10 @@
 //! Sparse Adam and Adagrad: an update of some rows of a table, in one pass.
 
-use super::{AdamStep, activations, checked, floats};
+use super::{AdamStep, RowStep, activations, checked, floats};
 use crate::block::id_tensor;
 use crate::cuda::Kernels;
 use crate::tch::{Kind, Tensor};
 use crate::{ModelError, Pass, Result, cpu};
-
-/// The constants of one update of a table's rows.
-#[derive(Clone, Copy, Debug)]
-pub struct RowStep {
-    pub(crate) constants: AdamStep,
-    pub(crate) is_adagrad: bool,
-}
-
-impl RowStep {
-    /// Adam, whose running means change only for the rows that move, as in PyTorch's `SparseAdam`.
-    pub fn adam(step: AdamStep) -> Self {
-        Self { constants: step, is_adagrad: false }
-    }
-
-    /// Adagrad (Duchi, Hazan and Singer, 2011). The gradient is first multiplied by `gradient_scale`,
-    /// and `weight_decay` times the weights is added to it.
-    pub fn adagrad(rate: f64, weight_decay: f64, gradient_scale: f64) -> Self {
-        let [step_size, weight_decay, gradient_scale] =
-            [rate, weight_decay, gradient_scale].map(|x| x as f32);
-        Self {
-            constants: AdamStep { gradient_scale, step_size, variance_scale: 1.0, weight_decay },
-            is_adagrad: true,
-        }
-    }
-}
 
 /// The number of rows in `state`, if it fits `gradient` and `step`.
 fn rows_of(state: &Tensor, gradient: &Tensor, step: RowStep) -> Result<i64> {
@@ -58,6 +33,7 @@ pub fn update_rows(
 ) -> Result<()> {
     let gradient = floats(pass, "the rows' gradient", gradient, &[Some(rows.len() as i64), None])?;
     let count = rows_of(state, &gradient, step)?;
+    let gradient = super::apart_from(state, gradient);
     if !rows.is_sorted_by(|a, b| a < b) || rows.last().is_some_and(|&last| i64::from(last) >= count)
     {
         return Err(ModelError::mismatch(
@@ -135,7 +111,10 @@ impl RowGradients {
 
     /// The rows, with -1 for padding, and a gradient for each. Their number follows from the sizes that
     /// they were made of, so ranks with the same sizes can exchange them and sum them again.
-    pub fn parts(&self) -> [&Tensor; 2] {
+    ///
+    /// # Safety
+    /// Nothing may change them.
+    pub unsafe fn parts(&self) -> [&Tensor; 2] {
         [&self.rows, &self.sums]
     }
 

@@ -2,10 +2,11 @@
 //! whose backward passes serve it.
 
 use super::{Attention, EdgeNorm, Norms, Reduce, aggregate, attention, dense};
+use crate::arguments::Scored;
 use crate::block::select;
-use crate::cuda::{Scored, Segments, Tiles};
+use crate::cuda::{Segments, Tiles};
 use crate::tch::{Kind, Tensor};
-use crate::{Block, Finish, ModelError, Pass, Result};
+use crate::{Block, Epilogue, ModelError, Pass, Result};
 
 fn tiles(segments: &Segments) -> Result<&Tiles> {
     segments.tiles.as_ref().ok_or(ModelError::BadBlock("its segments are not in tiles"))
@@ -54,7 +55,7 @@ pub(crate) fn product(
     let Some(tiles) = &segments.tiles else {
         let side_by_side = x.f_view([slots / relations, relations * inputs])?;
         let stacked = weights.f_reshape([relations * inputs, outputs])?;
-        return dense(pass, &side_by_side, &stacked, None, &Finish::none());
+        return dense(pass, &side_by_side, &stacked, None, &Epilogue::none());
     };
     let (length, count) = (tiles.length as i64, slots / tiles.length as i64);
     let matrices =

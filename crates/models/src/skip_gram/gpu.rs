@@ -1,16 +1,16 @@
-//! Queueing lessons on a GPU.
+//! Queueing batches on a GPU.
 
 use nhop_cuda::{Arg, Buffer, CudaError, Grid, Ring, Span, Stream, args};
 
-use super::{Lesson, MOST_STALE, SkipGram};
+use super::{MOST_STALE, SkipGram, WalkBatch};
 use crate::{ModelError, PROGRAM, Result};
 
 /// The kernel reads this many bytes of a vector at once.
 const ALIGNMENT: u64 = 16;
 
-/// Learns lesson after lesson in a table on a GPU, while the host makes the next ones.
+/// Learns batch after batch in a table on a GPU, while the host makes the next ones.
 #[derive(Debug)]
-pub struct LessonQueue<'a> {
+pub struct WalkQueue<'a> {
     parts: &'a [SkipGram],
     stream: &'a Stream,
     ring: &'a Ring,
@@ -18,8 +18,8 @@ pub struct LessonQueue<'a> {
     crowds: Buffer,
 }
 
-impl<'a> LessonQueue<'a> {
-    /// A queue on `stream` that has each of `parts` learn every lesson. The lessons travel through `ring`.
+impl<'a> WalkQueue<'a> {
+    /// A queue on `stream` that has each of `parts` learn every batch. The batches travel through `ring`.
     pub fn new(
         parts: &'a [SkipGram],
         table: &'a Buffer,
@@ -30,12 +30,14 @@ impl<'a> LessonQueue<'a> {
         Ok(Self { parts, stream, ring, table, crowds: stream.gpu().allocate::<f32>(entries)? })
     }
 
-    /// Queues `lesson`. This waits only if the GPU is several lessons behind, and once the ring has
+    /// Queues `batch`. This waits only if the GPU is several batches behind, and once the ring has
     /// grown to so many it allocates nothing there.
-    pub fn push(&self, lesson: &Lesson) -> Result<()> {
-        let last_row = lesson.last_row();
-        self.parts.iter().try_for_each(|part| part.check_on_gpu(self.table, last_row))?;
-        let lists: [&[u8]; 2] = [&lesson.walks, &lesson.noise].map(|ids| bytemuck::cast_slice(ids));
+    pub fn push(&self, batch: &WalkBatch) -> Result<()> {
+        let last_row = batch.last_row();
+        self.parts
+            .iter()
+            .try_for_each(|part| part.check_on_gpu(self.stream, self.table, last_row))?;
+        let lists: [&[u8]; 2] = [&batch.walks, &batch.noise].map(|ids| bytemuck::cast_slice(ids));
         let staged = self.ring.stage::<CudaError>(&lists.map(<[u8]>::len), |list, bytes| {
             bytes.copy_from_slice(lists[list]);
             Ok(())
@@ -43,24 +45,29 @@ impl<'a> LessonQueue<'a> {
         let lease = staged.lease(self.stream)?;
         let lists = [0, 1].map(|list| lease.parts()[list].span());
         self.parts.iter().try_for_each(|part| {
-            // SAFETY: the lesson was checked, `crowds` suits every part, and the ring reuses the lists'
+            // SAFETY: the batch was checked, `crowds` suits every part, and the ring reuses the lists'
             // memory only after the work that is queued while the lease lasts.
-            unsafe { part.launch(self.stream, self.table, &self.crowds, lesson, lists) }
+            unsafe { part.launch(self.stream, self.table, &self.crowds, batch, lists) }
         })
     }
 }
 
 impl SkipGram {
-    /// Queues learning `lesson` on a GPU, with a warp for each walk. Dropping the result waits for that.
-    /// For many lessons, a [`LessonQueue`] is faster.
-    pub fn train_on(self, stream: &Stream, table: &Buffer, lesson: &Lesson) -> Result<[Buffer; 2]> {
-        self.check_on_gpu(table, lesson.last_row())?;
-        let (ids, walked) = ([&lesson.walks[..], &lesson.noise].concat(), lesson.walks.len());
+    /// Queues learning `batch` on a GPU, with a warp for each walk. Dropping the result waits for that.
+    /// For many batches, a [`WalkQueue`] is faster.
+    pub fn train_on(
+        self,
+        stream: &Stream,
+        table: &Buffer,
+        batch: &WalkBatch,
+    ) -> Result<[Buffer; 2]> {
+        self.check_on_gpu(stream, table, batch.last_row())?;
+        let (ids, walked) = ([&batch.walks[..], &batch.noise].concat(), batch.walks.len());
         let crowds = stream.gpu().allocate::<f32>(self.crowd_entries(table))?;
         let uploaded = stream.upload(&ids)?;
         let lists = [0..walked, walked..ids.len()].map(|list| uploaded.span().part::<u32>(list));
-        // SAFETY: the lesson was checked, `crowds` has its size, and no buffer is freed before its work has run.
-        unsafe { self.launch(stream, table, &crowds, lesson, lists) }?;
+        // SAFETY: the batch was checked, `crowds` has its size, and no buffer is freed before its work has run.
+        unsafe { self.launch(stream, table, &crowds, batch, lists) }?;
         Ok([uploaded, crowds])
     }
 
@@ -69,7 +76,8 @@ impl SkipGram {
         2 * (table.span().bytes() / size_of::<f32>() / self.row_width())
     }
 
-    fn check_on_gpu(self, table: &Buffer, last_row: usize) -> Result<()> {
+    fn check_on_gpu(self, stream: &Stream, table: &Buffer, last_row: usize) -> Result<()> {
+        table.check_is_on(stream.gpu())?;
         let span = table.span();
         if !span.address().is_multiple_of(ALIGNMENT) {
             let wanted = format!("a multiple of {ALIGNMENT}");
@@ -79,20 +87,20 @@ impl SkipGram {
     }
 
     /// # Safety
-    /// `lesson` must have passed [`check_on_gpu`](Self::check_on_gpu), and `crowds` have room for
-    /// [`crowd_entries`](Self::crowd_entries). `walks` and `noise` must hold the lesson's until the work has run.
+    /// `batch` must have passed [`check_on_gpu`](Self::check_on_gpu), and `crowds` have room for
+    /// [`crowd_entries`](Self::crowd_entries). `walks` and `noise` must hold the batch's until the work has run.
     unsafe fn launch(
         self,
         stream: &Stream,
         table: &Buffer,
         crowds: &Buffer,
-        lesson: &Lesson,
+        batch: &WalkBatch,
         [walks, noise]: [Span; 2],
     ) -> Result<()> {
-        let count = lesson.walks.len() / lesson.length;
+        let count = batch.walks.len() / batch.length;
         let [input, context] = self.roles.map(|role| role * self.width);
         let [length, width, window, negatives] =
-            [lesson.length, self.width, self.window, self.negatives].map(|len| len as u32);
+            [batch.length, self.width, self.window, self.negatives].map(|len| len as u32);
         let of_both: &[Arg] = args![
             crowds.span(),
             input != context,
@@ -100,7 +108,7 @@ impl SkipGram {
             count,
             length,
             noise,
-            lesson.noise.len(),
+            batch.noise.len(),
             window,
             negatives,
         ];
@@ -110,8 +118,8 @@ impl SkipGram {
             input,
             context,
             width,
-            lesson.key.bits(),
-            lesson.rate,
+            batch.key.bits(),
+            batch.rate,
             MOST_STALE,
         ];
         let grid = Grid::warps(count);

@@ -7,6 +7,7 @@
 //! Their updates are stale, since none sees the others, and on a hub their sum would overshoot further
 //! each time. So their learning rates are lowered until they add up to at most [`MOST_STALE`].
 
+mod cpu;
 mod gpu;
 
 use std::sync::atomic::AtomicU64;
@@ -14,8 +15,8 @@ use std::sync::atomic::AtomicU64;
 use nhop_graph::{Key, NodeId};
 use nhop_sampler::Walker;
 
-pub use self::gpu::LessonQueue;
-use crate::{ModelError, Result, cpu};
+pub use self::gpu::WalkQueue;
+use crate::{ModelError, Result};
 
 /// Context vectors that meet a window at once. With their gradients they fill twelve of a CPU's registers.
 pub(crate) const GROUP: usize = 6;
@@ -38,7 +39,7 @@ pub struct SkipGram {
 
 /// Walks to learn from, as rows of the table.
 #[derive(Clone, Debug)]
-pub struct Lesson {
+pub struct WalkBatch {
     pub(crate) walks: Vec<NodeId>,
     pub(crate) length: usize,
     pub(crate) noise: Vec<NodeId>,
@@ -46,7 +47,7 @@ pub struct Lesson {
     pub(crate) rate: f32,
 }
 
-impl Lesson {
+impl WalkBatch {
     /// `walks` of `length` nodes each, or fewer and then [`Walker::END`]. Negatives are drawn uniformly
     /// from `noise`, and the learning rate is `rate`, or less for a vector that is in many pairs at a time.
     pub fn new(
@@ -107,7 +108,7 @@ impl SkipGram {
     /// Makes windows reach at most this far each way, uniformly from 1. With 0, a walk is a star: its first
     /// node is the only centre, and all others are in the window.
     pub fn window(self, window: usize) -> Self {
-        Self { window, ..self }
+        Self { window: window.min(1 << 30), ..self }
     }
 
     /// Sets the negatives of a window.
@@ -117,7 +118,7 @@ impl SkipGram {
 
     /// The values in a row of the table.
     pub fn row_width(self) -> usize {
-        self.width * self.vectors
+        self.width.saturating_mul(self.vectors)
     }
 
     /// The learning rate above which a higher one changes nothing, because every step is bounded.
@@ -125,7 +126,7 @@ impl SkipGram {
         MOST_STALE / (1 + self.negatives).min(GROUP) as f32
     }
 
-    /// Checks a table of `values` values against a lesson's last row.
+    /// Checks a table of `values` values against a batch's last row.
     fn check(self, values: usize, last_row: usize) -> Result<()> {
         let rows = values / self.row_width();
         if last_row >= rows {
@@ -141,9 +142,9 @@ impl SkipGram {
         Ok(())
     }
 
-    /// Learns `lesson` on this thread. Each cell of `table` is two values. Other threads may do the same
+    /// Learns `batch` on this thread. Each cell of `table` is two values. Other threads may do the same
     /// meanwhile, and then an update is now and then lost.
-    pub fn train(self, table: &[AtomicU64], lesson: &Lesson) -> Result<()> {
-        self.check(2 * table.len(), lesson.last_row()).map(|()| cpu::skip_gram(self, table, lesson))
+    pub fn train(self, table: &[AtomicU64], batch: &WalkBatch) -> Result<()> {
+        self.check(2 * table.len(), batch.last_row()).map(|()| cpu::skip_gram(self, table, batch))
     }
 }

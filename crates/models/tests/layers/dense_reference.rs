@@ -4,7 +4,7 @@ use nhop_graph::Key;
 use nhop_models::ops::{self, Attention};
 use nhop_models::tch::nn::VarStore;
 use nhop_models::tch::{Device, Kind, Tensor};
-use nhop_models::{Block, Finish, Gat, Gcn, Init, Layer, Order, Pass};
+use nhop_models::{Block, Epilogue, Gat, Gcn, Init, Layer, Order, Pass};
 
 use crate::{assert_close, random};
 
@@ -20,7 +20,7 @@ fn gcn_uses_the_graphs_degrees_and_is_unbiased_under_sampling() {
                 &pass,
                 &Block::new(&[0, sources.len() as u32], sources, 4).unwrap(),
                 &x,
-                &Finish::none(),
+                &Epilogue::none(),
             )
             .unwrap()
     };
@@ -89,7 +89,7 @@ fn gat_gives_the_same_in_either_order_over_a_table() {
                 .attention_dropout(0.3, 0);
             let layer = builder.build(&Init::new(store.root(), 0)).unwrap();
             let output = layer
-                .forward(&Pass::training(Key::new(1)).unwrap(), &block, &x, &Finish::none())
+                .forward(&Pass::training(Key::new(1)).unwrap(), &block, &x, &Epilogue::none())
                 .unwrap();
             let (variables, loss) = (store.variables(), output.square().sum(None));
             let inputs = [

@@ -6,7 +6,7 @@ use nhop_models::ops::{self, Norms, Reduce};
 use nhop_models::tch::nn::VarStore;
 use nhop_models::tch::{Device, Tensor};
 use nhop_models::{
-    Aggregator, Block, Decomposition, Finish, Gat, Gin, Init, Layer, ModelError, Order, Pass,
+    Aggregator, Block, Decomposition, Epilogue, Gat, Gin, Init, Layer, ModelError, Order, Pass,
     Readout, RelGraphConv, Sage, Skip,
 };
 
@@ -57,7 +57,7 @@ impl Golden {
             .for_each(|(name, variable)| variable.detach().copy_(&theirs("param", name)));
 
         let x = self.tensors["x"].copy().set_requires_grad(true);
-        let out = layer.forward(&Pass::inference(), &self.block(), &x, &Finish::none()).unwrap();
+        let out = layer.forward(&Pass::inference(), &self.block(), &x, &Epilogue::none()).unwrap();
         (&out * &self.tensors["grad_out"]).sum(None).backward();
 
         let close = |what: &str, found: &Tensor, expected: &Tensor| {
@@ -175,14 +175,14 @@ impl Layer for BlockNormed {
         pass: &Pass,
         block: &Block,
         x: &Tensor,
-        finish: &Finish,
+        epilogue: &Epilogue,
     ) -> Result<Tensor, ModelError> {
         ops::dense(
             pass,
             &ops::aggregate(pass, block, x, &self.reduce)?,
             &self.weight,
             Some(&self.bias),
-            finish,
+            epilogue,
         )
     }
 }

@@ -4,7 +4,7 @@ use nhop_graph::{Key, NodeId};
 use nhop_models::ops::{self, AdamStep, Reduce};
 use nhop_models::tch::nn::{Adam, OptimizerConfig, VarStore};
 use nhop_models::tch::{Device, Kind, Tensor};
-use nhop_models::{Activation, Block, Finish, Pass, Precision};
+use nhop_models::{Activation, Block, Epilogue, Pass, Precision};
 
 use crate::{assert_close, random};
 
@@ -21,7 +21,7 @@ fn mask(pass: &Pass, block: &Block, columns: i64, stream: u32) -> Tensor {
         pass,
         &ones,
         None,
-        &Finish::none().drop_destinations(pass, block, 0.3, stream).unwrap(),
+        &Epilogue::none().drop_destinations(pass, block, 0.3, stream).unwrap(),
     )
     .unwrap()
 }
@@ -33,7 +33,8 @@ fn dense_matches_libtorch_forward_and_backward() {
             let (pass, block) = (Pass::training(Key::new(1)).unwrap(), isolated(0..rows as u32));
             let (x, weight, bias) =
                 (random(1, &[rows, inputs]), random(2, &[inputs, outputs]), random(3, &[outputs]));
-            let finish = Finish::new(activation).drop_destinations(&pass, &block, 0.3, 0).unwrap();
+            let epilogue =
+                Epilogue::new(activation).drop_destinations(&pass, &block, 0.3, 0).unwrap();
             let linear = x.mm(&weight) + &bias;
             let expected = mask(&pass, &block, outputs, 0)
                 * match activation {
@@ -49,9 +50,9 @@ fn dense_matches_libtorch_forward_and_backward() {
                     false,
                 )
             };
-            let fused = ops::dense(&pass, &x, &weight, Some(&bias), &finish).unwrap();
+            let fused = ops::dense(&pass, &x, &weight, Some(&bias), &epilogue).unwrap();
             for found in
-                [fused, ops::activate(&pass, &x.mm(&weight), Some(&bias), &finish).unwrap()]
+                [fused, ops::activate(&pass, &x.mm(&weight), Some(&bias), &epilogue).unwrap()]
             {
                 assert_close("output", &found, &expected, 1e-5);
                 for (found, expected) in gradients(&found).iter().zip(&gradients(&expected)) {
@@ -66,9 +67,14 @@ fn dense_matches_libtorch_forward_and_backward() {
 fn bf16_is_close_to_f32_but_not_f32() {
     let (x, weight) = (random(1, &[20, 30]), random(2, &[30, 10]));
     let run = |precision| {
-        let out =
-            ops::dense(&Pass::inference().precision(precision), &x, &weight, None, &Finish::none())
-                .unwrap();
+        let out = ops::dense(
+            &Pass::inference().precision(precision),
+            &x,
+            &weight,
+            None,
+            &Epilogue::none(),
+        )
+        .unwrap();
         let gradient = Tensor::run_backward(&[out.sum(None)], &[&weight], false, false).remove(0);
         Tensor::cat(&[out, gradient], 0)
     };
@@ -135,8 +141,9 @@ fn wrong_shapes_and_indices_are_errors() {
     assert!(Block::new(&[0, 1], &[3], 3).is_err() && Block::new(&[0, 2], &[0], 3).is_err());
     let (pass, block) = (Pass::inference(), Block::new(&[0, 1], &[2], 3).unwrap());
     assert!(ops::aggregate(&pass, &block, &random(0, &[2, 4]), &Reduce::Mean).is_err());
-    let error = ops::dense(&pass, &random(0, &[2, 4]), &random(0, &[5, 1]), None, &Finish::none())
-        .unwrap_err();
+    let error =
+        ops::dense(&pass, &random(0, &[2, 4]), &random(0, &[5, 1]), None, &Epilogue::none())
+            .unwrap_err();
     assert_eq!(
         error.to_string(),
         "the input of a linear layer is [2, 4], but must be of shape [_, 5]"

@@ -5,7 +5,7 @@ use nhop_models::ops::{self, AdamStep, EdgeNorm, RowStep};
 use nhop_models::tch::nn::VarStore;
 use nhop_models::tch::{Device, Kind, Tensor};
 use nhop_models::{
-    Activation, Aggregator, Block, Decomposition, Finish, Gat, Gcn, Init, Layer, MlpHead, Pass,
+    Activation, Aggregator, Block, Decomposition, Epilogue, Gat, Gcn, Init, Layer, MlpHead, Pass,
     RelGat, RelGraphConv, Sage,
 };
 
@@ -77,7 +77,7 @@ fn rgcn_with_layer_norm_over_many_tiles() {
     let normed =
         sum.layer_norm([19], Some(get("norm_weight")), Some(get("norm_bias")), 1e-5, false);
     let expected = normed + x.narrow(0, 0, 900).mm(&get("loop_weight")) + get("bias");
-    let found = layer.forward(&Pass::inference(), &block, &x, &Finish::none()).unwrap();
+    let found = layer.forward(&Pass::inference(), &block, &x, &Epilogue::none()).unwrap();
     inputs.push(x);
     assert_same_function(&found, &expected, &inputs);
 }
@@ -106,7 +106,7 @@ fn the_one_hot_layer_is_rgcn_on_an_identity_matrix() {
             .map(|(relation, counts)| means(counts).mm(&weights.get(relation)))
             .sum();
         let expected = sum + matrices.get(parts).narrow(0, 0, 8) + get("bias");
-        let found = layer.forward(&Pass::inference(), &block, &table, &Finish::none()).unwrap();
+        let found = layer.forward(&Pass::inference(), &block, &table, &Epilogue::none()).unwrap();
         inputs.push(table);
         assert_same_function(&found, &expected, &inputs);
     }
@@ -157,7 +157,7 @@ fn rgat_matches_a_dense_reference() {
             .mm(&get("head.weight"))
             + get("head.bias")
     };
-    let found = |pass| layer.forward(&pass, &block, &x, &Finish::none()).unwrap();
+    let found = |pass| layer.forward(&pass, &block, &x, &Epilogue::none()).unwrap();
     let (trained, reference) = (found(Pass::training(Key::new(0)).unwrap()), expected(true));
     assert_close("inference", &found(Pass::inference()), &expected(false), 1e-4);
     inputs.push(x.shallow_clone());
@@ -180,7 +180,7 @@ fn every_layer_takes_a_batch_of_matrices() {
     inputs.push(x.shallow_clone());
     for layer in layers {
         let apply =
-            |x: &Tensor| layer.forward(&pass, &block, x, &Finish::new(Activation::Relu)).unwrap();
+            |x: &Tensor| layer.forward(&pass, &block, x, &Epilogue::new(Activation::Relu)).unwrap();
         assert_same_function(
             &apply(&x),
             &Tensor::stack(&Vec::from_iter(x.unbind(0).iter().map(apply)), 0),
@@ -195,7 +195,7 @@ fn edge_norms_scale_each_message_in_every_matrix_of_a_batch() {
     let (layer, get, _) =
         built(|init| RelGraphConv::builder(6, 4, RELATIONS).self_loop(false).build(init).unwrap());
     let messages = |norm| {
-        layer.forward_with(&Pass::inference(), &block, &x, &norm, &Finish::none()).unwrap()
+        layer.forward_with(&Pass::inference(), &block, &x, &norm, &Epilogue::none()).unwrap()
             - get("bias")
     };
     let halves = Tensor::full([35], 0.5, (Kind::Float, Device::Cpu));

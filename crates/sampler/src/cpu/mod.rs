@@ -13,7 +13,7 @@ use nhop_shm::prefetch;
 use self::ranked::{Candidates, Ranked};
 use self::relabel::Relabeller;
 use self::uniform::Uniform;
-use crate::{Block, Fanout, Sample, SampleError, Sampling};
+use crate::{Block, Fanout, Request, Sample, SampleError, Sampling};
 
 /// Edges are read this long after they are prefetched: enough to hide the memory's latency, few
 /// enough to stay in the cache.
@@ -56,29 +56,22 @@ impl Sampler {
         })
     }
 
-    /// The neighbourhood of `seeds` under `key`. Use a new key for each step.
+    /// The answer to a plain [`Request`].
     pub fn sample(&mut self, seeds: &[NodeId], key: Key) -> Result<&Sample, SampleError> {
-        self.sample_without(seeds, key, &[])
+        self.answer(Request::new(seeds, key))
     }
 
-    /// As [`sample`](Self::sample), but drops at every hop the edges that join a pair in `hidden`, whatever
-    /// their relation. A pair is a destination and a source, and they ascend.
-    pub fn sample_without(
-        &mut self,
-        seeds: &[NodeId],
-        key: Key,
-        hidden: &[[NodeId; 2]],
-    ) -> Result<&Sample, SampleError> {
+    /// The neighbourhood that `request` asks for.
+    pub fn answer(&mut self, request: Request) -> Result<&Sample, SampleError> {
+        let Request { seeds, key, hidden } = request;
         seeds.iter().try_for_each(|&seed| self.graph.in_edges(seed).map(drop))?;
         self.relabeller.restart(&mut self.sample.nodes, seeds);
         for hop in 0..self.sample.blocks.len() {
-            let Block { offsets, sources, relations, .. } = mem::take(&mut self.sample.blocks[hop]);
-            let reused =
-                Block { offsets, sources: bytemuck::cast_vec(sources), relations, source_count: 0 };
-            let Block { offsets, sources, relations, .. } = self.draw(reused, hop, key, hidden)?;
-            let sources = self.relabeller.relabel(&mut self.sample.nodes, sources);
-            let source_count = self.sample.nodes.len();
-            self.sample.blocks[hop] = Block { offsets, sources, relations, source_count };
+            let reused = mem::take(&mut self.sample.blocks[hop]).map_sources(bytemuck::cast_vec);
+            let block = self.draw(reused, hop, key, hidden)?;
+            let block =
+                block.map_sources(|ids| self.relabeller.relabel(&mut self.sample.nodes, ids));
+            self.sample.blocks[hop] = Block { source_count: self.sample.nodes.len(), ..block };
         }
         if let Some(reused) = self.sample.last_hop.as_mut().map(mem::take) {
             self.sample.last_hop =
@@ -106,11 +99,16 @@ impl Sampler {
         block.sources.clear();
         block.relations = relations.map(|_| block.relations.take().unwrap_or_default());
         block.relations.iter_mut().for_each(Vec::clear);
+        block.edge_ids = sampling.edge_ids.then(Vec::new);
         picked.clear();
         let read = |block: &mut Block<NodeId>, picked: &mut Vec<usize>| {
             if let (Some(own), Some(all)) = (&mut block.relations, relations) {
                 own.extend(picked.iter().map(|&edge| all[edge]));
             }
+            block
+                .edge_ids
+                .iter_mut()
+                .for_each(|ids| ids.extend(picked.iter().map(|&edge| edge as u64)));
             block.sources.extend(picked.drain(..).map(|edge| sources[edge]));
         };
         for (row, &node) in sample.nodes.iter().enumerate() {

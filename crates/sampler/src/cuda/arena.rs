@@ -5,29 +5,10 @@
 
 use nhop_cuda::Buffer;
 
-use super::{GpuBlock, GpuSampler};
+use super::{GpuSample, GpuSampler};
 
 /// Lists start at multiples of this.
 const ALIGNMENT: usize = 256;
-
-/// Where a sample's lists are.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct GpuSample {
-    /// The seeds, as `u32`.
-    pub seeds: Buffer,
-    /// The hops, from the seeds outward.
-    pub blocks: Vec<GpuBlock>,
-}
-
-impl GpuSample {
-    /// The nodes after the last hop that is relabelled.
-    pub fn nodes(&self) -> &Buffer {
-        self.blocks
-            .last()
-            .map_or(&self.seeds, |last| last.source_nodes.as_ref().unwrap_or(&last.nodes))
-    }
-}
 
 impl GpuSampler {
     /// The bytes of each list of a sample of `sizes`, in order. Those that it lacks have none.
@@ -36,7 +17,8 @@ impl GpuSampler {
             let (rows, edges, nodes) = (sizes[2 * hop], sizes[2 * hop + 1], sizes[2 * hop + 2]);
             let relations = if self.graph.relations.is_some() { 2 * edges } else { 0 };
             let nodes = if hop < self.sampling.relabelled_hops() { 4 * nodes } else { 0 };
-            [4 * (rows + 1), 4 * edges, relations, nodes]
+            let edge_ids = if self.sampling.edge_ids { 8 * edges } else { 0 };
+            [4 * (rows + 1), 4 * edges, relations, edge_ids, nodes]
         };
         [4 * sizes[0]].into_iter().chain((0..self.sampling.fanouts.len()).flat_map(of_hop))
     }
@@ -59,7 +41,7 @@ impl GpuSampler {
                 arena.part::<u8>(start..end).part::<u8>(0..used)
             }));
         let mut sample = GpuSample { seeds: lists[0].clone(), blocks: Vec::new() };
-        for (hop, [offsets, sources, relations, nodes]) in
+        for (hop, [offsets, sources, relations, edge_ids, nodes]) in
             lists[1..].as_chunks().0.iter().cloned().enumerate()
         {
             let relations = self.graph.relations.is_some().then_some(relations);
@@ -67,8 +49,7 @@ impl GpuSampler {
             sample.blocks.push(self.block(
                 hop,
                 [sample.nodes().clone(), offsets, sources],
-                relations,
-                nodes,
+                [relations, self.sampling.edge_ids.then_some(edge_ids), nodes],
             ));
         }
         sample

@@ -4,11 +4,12 @@
 // number of edges for each of the `rows` destinations, with a last 0, and after the scan their starts.
 #define RULE_PARAMETERS \
   const u64 *graph_offsets, const u16 *runs, const u32 *nodes, u64 rows, u32 fanout, u32 replace, u32 *offsets
-// The relations are null for a graph without any. The number of edges goes to `drawn`, unless that is
+// The relations are null for a graph without any, and the edges' ids unless they are wanted.
+// The number of edges goes to `drawn`, unless that is
 // null; if it is above `room`, none is drawn.
 #define DRAW_PARAMETERS                                                                        \
   RULE_PARAMETERS, const u64 *step_key, u32 purpose, u32 hop, const u32 *graph_sources,        \
-      u32 *sources, const u16 *graph_relations, u16 *relations, u64 room, u32 *drawn
+      u32 *sources, const u16 *graph_relations, u16 *relations, u64 *edge_ids, u64 room, u32 *drawn
 #define ENTER_DRAW                                                  \
   u64 row = warp_index();                                           \
   if (thread_index() == 0 && drawn) *drawn = offsets[rows];         \
@@ -38,6 +39,7 @@ DEVICE u32 run_length(const u16* runs, u64 first, u64 end) {
     u64 taken_edge = (edge);                                  \
     sources[at] = graph_sources[taken_edge];                  \
     if (relations) relations[at] = graph_relations[taken_edge]; \
+    if (edge_ids) edge_ids[at] = taken_edge;                  \
   } while (0)
 
 DEVICE u32 to_draw(u32 drawable, u32 fanout, u32 replace) {

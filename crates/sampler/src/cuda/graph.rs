@@ -52,7 +52,10 @@ impl GpuGraph {
     }
 
     /// Its `u64` offsets, `u32` sources and `u16` relations, as [`Graph`] has them.
-    pub fn arrays(&self) -> (&Buffer, &Buffer, Option<&Buffer>) {
+    ///
+    /// # Safety
+    /// Nothing may write to them.
+    pub unsafe fn arrays(&self) -> (&Buffer, &Buffer, Option<&Buffer>) {
         (&self.offsets, &self.sources, self.relations.as_ref())
     }
 

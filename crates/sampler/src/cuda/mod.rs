@@ -9,7 +9,6 @@ mod sampler;
 
 use nhop_cuda::{Buffer, Program};
 
-pub use self::arena::GpuSample;
 pub use self::graph::GpuGraph;
 pub use self::sampler::GpuSampler;
 
@@ -44,6 +43,8 @@ pub struct GpuBlock {
     pub sources: Buffer,
     /// The relation of each edge as `u16`, if the graph has relations.
     pub relations: Option<Buffer>,
+    /// The id of each edge as `u64`, if those were [asked for](crate::Sampling::edge_ids).
+    pub edge_ids: Option<Buffer>,
     /// The node of each source row, or `None` if the sources are nodes of the graph.
     pub source_nodes: Option<Buffer>,
     /// A bound on the sources.
@@ -52,4 +53,23 @@ pub struct GpuBlock {
     pub relation_count: usize,
     /// No destination has more edges.
     pub max_degree: usize,
+}
+
+/// Where a sample's lists are.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct GpuSample {
+    /// The seeds, as `u32`.
+    pub seeds: Buffer,
+    /// The hops, from the seeds outward.
+    pub blocks: Vec<GpuBlock>,
+}
+
+impl GpuSample {
+    /// The nodes after the last hop that is relabelled.
+    pub fn nodes(&self) -> &Buffer {
+        self.blocks
+            .last()
+            .map_or(&self.seeds, |last| last.source_nodes.as_ref().unwrap_or(&last.nodes))
+    }
 }

@@ -34,6 +34,7 @@ struct HopBuffers {
     offsets: Reused,
     sources: Reused,
     relations: Reused,
+    edge_ids: Reused,
     nodes: Reused,
 }
 
@@ -130,11 +131,13 @@ impl GpuSampler {
             self.count(hop, &nodes, &offsets)?;
             let bound = self.edge_capacity(self.sampling.fanouts[hop], rows);
             let edges = checked(bound.map_or_else(|| self.read_total(&offsets), Ok)?)?;
-            let HopBuffers { sources, relations, .. } = &mut self.hops[hop];
+            let HopBuffers { sources, relations, edge_ids, .. } = &mut self.hops[hop];
             let relations =
                 self.graph.relations.as_ref().map(|_| relations.get::<u16>(&stream, edges));
             let lists = [nodes.clone(), offsets, sources.get::<u32>(&stream, edges)?];
-            let mut block = self.block(hop, lists, relations.transpose()?, None);
+            let ids = self.sampling.edge_ids.then(|| edge_ids.get::<u64>(&stream, edges));
+            let mut block =
+                self.block(hop, lists, [relations.transpose()?, ids.transpose()?, None]);
             self.draw(hop, &block, key, None)?;
             if hop < self.sampling.relabelled_hops() {
                 let ranks = self.rank_new_nodes(&block)?;
@@ -193,8 +196,7 @@ impl GpuSampler {
         &self,
         hop: usize,
         [nodes, offsets, sources]: [Buffer; 3],
-        relations: Option<Buffer>,
-        source_nodes: Option<Buffer>,
+        [relations, edge_ids, source_nodes]: [Option<Buffer>; 3],
     ) -> GpuBlock {
         let unbounded = if self.sampling.replace { usize::MAX } else { self.graph.max_degree };
         GpuBlock {
@@ -202,6 +204,7 @@ impl GpuSampler {
             offsets,
             sources,
             relations,
+            edge_ids,
             source_count: source_nodes.as_ref().map_or(self.graph.node_count, len),
             source_nodes,
             relation_count: self.graph.relation_count,
@@ -270,8 +273,8 @@ impl GpuSampler {
     }
 
     fn draw(&self, hop: usize, block: &GpuBlock, key: Span, drawn: Option<Span>) -> Result<()> {
-        let [from, to] =
-            [&self.graph.relations, &block.relations].map(|all| all.as_ref().map(Buffer::span));
+        let [from, to, ids] = [&self.graph.relations, &block.relations, &block.edge_ids]
+            .map(|all| all.as_ref().map(Buffer::span));
         let args = [
             &self.rule(hop, &block.nodes, &block.offsets)[..],
             args![
@@ -280,7 +283,7 @@ impl GpuSampler {
                 self.sampling.stream(hop),
                 self.graph.sources.span()
             ],
-            args![block.sources.span(), from, to, len(&block.sources), drawn],
+            args![block.sources.span(), from, to, ids, len(&block.sources), drawn],
         ]
         .concat();
         let grid = Grid::warps(len(&block.nodes));

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use nhop_graph::{Graph, Key, NodeId, Purpose};
-use nhop_models::Lesson;
+use nhop_models::WalkBatch;
 use nhop_sampler::{Alias, Walker};
 use rayon::prelude::*;
 
@@ -133,8 +133,8 @@ impl Corpus {
         ])
     }
 
-    /// One lesson of all `chunks`, of which there must be some.
-    pub fn lesson(&self, chunks: Range<usize>) -> Result<Lesson> {
+    /// One batch of all `chunks`, of which there must be some.
+    pub fn batch(&self, chunks: Range<usize>) -> Result<WalkBatch> {
         let [walks, noise] = match chunks.len() {
             1 => self.chunk(chunks.start)?,
             _ => {
@@ -147,7 +147,7 @@ impl Corpus {
             }
         };
         let rate = self.rate * (1.0 - chunks.start as f64 / self.chunks() as f64);
-        Ok(Lesson::new(
+        Ok(WalkBatch::new(
             (walks, self.length),
             noise,
             self.key.at(2).at(chunks.start as u64),

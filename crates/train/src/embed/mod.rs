@@ -20,8 +20,9 @@ use self::corpus::Corpus;
 use self::rounds::Rounds;
 pub use self::settings::{Embedding, Method, Proximity};
 use self::table::Table;
-use crate::run::{Checkpoint, Position, Stored, write_checkpoint};
-use crate::{Event, Result, TrainError, Worker, stalls};
+use crate::checkpoint::{self, Checkpoint, NamedTensor, TrainingState};
+use crate::runtime::stalls;
+use crate::{Event, Result, TrainError, Worker};
 
 /// Learns an [`Embedding`] of a worker's graph. All ranks must make the same calls.
 #[derive(Debug)]
@@ -69,18 +70,19 @@ impl<'a> Embedder<'a> {
             * self.settings.parts()[0].row_width()
             * size_of::<f32>();
         let is_large = worker.gpu().is_some() && bytes > worker.room()? / 4 * 3;
-        Ok(group.any(is_large || worker.shards.embeddings || group.local_size() < group.size())?)
+        Ok(group
+            .any(is_large || worker.sharding.embeddings || group.local_size() < group.size())?)
     }
 
     /// Calls `use_it` with what a checkpoint holds, while no rank trains.
     fn with_stored(
         &self,
         table: &Table,
-        use_it: impl FnOnce(&[Stored]) -> Result<()>,
+        use_it: impl FnOnce(&[NamedTensor]) -> Result<()>,
     ) -> Result<()> {
         let graph = Dataset::new(self.worker.data().graph().clone()).digests(false)?;
         let key = Key::new(0).of_bytes(&serde_json::to_vec(&(graph, &self.settings))?);
-        let digest = Stored::whole(
+        let digest = NamedTensor::whole(
             "digest of graph and settings".into(),
             Tensor::f_from_slice::<i32>(&bytemuck::cast::<_, [i32; 2]>(key.bits()))?,
         );
@@ -95,13 +97,13 @@ impl<'a> Embedder<'a> {
             return Ok(0);
         };
         let Some(checkpoint) = Checkpoint::find(path, self.worker.group())? else { return Ok(0) };
-        let loads = table.holding.is_sharded || self.worker.group().rank() == 0;
+        let loads = table.shard.is_sharded || self.worker.group().rank() == 0;
         let problem = "is of another graph or other settings; repeat its flags, or pass --force";
         self.with_stored(table, |stored| {
             checkpoint.load(&stored[..1]).map_err(|_| TrainError::run(path, problem))?;
             checkpoint.load(&stored[1..1 + usize::from(loads)])
         })?;
-        Ok(checkpoint.position.steps)
+        Ok(checkpoint.state.steps)
     }
 
     /// Returns, on rank 0, a row for each node; on the others, no rows.
@@ -139,21 +141,21 @@ impl<'a> Embedder<'a> {
             }
             let chunks = done..corpus.chunks().min(done + length);
             done = chunks.end;
-            let stretch = group.timed(stalls::WALKING);
+            let guard = group.timed(stalls::WALKING);
             rounds.run(chunks)?;
             let is_due =
                 self.checkpoint.as_ref().is_some_and(|(_, every)| saved_at.elapsed() >= *every);
             let mut wishes =
                 [is_due, interrupt.as_ref().is_some_and(Interrupt::is_requested)].map(f64::from);
             group.sum_values(&mut wishes)?;
-            drop(stretch);
+            drop(guard);
             if let Some((path, _)) = self.checkpoint.as_ref().filter(|_| wishes != [0.0; 2]) {
                 table.check(worker)?;
                 self.with_stored(&table, |stored| {
-                    write_checkpoint(
+                    checkpoint::write(
                         |fill| atomic::write(path, fill),
                         group,
-                        &Position { steps: done, ..Position::default() },
+                        &TrainingState { steps: done, ..TrainingState::default() },
                         stored,
                     )
                 })?;

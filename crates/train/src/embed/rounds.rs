@@ -8,16 +8,15 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
 use nhop_graph::{GraphError, NodeId};
-use nhop_models::{Lesson, LessonQueue, SkipGram};
+use nhop_models::{SkipGram, WalkBatch, WalkQueue};
 use nhop_shm::Cells;
 use nhop_torch::tch::Tensor;
 use rayon::prelude::*;
 
 use super::corpus::{CHUNK, Corpus};
 use super::table::{Table, add, values};
-use crate::input::{Route, distinct};
-use crate::placement::Resident;
-use crate::schedule::share;
+use crate::runtime::placement::GpuData;
+use crate::runtime::{Route, distinct, share};
 use crate::{Result, Worker};
 
 /// The chunks of a round, for each CPU thread that changes the table in place, and for each that works on
@@ -29,6 +28,12 @@ const GPU_WALKS: usize = 1 << 14;
 const NODES_PER_GPU_WALK: usize = 8;
 /// About how many visits, at a learning rate of one, bring a row to where a round's walks would have it.
 const SETTLING_VISITS: f32 = 1.0;
+
+/// Calls `read` with the values of one of this module's own matrices.
+fn view<T>(matrix: &Tensor, read: impl FnOnce(&[f32]) -> T) -> Result<T, nhop_torch::TorchError> {
+    // SAFETY: they are private copies, and no `read` here changes a tensor.
+    unsafe { nhop_torch::view_matrix(matrix, read) }
+}
 
 /// Takes up to `count` of the chunks before `end` that no worker on `table` has.
 fn claim(table: &Table, count: usize, end: usize) -> Option<Range<usize>> {
@@ -50,7 +55,7 @@ pub(super) struct Rounds<'a> {
 
 impl Rounds<'_> {
     fn chunks_per_launch(&self) -> usize {
-        (self.table.holding.rows / NODES_PER_GPU_WALK)
+        (self.table.shard.rows / NODES_PER_GPU_WALK)
             .min(GPU_WALKS)
             .div_ceil(self.corpus.per_chunk)
             .max(1)
@@ -69,59 +74,59 @@ impl Rounds<'_> {
             (Some(_), true) => self.chunks_per_launch(),
             // Enough visits to each node to pay for copying its row twice.
             (Some(_), false) => {
-                (self.table.holding.rows * if self.copies() > 1 { 16 } else { 256 }).div_ceil(CHUNK)
+                (self.table.shard.rows * if self.copies() > 1 { 16 } else { 256 }).div_ceil(CHUNK)
             }
         } as f64];
         self.worker.group().sum_values(&mut own)?;
         Ok(own[0] as usize)
     }
 
-    /// What `lessons` make of `copy`.
+    /// What `batches` make of `copy`.
     fn train(
         &self,
         copy: &Tensor,
-        lessons: impl Iterator<Item = Result<Lesson>>,
+        batches: impl Iterator<Item = Result<WalkBatch>>,
     ) -> Result<Vec<f32>> {
-        let Some(Resident { gpu, ring, .. }) = &self.worker.resident else {
+        let Some(GpuData { gpu, ring, .. }) = &self.worker.gpu_data else {
             let cells = Cells::private(copy.numel() / 2).map_err(GraphError::from)?;
-            nhop_torch::read_matrix(copy, |copy| add(&cells, copy))?;
+            view(copy, |copy| add(&cells, copy))?;
             let parts = &self.parts;
             let learn =
-                |lesson: &Lesson| parts.iter().try_for_each(|part| part.train(&cells, lesson));
-            lessons.collect::<Result<Vec<_>>>()?.par_iter().try_for_each(learn)?;
+                |batch: &WalkBatch| parts.iter().try_for_each(|part| part.train(&cells, batch));
+            batches.collect::<Result<Vec<_>>>()?.par_iter().try_for_each(learn)?;
             return Ok(values(&cells).collect());
         };
         let stream = gpu.stream()?;
-        let buffer = nhop_torch::read_matrix(copy, |copy| stream.upload(copy))??;
-        let queue = LessonQueue::new(&self.parts, &buffer, &stream, ring)?;
-        // Each lesson is made and copied while earlier ones run.
-        for lesson in lessons {
-            queue.push(&lesson?)?;
+        let buffer = view(copy, |copy| stream.upload(copy))??;
+        let queue = WalkQueue::new(&self.parts, &buffer, &stream, ring)?;
+        // Each batch is made and copied while earlier ones run.
+        for batch in batches {
+            queue.push(&batch?)?;
             self.worker.group().advance();
         }
         Ok(stream.download(&buffer)?)
     }
 
-    /// How `lessons` move each row of `copy`. Where several copies would each take a busy row all the way,
+    /// How `batches` move each row of `copy`. Where several copies would each take a busy row all the way,
     /// their sum would overshoot, so each one's move is shortened to its part of the joint one.
     fn moves(
         &self,
         copy: &Tensor,
-        lessons: impl Iterator<Item = Result<Lesson>>,
+        batches: impl Iterator<Item = Result<WalkBatch>>,
     ) -> Result<Tensor> {
         let (rows, width, copies) =
             (copy.size()[0] as usize, self.table.width, self.copies() as f32);
         let mut visits = vec![0.0; rows];
-        let mut count = |mut lesson: Lesson| {
-            let weight = lesson.rate() / SETTLING_VISITS;
-            lesson
+        let mut count = |mut batch: WalkBatch| {
+            let weight = batch.rate() / SETTLING_VISITS;
+            batch
                 .rows_mut()
                 .take_while(|_| copies > 1.0)
                 .for_each(|row| visits[row.index()] += weight);
-            lesson
+            batch
         };
-        let trained = self.train(copy, lessons.map(|lesson| lesson.map(&mut count)))?;
-        Ok(nhop_torch::read_matrix(copy, |copy| {
+        let trained = self.train(copy, batches.map(|batch| batch.map(&mut count)))?;
+        Ok(view(copy, |copy| {
             nhop_torch::fill_matrix(rows, width, |moves| {
                 moves.par_chunks_mut(width).zip(&visits).enumerate().for_each(
                     |(row, (moves, &own))| {
@@ -150,11 +155,11 @@ impl Rounds<'_> {
 
     fn on_a_whole_copy(&self, end: usize) -> Result<()> {
         let (rows, count) =
-            (Vec::from_iter(0..self.table.holding.rows as u32), self.chunks_per_launch());
-        let lessons = std::iter::from_fn(|| claim(self.table, count, end))
-            .map(|chunks| self.corpus.lesson(chunks));
-        let moves = self.moves(&self.table.copy(&rows)?, lessons)?;
-        Ok(nhop_torch::read_matrix(&moves, |moves| self.add_moves(&rows, moves))?)
+            (Vec::from_iter(0..self.table.shard.rows as u32), self.chunks_per_launch());
+        let batches = std::iter::from_fn(|| claim(self.table, count, end))
+            .map(|chunks| self.corpus.batch(chunks));
+        let moves = self.moves(&self.table.copy(&rows)?, batches)?;
+        Ok(view(&moves, |moves| self.add_moves(&rows, moves))?)
     }
 
     fn piecewise(&self, chunks: Range<usize>) -> Result<()> {
@@ -165,24 +170,24 @@ impl Rounds<'_> {
             if worker.gpu().is_some() { self.chunks_per_launch() } else { 1 },
         );
         let (corpus, firsts) = (self.corpus, Vec::from_iter(own.clone().step_by(step)));
-        let mut lessons = firsts
+        let mut batches = firsts
             .par_iter()
-            .map(|&first| corpus.lesson(first..own.end.min(first + step)))
+            .map(|&first| corpus.batch(first..own.end.min(first + step)))
             .collect::<Result<Vec<_>>>()?;
         let (rows, positions) = distinct(&Vec::from_iter(
-            lessons.iter_mut().flat_map(Lesson::rows_mut).map(|node| node.get()),
+            batches.iter_mut().flat_map(WalkBatch::rows_mut).map(|node| node.get()),
         ));
-        lessons
+        batches
             .iter_mut()
-            .flat_map(Lesson::rows_mut)
+            .flat_map(WalkBatch::rows_mut)
             .zip(positions)
             .for_each(|(node, at)| *node = NodeId::new(at));
 
-        let route = Route::new(worker, &self.table.holding, &rows)?;
+        let route = Route::new(worker, &self.table.shard, &rows)?;
         let copy = route.to_askers(worker, &self.table.copy(&route.named)?)?;
-        let moves = route.to_holders(worker, &self.moves(&copy, lessons.into_iter().map(Ok))?)?;
+        let moves = route.to_holders(worker, &self.moves(&copy, batches.into_iter().map(Ok))?)?;
         // Within one rank's part, no row repeats.
-        Ok(nhop_torch::read_matrix(&moves, |moves| {
+        Ok(view(&moves, |moves| {
             route.parts().for_each(|part| {
                 self.add_moves(&route.named[part.clone()], &moves[part.start * self.table.width..])
             });
@@ -198,8 +203,8 @@ impl Rounds<'_> {
         let group = self.worker.group();
         let in_place = || {
             while let Some(chunk) = claim(table, 1, chunks.end) {
-                let lesson = corpus.lesson(chunk)?;
-                parts.iter().try_for_each(|part| part.train(table.cells(), &lesson))?;
+                let batch = corpus.batch(chunk)?;
+                parts.iter().try_for_each(|part| part.train(table.cells(), &batch))?;
                 group.advance();
             }
             Ok(())

@@ -10,9 +10,8 @@ use nhop_torch::tch::{Device, Kind, Tensor};
 use rayon::prelude::*;
 
 use super::settings::{Embedding, Method};
-use crate::input::Holding;
-use crate::run::Stored;
-use crate::schedule::share;
+use crate::checkpoint::NamedTensor;
+use crate::runtime::{Shard, share};
 use crate::{Result, TrainError, Worker};
 
 /// Sound vectors have values near one.
@@ -21,7 +20,7 @@ const RUNAWAY: f32 = 1e3;
 /// Rows of f32, two values to a cell, and after them a counter.
 pub(super) struct Table {
     cells: Cells,
-    pub holding: Holding,
+    pub shard: Shard,
     pub width: usize,
 }
 
@@ -41,14 +40,12 @@ impl Table {
     /// The table at the start of a run. All ranks must call it.
     pub fn new(worker: &Worker, settings: &Embedding, sharded: bool) -> Result<Self> {
         let (group, parts) = (worker.group(), settings.parts());
-        let (holding, width) = (
-            Holding::new(worker, worker.data().graph().node_count(), sharded),
-            parts[0].row_width(),
-        );
-        let len = holding.own.len() * width / 2 + 1;
-        let needed = 8 * len / if holding.is_sharded { 1 } else { group.local_size() };
+        let (shard, width) =
+            (Shard::new(worker, worker.data().graph().node_count(), sharded), parts[0].row_width());
+        let len = shard.held.len() * width / 2 + 1;
+        let needed = 8 * len / if shard.is_sharded { 1 } else { group.local_size() };
         worker.check_host_room("the vectors", needed, "lower --dimensions, or use more hosts")?;
-        let cells = if holding.is_sharded || group.size() == 1 {
+        let cells = if shard.is_sharded || group.size() == 1 {
             Cells::private(len).map_err(GraphError::from)?
         } else {
             let own = (group.rank() == 0)
@@ -58,13 +55,13 @@ impl Table {
             let paths = group.gather(&own.as_ref().and_then(Cells::path).unwrap_or_default())?;
             own.map_or_else(|| Cells::attach(&paths[0]), Ok).map_err(GraphError::from)?
         };
-        let table = Self { cells, holding, width };
+        let table = Self { cells, shard, width };
 
         // As in word2vec, vectors start small and contexts at zero.
         let (dimensions, key) =
             (settings.dimensions / parts.len(), Key::new(settings.seed).of(Purpose::Table));
-        let (first, padded) = (table.holding.own.start, dimensions.next_multiple_of(8));
-        share(table.holding.rows, group.rank(), group.size()).into_par_iter().for_each(|node| {
+        let (first, padded) = (table.shard.held.start, dimensions.next_multiple_of(8));
+        share(table.shard.rows, group.rank(), group.size()).into_par_iter().for_each(|node| {
             let (key, mut row) = (key.at(node as u64), vec![0.0; padded * parts.len()]);
             for (at, value) in
                 (0..).zip(row.chunks_mut(padded).flat_map(|part| &mut part[..dimensions]))
@@ -107,13 +104,13 @@ impl Table {
     ///
     /// # Safety
     /// The result must be dropped before the table, and no rank may train while it is used.
-    pub unsafe fn stored(&self) -> Result<Stored> {
+    pub unsafe fn stored(&self) -> Result<NamedTensor> {
         let (start, bytes) = (self.cells.as_ptr().expose_provenance(), size_of_val(self.cells()));
         // SAFETY: atomics may be written through a shared reference, and the caller vouches for the rest.
         let view =
             unsafe { nhop_torch::borrowed_tensor((), start, bytes, Kind::Float, Device::Cpu) }?;
-        let view = view.f_view([self.holding.own.len() as i64, self.width as i64])?;
-        Ok(Stored::rows("vectors".into(), view, self.holding.clone()))
+        let view = view.f_view([self.shard.held.len() as i64, self.width as i64])?;
+        Ok(NamedTensor::rows("vectors".into(), view, self.shard.clone()))
     }
 
     /// Refuses values that have run away. All ranks must call it.
@@ -129,7 +126,7 @@ impl Table {
     pub fn finish(&self, worker: &Worker, settings: &Embedding) -> Result<Tensor> {
         let (group, dimensions) = (worker.group(), settings.dimensions / settings.parts().len());
         let count =
-            if self.holding.is_sharded || group.rank() == 0 { self.holding.own.len() } else { 0 };
+            if self.shard.is_sharded || group.rank() == 0 { self.shard.held.len() } else { 0 };
         let own = nhop_torch::fill_matrix(count, settings.dimensions, |vectors| {
             vectors.par_chunks_mut(settings.dimensions).enumerate().for_each(|(row, vector)| {
                 for (part, cells) in vector
@@ -144,13 +141,13 @@ impl Table {
                 }
             });
         })?;
-        if !self.holding.is_sharded {
+        if !self.shard.is_sharded {
             return Ok(own);
         }
         let counts = |count: &dyn Fn(usize) -> usize| Vec::from_iter((0..group.size()).map(count));
         let sent = counts(&|rank| if rank == 0 { count } else { 0 });
         let received = counts(&|rank| {
-            if group.rank() == 0 { share(self.holding.rows, rank, group.size()).len() } else { 0 }
+            if group.rank() == 0 { share(self.shard.rows, rank, group.size()).len() } else { 0 }
         });
         Ok(group.all_to_all(&own, &sent, &received)?)
     }

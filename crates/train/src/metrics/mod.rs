@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::baseline::baseline;
 pub(crate) use self::device::Answers as DeviceAnswers;
-use crate::{Breakdown, Result, TrainError};
+use crate::{Result, TrainError};
 
 /// A score. Missing labels are left out of all of them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +47,16 @@ impl fmt::Display for Metric {
                 [*self as usize],
         )
     }
+}
+
+/// The test examples' results by class. It is empty unless the labels are classes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Breakdown {
+    /// For each class, its true positives, false positives and false negatives.
+    pub classes: Vec<[usize; 3]>,
+    /// With one class for each example: a true class, a predicted one, and how often that is, if ever.
+    pub confusion: Vec<[usize; 3]>,
 }
 
 /// A model's outputs for `nodes`, beside the truth.
@@ -280,7 +290,7 @@ mod tests {
         for &(metric, value) in expected {
             let judged = (
                 &labels,
-                crate::Config { metric, ..Default::default() }.positive_class(&labels).unwrap(),
+                (labels.kind() == LabelKind::Class && labels.outputs() == 2).then_some(1),
             );
             let found =
                 metric.score(judged, &labels.labelled().collect::<Vec<_>>(), outputs).unwrap();

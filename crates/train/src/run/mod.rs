@@ -1,6 +1,5 @@
 //! The run directory: settings, metrics and the checkpoint. `docs/runs.md` specifies it.
 
-mod checkpoint;
 mod events;
 mod pyg;
 mod records;
@@ -19,8 +18,8 @@ use nhop_graph::{Dataset, GraphError, atomic};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub(crate) use self::checkpoint::{Checkpoint, Position, Stored, write as write_checkpoint};
 use self::shape::DataShape;
+use crate::checkpoint::{self, Checkpoint, Fill, NamedTensor, TrainingState, check_format};
 use crate::{Config, EpochRecord, Result, TrainError};
 
 const FORMAT: &str = FolderKind::Run.format();
@@ -58,9 +57,6 @@ pub struct Run {
     #[serde(skip)]
     logged: OnceLock<AtomicUsize>,
 }
-
-/// Writes the contents of a file.
-pub(crate) type Fill<'a> = &'a mut dyn FnMut(&mut BufWriter<&File>) -> io::Result<()>;
 
 /// The first key whose value differs, other than those in `free`, with both values.
 fn difference(
@@ -168,7 +164,9 @@ impl Run {
                 ),
             ));
         }
-        if let Some((key, old, new)) = difference(&self.config, config, &Config::RESUMABLE)? {
+        let free = Config::settings().iter().filter(|setting| setting.is_resumable);
+        let free = Vec::from_iter(free.map(|setting| setting.key()));
+        if let Some((key, old, new)) = difference(&self.config, config, &free)? {
             let run = self.path.display();
             let old = if old.is_null() { "none".into() } else { old.to_string() };
             return Err(TrainError::Contradiction(format!(
@@ -263,7 +261,7 @@ impl Run {
     /// The checkpoint, which must have a best epoch.
     pub(crate) fn trained(&self, group: &Group) -> Result<Checkpoint> {
         let checkpoint =
-            self.checkpoint(group)?.filter(|checkpoint| checkpoint.position.best_epoch > 0);
+            self.checkpoint(group)?.filter(|checkpoint| checkpoint.state.best_epoch > 0);
         checkpoint.ok_or_else(|| {
             TrainError::run(
                 &self.path,
@@ -276,27 +274,10 @@ impl Run {
     pub(crate) fn save(
         &self,
         group: &Group,
-        position: &Position,
-        tensors: &[Stored],
+        state: &TrainingState,
+        tensors: &[NamedTensor],
     ) -> Result<()> {
-        let put = |fill: Fill| self.put(CHECKPOINT, fill, &position.history);
-        checkpoint::write(put, group, position, tensors)
-    }
-}
-
-fn check_format(
-    file: &Path,
-    format: Option<&str>,
-    wanted: &str,
-    version: Option<u64>,
-    newest: u32,
-) -> Result<()> {
-    match version {
-        Some(version) if format == Some(wanted) && version <= newest.into() => Ok(()),
-        Some(version) if format == Some(wanted) => Err(TrainError::run(
-            file,
-            format!("has format version {version}, which is newer than this nhop; upgrade nhop"),
-        )),
-        _ => Err(TrainError::run(file, format!("is not in the format {wanted}"))),
+        let put = |fill: Fill| self.put(CHECKPOINT, fill, &state.history);
+        checkpoint::write(put, group, state, tensors)
     }
 }

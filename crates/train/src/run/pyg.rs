@@ -12,53 +12,11 @@ use nhop_torch::tch::Tensor;
 use safetensors::tensor::{Dtype, TensorView};
 use serde_json::{Map, Value, json};
 
-use super::Checkpoint;
-use crate::{Config, ModelKind, Result, Run, TaskKind, TrainError};
+use crate::checkpoint::Checkpoint;
+use crate::{Config, ModelKind, Result, Run, TaskKind, TrainError, architecture};
 
 /// The most sparse features for which a dense matrix is written.
 const MAX_SPARSE: usize = 1 << 20;
-
-/// A layer's parameters, and the arguments of its constructor.
-type Converted = (Vec<(&'static str, Tensor)>, Value);
-
-fn sage(config: &Config, own: impl Fn(&str) -> Result<Tensor>) -> Result<Converted> {
-    let (has_root, pools) =
-        (config.aggregator != Aggregator::Gcn, config.aggregator == Aggregator::Pool);
-    // The node's own half of the weight comes first.
-    let halves = own("weight")?.f_tr()?.f_chunk(1 + i64::from(has_root), 1)?;
-    let (outputs, inputs) = halves[0].size2()?;
-    let mut parameters =
-        Vec::from_iter(["lin_l.weight", "lin_r.weight"].into_iter().zip(halves.into_iter().rev()));
-    parameters.push(("lin_l.bias", own("bias")?));
-    if pools {
-        parameters
-            .extend([("lin.weight", own("pool_weight")?.f_tr()?), ("lin.bias", own("pool_bias")?)]);
-    }
-    let aggr = if pools || config.aggregator == Aggregator::Max { "max" } else { "mean" };
-    Ok((
-        parameters,
-        json!({ "in_channels": inputs, "out_channels": outputs, "aggr": aggr, "root_weight": has_root, "project": pools }),
-    ))
-}
-
-fn gat(config: &Config, is_last: bool, own: impl Fn(&str) -> Result<Tensor>) -> Result<Converted> {
-    let (weight, source) = (own("weight")?, own("source_attention")?);
-    let (inputs, (heads, width)) = (weight.size()[0], source.size2()?);
-    let mut parameters = vec![
-        ("lin.weight", weight.f_tr()?),
-        ("att_src", source.f_unsqueeze(0)?),
-        ("att_dst", own("destination_attention")?.f_unsqueeze(0)?),
-        ("bias", own("bias")?),
-    ];
-    if config.skip {
-        parameters.push(("res.weight", own("skip_weight")?.f_tr()?));
-    }
-    let arguments = json!({
-        "in_channels": inputs, "out_channels": width, "heads": heads, "concat": !is_last,
-        "add_self_loops": config.self_loops, "residual": config.skip,
-    });
-    Ok((parameters, arguments))
-}
 
 /// The layer that sparse features of `width` go through first, as a `Linear` without a bias.
 fn sparse_input(checkpoint: &Checkpoint, width: usize) -> Result<Tensor> {
@@ -107,44 +65,46 @@ impl Run {
             .data()
             .features()
             .filter(|&width| has_input && config.sparse_input && (1..=MAX_SPARSE).contains(&width));
-        let is_plain = config.task != TaskKind::Graph && (!has_input || sparse.is_some());
-        if !(is_plain && matches!(config.model, ModelKind::Sage | ModelKind::Gat)) {
-            return Err(TrainError::run(
-                &self.path,
-                "cannot be exported: PyG's names cover --model sage and gat for nodes and links, on features and not on learned rows",
-            ));
+        let refusal = || {
+            let problem = "cannot be exported: PyG's names cover --model sage and gat for nodes and links, on features and not on learned rows";
+            TrainError::run(&self.path, problem)
+        };
+        let task = config.task.task();
+        if task.examples(config).are_graphs() || (has_input && sparse.is_none()) {
+            return Err(refusal());
         }
-        let (mut named, mut layers, is_sage) =
-            (scorer(&checkpoint)?, Vec::new(), config.model == ModelKind::Sage);
+        let (mut named, mut layers) = (scorer(&checkpoint)?, Vec::new());
         if let Some(width) = sparse {
             named.push(("input.weight".into(), sparse_input(&checkpoint, width)?));
         }
         for index in 0..config.fanouts.len() {
-            let own = |name: &str| checkpoint.tensor(&format!("best.layers.{index}.{name}"));
-            let (parameters, arguments) = if is_sage {
-                sage(config, own)
-            } else {
-                gat(config, index + 1 == config.fanouts.len(), own)
-            }?;
+            let variable = |name: &str| checkpoint.tensor(&format!("best.layers.{index}.{name}"));
+            let layer = architecture::of(config.model).to_pyg(
+                config,
+                index + 1 == config.fanouts.len(),
+                &variable,
+            )?;
+            let mut layer = layer.ok_or_else(refusal)?;
             named.extend(
-                parameters
-                    .into_iter()
+                layer
+                    .parameters
+                    .drain(..)
                     .map(|(name, values)| (format!("convs.{index}.{name}"), values)),
             );
-            layers.push(arguments);
+            layers.push(layer);
         }
         let flat = |(name, values): (String, Tensor)| {
             let shape = Vec::from_iter(values.size().into_iter().map(|len| len as usize));
             Ok((name, shape, nhop_torch::read_matrix(&values, <[f32]>::to_vec)?))
         };
         let tensors = named.into_iter().map(flat).collect::<Result<Vec<_>>>()?;
-        let is_link = config.task == TaskKind::Link;
+        let is_link = task.holds_out_links();
         let mut model = json!({
-            "conv": if is_sage { "SAGEConv" } else { "GATConv" },
-            "layers": layers,
+            "conv": layers[0].class,
+            "layers": Vec::from_iter(layers.iter().map(|layer| &layer.arguments)),
             "uses_edges": Vec::from_iter(config.fanouts.iter().rev().map(|&fanout| fanout != Fanout::AtMost(0))),
             "activation": config.activation,
-            "add_self_loops_first": is_sage && config.aggregator == Aggregator::Gcn,
+            "add_self_loops_first": layers[0].needs_self_loops,
             "scorer": is_link.then_some(config.score),
             "relations": self.data().relations,
             "labels": self.data().labels.filter(|_| !is_link),

@@ -3,8 +3,7 @@
 use nhop_graph::{Dataset, Key, LabelKind, NodeType, Split};
 use serde::{Deserialize, Serialize};
 
-use crate::input::used_features;
-use crate::{Config, Result, TaskKind};
+use crate::{Config, Result};
 
 /// What the model takes of one type of node.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,7 +17,7 @@ struct TypeShape {
 
 impl TypeShape {
     fn of(own: &NodeType, config: &Config) -> Result<Self> {
-        let features = used_features(own, config).map_or(0, |table| table.width());
+        let features = config.features_of(own).map_or(0, |table| table.width());
         let mut digest = Key::new(own.range().len() as u64);
         for row in (0..own.range().len()).take_while(|_| features == 0 && own.ids().is_some()) {
             let id = own.ids().map(|ids| ids.get(row)).transpose()?.unwrap_or_default();
@@ -58,7 +57,7 @@ impl DataShape {
 
     /// Why a model that was trained on this cannot be applied to `data`, if it cannot.
     pub fn obstacle_to(&self, data: &Dataset, config: &Config) -> Result<Option<String>> {
-        if (config.task == TaskKind::Graph) != data.graph_set().is_some() {
+        if config.task.task().examples(config).are_graphs() != data.graph_set().is_some() {
             return Ok(Some(
                 "was trained for another task; give a set of graphs only to a run on one".into(),
             ));

@@ -1,105 +1,152 @@
-//! What a task adds to the one loader and the one loop.
-//!
-//! A schedule deals out examples by number: nodes, links, graphs or walks. [`Examples`] turns a rank's share
-//! of them into seeds to sample from, and into what the loss then needs of those seeds' rows.
+//! What a task adds to the one loader and the one loop. Each built-in one is a module here, and one line in
+//! [`TaskKind::task`](crate::TaskKind::task).
 
-mod folds;
+mod built_in;
+mod evaluation;
+mod graph;
+mod labels;
 mod link;
 mod negatives;
+mod node;
 mod probe;
-mod ranking;
 mod similarity;
-mod walks;
+mod walk;
 
-use std::ops::Range;
-
-use nhop_graph::{Dataset, Key, NodeId, Split, Splits};
+use nhop_graph::{Array, Dataset, NodeId, Split, Splits};
+use nhop_models::{Init, Scorer};
 use nhop_torch::tch::Tensor;
 
-pub use self::folds::{cross_validate, cross_validate_with};
-pub(crate) use self::link::{LinkExamples, link_loss};
-pub(crate) use self::probe::probe;
-pub(crate) use self::ranking::Ranker;
-pub(crate) use self::similarity::{link_scores, popularity_roc_auc};
+pub use self::evaluation::{Evaluation, TestScores};
+pub(crate) use self::link::Ranker;
 pub use self::similarity::{score_vectors, score_vectors_with};
-pub(crate) use self::walks::walk_loss;
-use crate::{Config, Result, TaskKind, TrainError};
+use crate::architecture::Output;
+use crate::{Config, Examples, ModelKind, Result, TrainError, Worker};
 
-/// The examples of `task` by number. Of links and walks, only the training ones are listed.
-pub(crate) fn splits_of(task: TaskKind, data: &Dataset) -> Result<Splits> {
-    let train = match task {
-        TaskKind::Link => {
-            let links = u32::try_from(data.links(Split::Train).len())
-                .map_err(|_| TrainError::Missing("split with fewer than 2^32 links"))?;
-            (0..links).map(NodeId::new).collect()
-        }
-        TaskKind::Walk => walks::walk_starts(data.graph())?,
-        _ => return Ok(data.splits().clone()),
-    };
-    Ok(Splits::new(train, Vec::new(), Vec::new()))
-}
+/// What a model is trained to do. Hand one of your own to [`Trainer::with_task`](crate::Trainer::with_task).
+pub trait Task {
+    /// What its examples are.
+    fn examples(&self, config: &Config) -> Examples;
 
-/// A rank's share of a batch, before sampling.
-#[derive(Default)]
-pub(crate) struct Share {
-    pub seeds: Vec<NodeId>,
-    /// The labels of each node or graph.
-    pub targets: Vec<f32>,
-    /// In place of labels: links or walks with their negatives, as positions in `seeds`.
-    pub positions: Option<Tensor>,
-    /// Pairs of a destination and a source that sampling must not join, ascending.
-    pub hidden: Vec<[NodeId; 2]>,
-    /// If the examples are graphs, where each one's seeds start, and last their end.
-    pub graph_offsets: Vec<u32>,
-}
+    /// The examples of each split, by number. Only those that train must be listed.
+    fn splits(&self, data: &Dataset) -> Result<Splits>;
 
-#[derive(Clone, Debug)]
-pub(crate) enum Examples {
-    Nodes,
-    Links(LinkExamples),
-    Graphs,
-    Walks(Box<Config>),
-}
+    /// What follows the model. Any variables of its own come from `init`, and are trained and saved with the model's.
+    fn head(&self, init: &Init, worker: &Worker, config: &Config) -> Result<Box<dyn Head>>;
 
-impl Examples {
-    pub fn new(config: &Config) -> Self {
-        match config.task {
-            TaskKind::Node => Self::Nodes,
-            TaskKind::Link => Self::Links(LinkExamples::new(config)),
-            TaskKind::Graph => Self::Graphs,
-            TaskKind::Walk => Self::Walks(Box::new(config.clone())),
-        }
+    /// The width of the model's output, for a task that does not [use labels](Self::uses_labels).
+    fn output_width(&self, _data: &Dataset, config: &Config) -> usize {
+        config.hidden
     }
 
-    /// The part `own` of the examples `global`, in the step that has `key`.
-    pub fn share(
+    /// Refuses settings that it cannot work with, whatever the data.
+    fn check(&self, config: &Config) -> Result<()> {
+        refuse_inductive_and_folds(config.inductive || config.folds > 0)
+    }
+
+    /// Refuses data that it cannot be trained on.
+    fn check_data(&self, _data: &Dataset, _config: &Config) -> Result<()> {
+        Ok(())
+    }
+
+    /// The model that suits it best.
+    fn default_model(&self) -> ModelKind {
+        ModelKind::Sage
+    }
+
+    /// `config`, which suits a large graph, adjusted to this task on `data`.
+    fn defaults(&self, _data: &Dataset, config: Config) -> Config {
+        config
+    }
+
+    /// Whether the model's outputs predict the data's labels, and so are as many.
+    fn uses_labels(&self) -> bool {
+        false
+    }
+
+    /// Whether it learns from the links of [`Dataset::for_links`], and predicts more.
+    fn holds_out_links(&self) -> bool {
+        false
+    }
+
+    /// The pairs of nodes that the loss scores for each example, which memory is planned for.
+    fn pairs_per_example(&self, _config: &Config) -> usize {
+        0
+    }
+}
+
+/// The loss of one rank's share of a batch.
+#[derive(Debug)]
+pub struct Loss {
+    pub(crate) sum: Tensor,
+    pub(crate) hits: Option<Tensor>,
+}
+
+impl Loss {
+    /// An f32 scalar that is the sum over the examples, and not their mean.
+    pub fn sum(sum: Tensor) -> Self {
+        Self { sum, hits: None }
+    }
+
+    /// Adds how many predictions were right, likewise.
+    #[must_use]
+    pub fn with_hits(self, hits: Tensor) -> Self {
+        Self { hits: Some(hits), ..self }
+    }
+}
+
+/// From a model's outputs to a task's loss and scores. All ranks make the same calls.
+pub trait Head {
+    /// `outputs` has a row for each seed or graph.
+    fn loss(&self, outputs: &Tensor, targets: &Tensor) -> Result<Loss>;
+
+    /// The run's [metric](Config::metric) on `split`; `None` where it is undefined.
+    fn score(&self, model: &mut Evaluation, split: Split) -> Result<Option<f64>>;
+
+    /// What the summed loss of a whole batch of `examples` is divided by; and likewise its hits, if it has any.
+    fn weights(&self, examples: &[NodeId]) -> (f64, Option<f64>) {
+        (examples.len() as f64, None)
+    }
+
+    /// All that is reported of the test split.
+    fn test(&self, model: &mut Evaluation) -> Result<TestScores> {
+        self.score(model, Split::Test).map(TestScores::new)
+    }
+
+    /// The metric on some `examples`, for [`Trainer::evaluate`](crate::Trainer::evaluate).
+    fn score_examples(
         &self,
-        data: &Dataset,
-        global: &[NodeId],
-        own: Range<usize>,
-        key: Key,
-    ) -> Result<Share> {
-        let (examples, mut share) = (&global[own.clone()], Share::default());
-        match self {
-            Self::Links(links) => return links.share(data, global, own, key),
-            Self::Walks(config) => return walks::share(config, data, global, own, key),
-            Self::Nodes => share.seeds = examples.to_vec(),
-            Self::Graphs => {
-                let (set, mut offsets) =
-                    (data.graph_set().ok_or(TrainError::Missing("graphs"))?, vec![0]);
-                for &graph in examples {
-                    share.seeds.extend(set.nodes(graph)?);
-                    offsets.push(share.seeds.len() as u32);
-                }
-                share.graph_offsets = offsets;
-            }
-        }
-        share.seeds.iter().try_for_each(|&seed| data.graph().in_edges(seed).map(drop))?;
-        let labels = data
-            .labels()
-            .into_iter()
-            .flat_map(|labels| examples.iter().flat_map(|&example| labels.row(example)));
-        share.targets = labels.copied().collect();
-        Ok(share)
+        _model: &mut Evaluation,
+        _examples: &Array<NodeId>,
+    ) -> Result<Option<f64>> {
+        Err(TrainError::Missing("labels that this task predicts"))
     }
+
+    /// The columns of `outputs` that stand for the nodes, for [`Trainer::vectors`](crate::Trainer::vectors).
+    fn vectors(&self, outputs: Tensor) -> Result<Tensor> {
+        Ok(outputs)
+    }
+
+    /// What scores a link from its ends' outputs, for [`Predictor::score_links`](crate::Predictor::score_links).
+    fn scorer(&self) -> Option<&Scorer> {
+        None
+    }
+}
+
+impl dyn Task + '_ {
+    /// What it wants of the model. `labels` is the width of the labels that it is trained on.
+    pub(crate) fn output(&self, data: &Dataset, config: &Config, labels: usize) -> Output {
+        let width = if self.uses_labels() { labels } else { self.output_width(data, config) };
+        Output { width, is_per_graph: self.examples(config).are_graphs() }
+    }
+}
+
+fn refuse_inductive_and_folds(is_given: bool) -> Result<()> {
+    let problem = "--inductive is for --task node, and --folds for nodes and graphs";
+    if is_given { Err(TrainError::Contradiction(problem.into())) } else { Ok(()) }
+}
+
+fn refuse_graph_set(data: &Dataset) -> Result<()> {
+    data.graph_set().map_or(Ok(()), |_| {
+        Err(TrainError::setting("--task", "given", "graph for a set of graphs"))
+    })
 }

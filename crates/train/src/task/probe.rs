@@ -2,12 +2,12 @@
 
 use nhop_graph::{Dataset, Key, LabelKind, Labels, NodeId, Split};
 use nhop_models::ops::{self, AdamStep};
-use nhop_models::{Finish, Pass};
+use nhop_models::{Epilogue, Pass};
 use nhop_torch::tch::{Device, Kind, Tensor};
 
-use crate::objective::Objective;
+use super::labels::LabelLoss;
 use crate::progress::Observer;
-use crate::schedule::share;
+use crate::runtime::share;
 use crate::{ClassWeights, Metric, Result};
 
 const STEPS: u64 = 200;
@@ -95,10 +95,10 @@ pub(crate) fn probe(
     let inputs = |nodes| {
         rows(nodes)?.f_sub(&mean)?.f_div(&spread.f_clamp_min(1e-6)?)?.f_pad([0, 1], "constant", 1.0)
     };
-    let (x, pass, objective) = (
+    let (x, pass, label_loss) = (
         inputs(&train)?,
         Pass::inference(),
-        Objective::new(labels, &train, &ClassWeights::None, Device::Cpu)?,
+        LabelLoss::new(labels, &train, &ClassWeights::None, Device::Cpu)?,
     );
     let targets = Tensor::f_from_slice(&Vec::from_iter(
         train.iter().flat_map(|&node| labels.row(node)).copied(),
@@ -115,8 +115,8 @@ pub(crate) fn probe(
             let own = share(train.len(), step as usize % batches, batches);
             let [x, targets] =
                 [&x, &targets].map(|all| all.f_narrow(0, own.start as i64, own.len() as i64));
-            let (loss, _) = objective.loss_and_hits(
-                &ops::dense(&pass, &x?, &weight, None, &Finish::none())?,
+            let (loss, _) = label_loss.loss_and_hits(
+                &ops::dense(&pass, &x?, &weight, None, &Epilogue::none())?,
                 &targets?,
             )?;
             if step % 10 == 0 {
@@ -127,7 +127,7 @@ pub(crate) fn probe(
                 )?;
             }
             let step = AdamStep::new(step, 0.02, penalty)
-                .scale_gradient(objective.weight_and_count(&train[own]).0.recip());
+                .scale_gradient(label_loss.weight_and_count(&train[own]).0.recip());
             for gradient in nhop_torch::gradients(&loss, &[&weight])?.into_iter().flatten() {
                 ops::adam(&pass, &mut state, &gradient.f_reshape([-1])?, step)?;
             }

@@ -1,0 +1,159 @@
+//! The built-in models. Each is one file here, and one line in [`of`].
+
+mod gat;
+mod gatne;
+mod gcn;
+mod gin;
+mod rgat;
+mod rgcn;
+mod sage;
+
+use nhop_graph::{Dataset, Graph};
+use nhop_models::{GraphNetwork, Init, Layer, Model, Network};
+use nhop_torch::tch::Tensor;
+use serde_json::Value;
+
+use crate::{Config, ModelKind, Result};
+
+/// Up to this many relations, a relational model gives each the whole fanout.
+const FEW_RELATIONS: usize = 12;
+
+pub(crate) fn of(model: ModelKind) -> &'static dyn Architecture {
+    match model {
+        ModelKind::Sage => &sage::GraphSage,
+        ModelKind::Gcn => &gcn::Convolution,
+        ModelKind::Gat => &gat::Attention,
+        ModelKind::Rgcn => &rgcn::RelationalConvolution,
+        ModelKind::Rgat => &rgat::RelationalAttention,
+        ModelKind::Gin => &gin::Isomorphism,
+        ModelKind::Gatne => &gatne::Multiplex,
+    }
+}
+
+/// What a task wants of a model: a row for each seed, or one for each graph that the seeds make up.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Output {
+    pub width: usize,
+    pub is_per_graph: bool,
+}
+
+/// What a model is to be.
+pub(crate) struct ModelSpec<'a> {
+    pub config: &'a Config,
+    pub graph: &'a Graph,
+    pub init: &'a Init<'a>,
+    pub inputs: usize,
+    pub output: Output,
+}
+
+/// What one of its layers is to be.
+pub(crate) struct LayerSpec<'a> {
+    init: Init<'a>,
+    index: usize,
+    inputs: usize,
+    outputs: usize,
+    /// Whether it gives the model's output, rather than a hidden layer's.
+    is_final: bool,
+}
+
+/// A layer in PyTorch Geometric's terms.
+pub(crate) struct PygLayer {
+    pub class: &'static str,
+    pub arguments: Value,
+    pub parameters: Vec<(&'static str, Tensor)>,
+    pub needs_self_loops: bool,
+}
+
+/// Gives a layer's trained variables by name.
+pub(crate) type Variables<'a> = &'a dyn Fn(&str) -> Result<Tensor>;
+
+/// All that differs from one built-in model to another.
+pub(crate) trait Architecture {
+    fn model(&self, spec: &ModelSpec) -> Result<Box<dyn Model>>;
+
+    /// Refuses settings that it cannot be built with.
+    fn check(&self, _config: &Config) -> Result<()> {
+        Ok(())
+    }
+
+    /// The task's defaults on `data`, adjusted to this model.
+    fn defaults(&self, config: Config, _data: &Dataset) -> Config {
+        config
+    }
+
+    /// Those for far more weights than labels.
+    fn regularised(&self, config: Config) -> Config {
+        Config { weight_decay: 0.05, ..config }
+    }
+
+    /// Those for few labelled nodes.
+    fn for_few_labels(&self, config: Config, _data: &Dataset) -> Config {
+        config
+    }
+
+    /// The width of an input that is learned or projected.
+    fn input_width(&self, config: &Config, _data: &Dataset, _output: Output) -> usize {
+        embedding_width(config)
+    }
+
+    /// Whether a node has a learned row even if it has features, which then follow that row.
+    fn learns_rows_beside_features(&self) -> bool {
+        false
+    }
+
+    /// About the most f32 values that a layer of `inputs` columns needs on a GPU for each edge.
+    fn values_per_edge(&self, _config: &Config, _inputs: usize) -> usize {
+        6
+    }
+
+    /// `None` if PyG has no such layer.
+    fn to_pyg(
+        &self,
+        _config: &Config,
+        _is_final: bool,
+        _variables: Variables,
+    ) -> Result<Option<PygLayer>> {
+        Ok(None)
+    }
+}
+
+fn embedding_width(config: &Config) -> usize {
+    if config.embedding_width == 0 { config.hidden } else { config.embedding_width }
+}
+
+impl ModelSpec<'_> {
+    /// A model with one `layer` for each fanout.
+    fn stack<L: Layer + 'static>(
+        &self,
+        layer: impl Fn(&LayerSpec) -> Result<L>,
+    ) -> Result<Box<dyn Model>> {
+        self.stack_boxes(|spec| Ok(Box::new(layer(spec)?)))
+    }
+
+    fn stack_boxes(
+        &self,
+        layer: impl Fn(&LayerSpec) -> Result<Box<dyn Layer>>,
+    ) -> Result<Box<dyn Model>> {
+        let &Self { config, init, inputs, output, .. } = self;
+        let layers = (0..config.fanouts.len()).map(|index| {
+            // For a set of graphs the readouts give the outputs, and every layer is a hidden one.
+            let is_final = index + 1 == config.fanouts.len() && !output.is_per_graph;
+            layer(&LayerSpec {
+                init: init.sub("layers").sub(index),
+                index,
+                inputs: if index == 0 { inputs } else { config.hidden },
+                outputs: if is_final { output.width } else { config.hidden },
+                is_final,
+            })
+        });
+        let layers = layers.collect::<Result<_>>()?;
+        if output.is_per_graph {
+            let how = (config.activation, config.readout, config.dropout);
+            let network =
+                GraphNetwork::new(init, layers, [inputs, config.hidden, output.width], how)?;
+            return Ok(Box::new(network.input_dropout(config.input_dropout)));
+        }
+        let network = Network::new(layers).activation(config.activation).dropout(config.dropout);
+        Ok(Box::new(network.input_dropout(config.input_dropout)))
+    }
+}

@@ -1,0 +1,94 @@
+//! The settings that decide what a run computes.
+//!
+//! [`table`] declares each of them once. Its field, flag, key, help, range and warning all follow from there.
+
+mod choices;
+mod overrides;
+mod setting;
+mod table;
+mod text;
+
+use nhop_graph::{Dataset, Features, NodeType};
+use nhop_sampler::{Fanout, SampleError, Sampling};
+
+pub use self::choices::{
+    ClassWeights, LrSchedule, ModelKind, SamplerKind, TableOptimizer, TaskKind,
+};
+pub use self::table::{Config, Overrides};
+pub use self::text::Form;
+use crate::{Result, TrainError};
+
+/// The declaration of one setting, for programs that offer it to their users.
+pub type Setting = setting::Declaration<Config, Overrides>;
+
+impl Config {
+    /// Checks what does not depend on the task or the model.
+    pub(crate) fn check_ranges(&self) -> Result<()> {
+        Self::settings().iter().try_for_each(|setting| setting.check(self))?;
+        if i64::try_from(self.seed).is_err() {
+            return Err(TrainError::setting("--seed", self.seed, "below 2^63"));
+        }
+        if self.one_hot && self.model != ModelKind::Rgcn {
+            return Err(TrainError::setting(
+                "--one-hot",
+                "given",
+                "left out, unless --model is rgcn",
+            ));
+        }
+        if self.inductive && !self.eval_fanouts.is_empty() {
+            let problem = "--eval-fanouts samples the training graph, from which --inductive hides the nodes to be scored; leave out one of them";
+            return Err(TrainError::Contradiction(problem.into()));
+        }
+        if self.sampler == SamplerKind::Labor && self.replace {
+            return Err(TrainError::Contradiction(SampleError::LaborWithReplacement.to_string()));
+        }
+        Ok(())
+    }
+
+    /// The features of `node_type` that the model reads.
+    pub(crate) fn features_of<'t>(&self, node_type: &'t NodeType) -> Option<&'t Features> {
+        node_type.features().filter(|_| self.node_feats && !self.one_hot)
+    }
+
+    /// Whether some nodes of `data` get a learned row for want of features.
+    fn learns_rows(&self, data: &Dataset) -> bool {
+        data.node_types().iter().any(|node_type| self.features_of(node_type).is_none())
+    }
+
+    /// How training samples.
+    pub fn sampling(&self) -> Sampling {
+        self.sampling_with(&self.fanouts)
+    }
+
+    /// How scoring samples, where it does not go layer by layer. With `whole_graphs`, it takes all edges.
+    pub(crate) fn eval_sampling(&self, whole_graphs: bool) -> Sampling {
+        let whole =
+            |&fanout: &Fanout| if fanout == Fanout::AtMost(0) { fanout } else { Fanout::All };
+        match &self.eval_fanouts[..] {
+            [] if whole_graphs && !self.weighted => {
+                self.sampling_with(&Vec::from_iter(self.fanouts.iter().map(whole))).replace(false)
+            }
+            [] => self.sampling(),
+            fanouts => self.sampling_with(fanouts),
+        }
+    }
+
+    fn sampling_with(&self, fanouts: &[Fanout]) -> Sampling {
+        Sampling::new(fanouts)
+            .replace(self.replace)
+            .labor(self.sampler == SamplerKind::Labor)
+            .share_across_hops(self.layer_dependency)
+            .weighted(self.weighted)
+            .per_relation(self.per_relation)
+    }
+
+    /// What learning rates are multiplied by once the share `done` of the run has passed.
+    pub(crate) fn decay_at(&self, done: f64) -> f64 {
+        let done = done.min(1.0);
+        match self.lr_schedule {
+            LrSchedule::Constant => 1.0,
+            LrSchedule::Linear => 1.0 - done,
+            LrSchedule::Cosine => (1.0 + (std::f64::consts::PI * done).cos()) / 2.0,
+        }
+    }
+}

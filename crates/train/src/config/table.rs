@@ -1,0 +1,284 @@
+//! Every setting, declared once: its help, name, type and default, and after `=>` whatever else holds for it.
+//!
+//! A default here is what a stored run means by leaving the key out, so it never changes. What a new run starts from
+//! is [`Config::for_task`].
+
+use std::sync::LazyLock;
+
+use nhop_graph::{Dataset, Split};
+use nhop_models::{Activation, Aggregator, Precision, Readout, ScoreKind};
+use nhop_sampler::Fanout;
+use serde::{Deserialize, Serialize};
+
+use super::choices::ModelKind::{Gat, Gin, Rgat, Rgcn, Sage};
+use super::choices::TaskKind::{Graph, Link, Node, Walk};
+use super::choices::{ClassWeights, LrSchedule, ModelKind, SamplerKind, TableOptimizer, TaskKind};
+use super::setting::Range::{self, Between, NotNegative, Rate};
+use super::setting::{Declaration, Field};
+use super::text::{Form, FromFlag};
+use crate::Metric;
+
+const WIDTH: Range = Between(1, 1 << 16);
+const WIDTH_OR_0: Range = Between(0, 1 << 16);
+const COUNT: Range = Between(1, u32::MAX as usize);
+
+macro_rules! settings {
+    ($($group:literal $(=> $($shared:ident($($with:expr),*)).+)? {$(
+        #[doc = $help:literal]
+        $(#[serde($($serde:tt)*)])?
+        $name:ident: $type:ty = $default:expr $(=> $($rule:ident($($argument:expr),*)).+)?;
+    )*})*) => {
+        /// The settings that decide what a run computes. Each is the flag of the same name.
+        ///
+        /// Start from [`Config::for_data`]. Where the run happens is a matter for [`Job`](crate::Job).
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(rename_all = "kebab-case", default, deny_unknown_fields)]
+        #[non_exhaustive]
+        pub struct Config {
+            $($(#[doc = $help] $(#[serde($($serde)*)])? pub $name: $type,)*)*
+        }
+
+        /// Those settings of a [`Config`] that a user has given.
+        #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+        #[serde(rename_all = "kebab-case", default, deny_unknown_fields)]
+        #[non_exhaustive]
+        pub struct Overrides {
+            $($(#[doc = $help] pub $name: Option<$type>,)*)*
+        }
+
+        impl Default for Config {
+            /// Plain GraphSAGE for classes on a large graph.
+            fn default() -> Self {
+                Self { $($($name: $default,)*)* }
+            }
+        }
+
+        impl Overrides {
+            /// These, and where they have none those of `others`.
+            #[must_use]
+            pub fn or(self, others: Self) -> Self {
+                Self { $($($name: self.$name.or(others.$name),)*)* }
+            }
+
+            pub(super) fn copy_into(&self, config: &mut Config) {
+                $($(self.$name.iter().for_each(|value| config.$name.clone_from(value));)*)*
+            }
+        }
+
+        static SETTINGS: LazyLock<Vec<Declaration<Config, Overrides>>> = LazyLock::new(|| {
+            let mut all = Vec::new();
+            $(
+                let in_group = |setting: Declaration<Config, Overrides>| setting$($(.$shared($($with),*))+)?;
+                all.extend([$(
+                    in_group(Declaration::new::<$type>([stringify!($name), $group, $help], Field {
+                        numbers: |config| config.$name.numbers(),
+                        value: |config| serde_json::to_value(&config.$name),
+                        is_given: |given| given.$name.is_some(),
+                        give: |given, text| FromFlag::parse(text).map(|value| given.$name = Some(value)),
+                    }))$($(.$rule($($argument),*))+)?,
+                )*]);
+            )*
+            all
+        });
+    };
+}
+
+impl Config {
+    /// The declaration of every setting, group by group.
+    pub fn settings() -> &'static [super::Setting] {
+        &SETTINGS
+    }
+}
+
+fn has_hidden_layer(config: &Config) -> bool {
+    config.fanouts.len() > 1 || config.task == Graph || config.model == Rgat
+}
+
+fn has_tables(config: &Config, data: &Dataset) -> bool {
+    config.sparse_input || config.task == Walk || config.learns_rows(data)
+}
+
+fn makes_input(config: &Config, data: &Dataset) -> bool {
+    has_tables(config, data) || data.node_types().len() > 1
+}
+
+fn validates(config: &Config, data: &Dataset) -> bool {
+    match config.task {
+        Link | Walk => !data.links(Split::Valid).is_empty(),
+        _ => config.folds > 0 || !data.splits().nodes(Split::Valid).is_empty(),
+    }
+}
+
+settings! {
+    "The task" {
+        /// What to predict.
+        task: TaskKind = Node => common().but_not("walk").default_is("graph for a set of graphs, else node");
+        /// The score that chooses the best epoch, and is reported.
+        metric: Metric = Metric::Accuracy => by_data();
+        /// Of two classes, the one that roc_auc and pr_auc are about.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        positive: Option<String> = None => written(Form::Value("CLASS")).default_is("the rarer; of numbers, the larger")
+            .needs("labels, and --metric roc_auc or pr_auc", |c| c.task != Link && matches!(c.metric, Metric::RocAuc | Metric::PrAuc));
+        /// How much each class counts in the loss.
+        class_weights: ClassWeights = ClassWeights::None => within(NotNegative).needs("a task with labels", |c| c.task != Link);
+        /// Cross-validate over this many stratified folds; 0 uses the data's own split.
+        folds: usize = 0 => needs("a task with labels", |c| c.task != Link);
+        /// Let training see only the training nodes.
+        inductive: bool = false => needs("--task node", |c| c.task == Node);
+        /// How a graph's nodes become one row.
+        readout: Readout = Readout::Sum => needs("--task graph", |c| c.task == Graph);
+    }
+
+    "The model" {
+        /// The kind of layer.
+        model: ModelKind = Sage => common().but_not("gatne").default_is("gin for a set of graphs, else sage");
+        /// The whole width of a hidden layer.
+        hidden: usize = 256 => common().by_data().within(WIDTH).needs_data("a second layer", |c, data| {
+            has_hidden_layer(c) || c.task != Node || c.model == Gin || makes_input(c, data)
+        });
+        /// The activation between layers.
+        activation: Activation = Activation::Relu => default_is("elu with attention, else relu").needs("a second layer", has_hidden_layer);
+        /// The rate of dropout between layers.
+        dropout: f64 = 0.5 => by_data().within(Rate).needs("a second layer", has_hidden_layer);
+        /// The rate of dropout on the features.
+        input_dropout: f64 = 0.0 => within(Rate);
+        /// How GraphSAGE combines neighbours.
+        aggregator: Aggregator = Aggregator::Mean => by_data().needs("--model sage", |c| c.model == Sage);
+        /// Let GAT's nodes attend to themselves, and give R-GCN's a weight for themselves.
+        self_loops: bool = true => needs("--model gat or rgcn", |c| matches!(c.model, Gat | Rgcn));
+    }
+
+    "Attention" => needs("--model gat or rgat", |c| c.model.has_heads()) {
+        /// The heads in hidden layers, which share the width and are concatenated.
+        heads: usize = 4 => alias("num-heads").by_data().within(Between(1, 256));
+        /// The heads in the last layer, which are averaged.
+        output_heads: usize = 4 => default_is("--heads if that is given, else 4").within(Between(1, 256))
+            .follows("heads", |c, _| c.output_heads = c.heads).needs("--model gat", |c| c.model == Gat);
+        /// Add a linear map of each layer's input to its output.
+        skip: bool = true => by_data().needs("--model gat", |c| c.model == Gat);
+        /// The rate of dropout on the attention weights.
+        attention_dropout: f64 = 0.0 => by_data().within(Rate);
+    }
+
+    "R-GCN" => needs("--model rgcn", |c| c.model == Rgcn) {
+        /// The matrices that the relations' are sums of; 0 gives each its own.
+        bases: usize = 0 => alias("num-bases").by_data().within(WIDTH_OR_0).follows("blocks", |c, _| c.bases = 0);
+        /// Make the matrices block-diagonal, in the layers whose widths this divides; 0 makes them full.
+        blocks: usize = 0;
+        /// Normalise each node's sum in the hidden layers.
+        layer_norm: bool = false;
+        /// Use one-hot inputs in place of features, so that the first layer is a learned table.
+        one_hot: bool = false => by_data().follows("embedding-width", |c, _| c.one_hot = false);
+    }
+
+    "The input" {
+        /// Whether to use the features; nodes without any get a learned row each.
+        node_feats: bool = true => written(Form::Choice(vec!["true", "false"])).by_data();
+        /// Pass the features through a sparse linear layer first, as suits wide sparse ones.
+        sparse_input: bool = false => by_data()
+            .needs_data("features", |c, data| data.node_types().iter().any(|nodes| c.features_of(nodes).is_some()));
+        /// The width of learned rows and of projected features; 0 is the hidden width.
+        embedding_width: usize = 0 => within(WIDTH_OR_0).needs_data("learned rows or projected features", makes_input);
+    }
+
+    "Learned rows" => needs_data("nodes without features, or --sparse-input", has_tables) {
+        /// The largest initial value in a node's row.
+        embedding_scale: f64 = 0.001 => by_data().within(NotNegative);
+        /// What moves the rows.
+        embedding_optimizer: TableOptimizer = TableOptimizer::Adam;
+        /// The rows' learning rate.
+        embedding_lr: f64 = 0.003 => alias("sparse-lr").by_data().within(NotNegative);
+        /// The L2 penalty on the rows that a step touches.
+        embedding_weight_decay: f64 = 0.0 => default_is("--weight-decay").within(NotNegative).follows("weight-decay", |c, before| {
+            if c.weight_decay != before.weight_decay {
+                c.embedding_weight_decay = c.weight_decay;
+            }
+        });
+    }
+
+    "Sampling" {
+        /// Neighbours per node and layer, from the seeds outward; -1 is all.
+        fanouts: Vec<Fanout> = vec![Fanout::AtMost(10); 3] => common().alias("sample-size").by_data().within(Between(1, 64));
+        /// How neighbours are drawn.
+        sampler: SamplerKind = SamplerKind::Neighbor;
+        /// Apply the fanouts to each of a node's relations, rather than to all its edges together.
+        per_relation: bool = false => by_data().needs_data("a graph with relations", |_, data| data.graph().relations().is_some());
+        /// Draw neighbours with replacement.
+        replace: bool = false;
+        /// Draw edges in proportion to their weights.
+        weighted: bool = false;
+        /// Sample every layer with the same random numbers, which gives LABOR still fewer nodes.
+        layer_dependency: bool = false => needs("a second layer", |c| c.fanouts.len() > 1);
+    }
+
+    "Links" => needs("--task link", |c| matches!(c.task, Link | Walk)) {
+        /// How a link is scored.
+        score: ScoreKind = ScoreKind::Dot => default_is("distmult with relations, else dot");
+        /// Negatives for each training link.
+        negatives: usize = 1 => alias("num-negs").by_data().within(WIDTH);
+        /// Draw negatives in proportion to in-degree, rather than uniformly.
+        negatives_by_degree: bool = false;
+        /// Give all links of a batch the same nodes for negatives.
+        shared_negatives: bool = false;
+        /// Draw again a negative that is an edge of the training graph.
+        filter_negatives: bool = false;
+        /// Hide a batch's links from its sampling.
+        hide_links: bool = true;
+        /// Negatives that a held-out link is ranked against; 0 is all nodes, at each end.
+        eval_negatives: usize = 99 => by_data().within(WIDTH_OR_0).needs("--given-negatives=false", |c| !c.given_negatives);
+        /// Rank a held-out link against the negatives that came with the data.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        given_negatives: bool = false => default_is("if any did").follows("eval-negatives", |c, _| c.given_negatives = false)
+            .needs_data("data that has them", |_, data| !data.non_links(Split::Test).is_empty());
+        /// Do not probe the embeddings with the nodes' classes.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        no_score: bool = false => resumable();
+        /// The rank within which a link is a hit.
+        hits_k: usize = 10 => within(COUNT);
+    }
+
+    "Walks" => without_flag().needs("nhop embed --method gatne", |c| c.task == Walk) {
+        /// The hops in a walk.
+        walk_length: usize = 9 => within(Between(1, 256));
+        /// The most hops between two nodes of a walk that learn from each other.
+        window: usize = 2 => within(Between(1, 256));
+        /// The width of GATNE's edge vectors.
+        edge_width: usize = 10 => within(Between(1, 1024));
+    }
+
+    "Training" {
+        /// Passes over the training examples.
+        epochs: usize = 10 => common().alias("num-epochs").by_data().within(COUNT).resumable();
+        /// Nodes, links or graphs per step, over all ranks.
+        batch_size: usize = 1024 => by_data().within(COUNT);
+        /// Adam's learning rate.
+        lr: f64 = 0.003 => common().by_data().within(NotNegative);
+        /// How the learning rate falls over the epochs.
+        lr_schedule: LrSchedule = LrSchedule::Constant => by_data();
+        /// The L2 penalty, added to the gradient.
+        weight_decay: f64 = 0.0 => by_data().within(NotNegative);
+        /// Stop after this many validations without a better score; 0 never does.
+        patience: usize = 0 => by_data().resumable().needs_data("validation examples", validates);
+        /// The root of all randomness.
+        seed: u64 = 0;
+        /// The arithmetic of matrix products.
+        precision: Precision = Precision::F32;
+        /// Make a run on GPUs repeat to the bit, also across a resume, as one on CPUs always does.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        deterministic: bool = false => resumable();
+    }
+
+    "Validation and logs" {
+        /// Epochs between validations; the last is always validated.
+        eval_every: usize = 1 => within(COUNT).resumable().needs_data("validation examples", validates);
+        /// Score and predict from samples with these fanouts, where exact inference is too large.
+        #[serde(skip_serializing_if = "Vec::is_empty")]
+        eval_fanouts: Vec<Fanout> = Vec::new() => default_is("exact inference");
+        /// The most nodes that a rank evaluates at once, unless its GPU holds whole layers.
+        eval_batch_size: usize = 4096 => within(COUNT).resumable();
+        /// Print the loss, accuracy, rate and peak GPU memory every N steps; 0 never does.
+        log_every: usize = 0 => resumable();
+        /// Seconds between checkpoints within an epoch; one is also saved after each, unless they are very short.
+        checkpoint_every: u32 = 600 => written(Form::Value("SECONDS")).resumable();
+    }
+}

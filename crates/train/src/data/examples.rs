@@ -1,0 +1,147 @@
+//! What the numbers in a schedule stand for.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use nhop_graph::{Dataset, Key, NodeId};
+use nhop_torch::tch::Tensor;
+
+use crate::runtime::share;
+use crate::{Result, TrainError};
+
+/// One rank's share of a step's examples, before sampling.
+#[derive(Clone, Debug)]
+pub struct Share<'a> {
+    data: &'a Dataset,
+    batch: &'a [NodeId],
+    positions: Range<usize>,
+    key: Key,
+}
+
+impl<'a> Share<'a> {
+    pub(crate) fn new(
+        data: &'a Dataset,
+        batch: &'a [NodeId],
+        [rank, ranks]: [usize; 2],
+        key: Key,
+    ) -> Self {
+        Self { data, batch, positions: share(batch.len(), rank, ranks), key }
+    }
+
+    /// The data.
+    pub fn data(&self) -> &'a Dataset {
+        self.data
+    }
+
+    /// This rank's examples. There may be none.
+    pub fn examples(&self) -> &'a [NodeId] {
+        &self.batch[self.positions()]
+    }
+
+    /// Those of all ranks.
+    pub fn batch(&self) -> &'a [NodeId] {
+        self.batch
+    }
+
+    /// Where this rank's are among them.
+    pub fn positions(&self) -> Range<usize> {
+        self.positions.clone()
+    }
+
+    /// The step's key. What is drawn from it and an example's position is the same on any number of ranks.
+    pub fn key(&self) -> Key {
+        self.key
+    }
+}
+
+/// The nodes whose outputs a share of examples needs, and what the loss compares those with.
+#[derive(Debug, Default)]
+pub struct Seeds {
+    pub(crate) nodes: Vec<NodeId>,
+    /// The labels of each node or graph; or else `targets`.
+    pub(crate) labels: Vec<f32>,
+    pub(crate) targets: Option<Tensor>,
+    /// Ascending.
+    pub(crate) hidden: Vec<[NodeId; 2]>,
+    /// If the examples are graphs, where each one's nodes start, and last their end.
+    pub(crate) graph_offsets: Vec<u32>,
+}
+
+impl Seeds {
+    /// The model will give a row for each of `nodes`. The loss gets those, and `targets` on the same device.
+    pub fn new(nodes: Vec<NodeId>, targets: Tensor) -> Self {
+        Self { nodes, targets: Some(targets), ..Self::default() }
+    }
+
+    /// Keeps sampling from the edges between these pairs of a destination and a source. For all ranks to sample as one
+    /// would, give each the pairs of the whole [batch](Share::batch).
+    #[must_use]
+    pub fn hiding(self, mut hidden: Vec<[NodeId; 2]>) -> Self {
+        hidden.sort_unstable();
+        Self { hidden, ..self }
+    }
+}
+
+type MakeSeeds = dyn Fn(&Share) -> Result<Seeds> + Send + Sync;
+
+/// What a task learns from: nodes, graphs, or anything else that can be numbered.
+#[derive(Clone)]
+pub struct Examples {
+    are_graphs: bool,
+    make_seeds: Option<Arc<MakeSeeds>>,
+}
+
+impl fmt::Debug for Examples {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Examples").field("are_graphs", &self.are_graphs).finish_non_exhaustive()
+    }
+}
+
+impl Examples {
+    /// Nodes, whose targets are their labels, with NaN for padding.
+    pub fn nodes() -> Self {
+        Self { are_graphs: false, make_seeds: None }
+    }
+
+    /// The graphs of a set, likewise. A last block gathers each one's nodes.
+    pub fn graphs() -> Self {
+        Self { are_graphs: true, make_seeds: None }
+    }
+
+    /// Whatever `make_seeds` takes the numbers for. It runs on the loading threads, which also sample.
+    pub fn custom(make_seeds: impl Fn(&Share) -> Result<Seeds> + Send + Sync + 'static) -> Self {
+        Self { are_graphs: false, make_seeds: Some(Arc::new(make_seeds)) }
+    }
+
+    /// Whether they are [`graphs`](Self::graphs).
+    pub fn are_graphs(&self) -> bool {
+        self.are_graphs
+    }
+
+    pub(crate) fn are_sampled_on_host(&self) -> bool {
+        self.make_seeds.is_some()
+    }
+
+    pub(crate) fn seeds(&self, share: &Share) -> Result<Seeds> {
+        if let Some(make_seeds) = &self.make_seeds {
+            return make_seeds(share);
+        }
+        let (data, examples, mut seeds) = (share.data, share.examples(), Seeds::default());
+        if self.are_graphs {
+            let set = data.graph_set().ok_or(TrainError::Missing("graphs"))?;
+            seeds.graph_offsets.push(0);
+            for &graph in examples {
+                seeds.nodes.extend(set.nodes(graph)?);
+                seeds.graph_offsets.push(seeds.nodes.len() as u32);
+            }
+        } else {
+            seeds.nodes = examples.to_vec();
+        }
+        seeds.nodes.iter().try_for_each(|&node| data.graph().in_edges(node).map(drop))?;
+        if let Some(labels) = data.labels() {
+            seeds.labels.extend(examples.iter().flat_map(|&example| labels.row(example)));
+        }
+        Ok(seeds)
+    }
+}

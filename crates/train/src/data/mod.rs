@@ -1,0 +1,12 @@
+//! From the number of a step to a model's input.
+//!
+//! A [`Schedule`] deals out examples by number. [`Examples`] turns a rank's share of them into seeds, the [`loader`]
+//! samples around those, and [`input`] makes whatever rows the loader cannot simply fetch.
+
+mod examples;
+pub(crate) mod input;
+pub(crate) mod loader;
+mod schedule;
+
+pub use self::examples::{Examples, Seeds, Share};
+pub use self::schedule::Schedule;

@@ -1,0 +1,142 @@
+//! Exact inference, layer by layer over all neighbours.
+//!
+//! A sweep computes one layer for the nodes that the next one needs, in chunks that the ranks take
+//! in turn and then pass to each other. Each chunk is at once projected for the next layer, if that
+//! is the cheaper order, so only what the next layer reads is stored. That is kept [`on_device`] if it
+//! fits on a GPU, and otherwise [`on_host`].
+
+mod download;
+mod locality;
+mod on_device;
+mod on_host;
+mod reach;
+mod seen;
+mod tables;
+
+use nhop_graph::{Graph, NodeId};
+use nhop_models::{Block, Layer, Network, Pass};
+use nhop_torch::tch::{self, Tensor};
+
+pub(crate) use self::seen::graphs_seen;
+use crate::data::input::Input;
+use crate::{Config, Place, Result, TrainError, Worker};
+
+/// Told how many rows have been computed, of how many. An error from it ends the inference.
+pub(crate) type Watch<'a> = &'a mut dyn FnMut(usize, usize) -> Result<()>;
+
+/// The results for the asked-for nodes, on every rank's host or GPU.
+pub(crate) struct Inferred {
+    pub outputs: Tensor,
+    /// The last layer's input, if it was asked for.
+    pub embeddings: Option<Tensor>,
+}
+
+impl Inferred {
+    /// The results in f32 on the host. Waits for the GPU.
+    pub fn on_host(self, worker: &Worker) -> Result<Self> {
+        worker.group().finish_gpu_sums()?;
+        let fetch = |matrix: &Tensor| download::whole(worker, matrix);
+        Ok(Self {
+            outputs: fetch(&self.outputs)?,
+            embeddings: self.embeddings.as_ref().map(fetch).transpose()?,
+        })
+    }
+}
+
+/// What is to be computed, wherever the layers are kept.
+struct Query<'a> {
+    worker: &'a Worker,
+    input: &'a Input<'a>,
+    network: &'a Network,
+    /// The edges that each layer reads.
+    graphs: &'a [Graph],
+    config: &'a Config,
+    pass: Pass,
+    nodes: &'a [NodeId],
+    embeddings: bool,
+}
+
+pub(crate) fn infer(
+    worker: &Worker,
+    (input, network, graphs): (&Input, &Network, &[Graph]),
+    config: &Config,
+    nodes: &[NodeId],
+    embeddings: bool,
+    watch: Watch,
+) -> Result<Inferred> {
+    if network.layers().len() != graphs.len() {
+        let wanted = format!("{}, one for each fanout", graphs.len());
+        return Err(TrainError::setting("the number of layers", network.layers().len(), wanted));
+    }
+    let (pass, _no_grad) =
+        (worker.pass_over(worker.data().graph(), network, config)?, tch::no_grad_guard());
+    let query = Query { worker, input, network, graphs, config, pass, nodes, embeddings };
+    match on_device::room(&query)? {
+        Some(bytes) => on_device::infer(&query, bytes, watch),
+        None => on_host::infer(&query, watch),
+    }
+}
+
+fn index_tensor(ids: impl Iterator<Item = u32>) -> Result<Tensor> {
+    Ok(Tensor::f_from_slice(&ids.map(i64::from).collect::<Vec<_>>())?)
+}
+
+/// A layer, and whether it is computed from its sources' projections.
+#[derive(Clone, Copy)]
+struct Step<'a> {
+    index: usize,
+    layer: &'a dyn Layer,
+    projects: bool,
+}
+
+impl Query<'_> {
+    /// `nodes` as a tensor that selects them, on the computing device.
+    fn indices(&self, nodes: &[NodeId]) -> Result<Tensor> {
+        self.worker.indices(bytemuck::cast_slice(nodes))
+    }
+
+    /// The model's input for `nodes` as the host reads it, on the computing device.
+    fn features(&self, nodes: &[NodeId]) -> Result<Tensor> {
+        let (worker, pipeline) = (self.worker, &self.worker.pipeline);
+        if !self.input.is_loaded() {
+            return Ok(self.input.rows(&self.pass, nodes)?.0);
+        }
+        let ids = index_tensor(nodes.iter().map(|node| node.get()))?;
+        let own = pipeline.store.is_none().then(|| worker.host_features()?.gather(nodes));
+        let rows = pipeline.run(Place::Host, worker.data(), &ids, own.transpose()?)?;
+        let mut rows = rows.map(|rows| worker.upload(rows)).transpose()?;
+        if pipeline.has_part_on(Place::Device) {
+            rows = pipeline.run(Place::Device, worker.data(), &worker.upload(ids)?, rows)?;
+        }
+        rows.ok_or(TrainError::Missing("node features"))
+    }
+
+    /// What `step` will read of some nodes, whose inputs are `x`; and then `x` itself, if those are the
+    /// embeddings that were asked for.
+    fn hand_on(
+        &self,
+        step: Step,
+        nodes: impl FnOnce() -> Result<Tensor>,
+        x: Tensor,
+    ) -> Result<Vec<Tensor>> {
+        let mut tables = match step.projects {
+            true => step.layer.project(&self.pass, &nodes()?, &x)?,
+            false => vec![x.shallow_clone()],
+        };
+        tables.extend(self.keeps_input_of(step).then_some(x));
+        Ok(tables)
+    }
+
+    fn keeps_input_of(&self, step: Step) -> bool {
+        self.embeddings && step.index + 1 == self.network.layers().len()
+    }
+
+    /// The output of `step` over `block`, from the tables `x`.
+    fn compute(&self, step: Step, block: &Block, x: &[Tensor]) -> Result<Tensor> {
+        let epilogue = self.network.epilogue(&self.pass, block, step.index)?;
+        Ok(match step.projects {
+            true => step.layer.combine(&self.pass, block, x, &epilogue)?,
+            false => step.layer.forward(&self.pass, block, &x[0], &epilogue)?,
+        })
+    }
+}

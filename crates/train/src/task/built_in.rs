@@ -1,0 +1,81 @@
+//! The built-in tasks by name; and the checks and defaults that a task and a model make together.
+
+use nhop_graph::{Dataset, Features, NodeType, SparseRows};
+
+use super::{Task, graph, link, node, walk};
+use crate::{Config, ModelKind, Result, TaskKind, TrainError, architecture};
+
+/// From this many features, sparse ones are never made dense.
+const VERY_WIDE: usize = 4096;
+/// Nor are narrower ones that would then be more than `LARGE` values, and `EMPTY` times those that they have.
+const LARGE: usize = 1 << 24;
+const EMPTY: usize = 200;
+
+fn is_best_kept_sparse(table: &Features) -> bool {
+    let dense = table.rows().saturating_mul(table.width());
+    let is_empty = |rows: &SparseRows| dense > LARGE.max(EMPTY * rows.nonzeros());
+    table.sparse_rows().is_some_and(|rows| table.width() >= VERY_WIDE || is_empty(rows))
+}
+
+impl TaskKind {
+    /// The task that it names.
+    pub fn task(self) -> &'static dyn Task {
+        match self {
+            Self::Node => &node::NodeLabels,
+            Self::Link => &link::LinkPrediction,
+            Self::Graph => &graph::GraphLabels,
+            Self::Walk => &walk::Walks,
+        }
+    }
+
+    /// The task of predicting the labels of `data`.
+    pub fn for_data(data: &Dataset) -> Self {
+        if data.graph_set().is_some() { Self::Graph } else { Self::Node }
+    }
+}
+
+impl Config {
+    /// The defaults for `model` on the labels of data of this size and shape.
+    pub fn for_data(data: &Dataset, model: ModelKind) -> Self {
+        Self::for_task(data, TaskKind::for_data(data), model)
+    }
+
+    /// The defaults for `model` and `task` on data of this size and shape.
+    pub fn for_task(data: &Dataset, task: TaskKind, model: ModelKind) -> Self {
+        let sparse_input =
+            data.node_types().iter().filter_map(NodeType::features).any(is_best_kept_sparse);
+        let large = Self { task, model, sparse_input, ..Self::default() };
+        architecture::of(model).defaults(task.task().defaults(data, large), data)
+    }
+
+    /// Checks that every setting is in its range, and that they agree.
+    pub fn check(&self) -> Result<()> {
+        self.check_for(self.task.task())
+    }
+
+    /// Checks that `data` can be trained on with these settings.
+    pub fn check_data(&self, data: &Dataset) -> Result<()> {
+        self.check_data_for(self.task.task(), data)
+    }
+
+    pub(crate) fn check_for(&self, task: &dyn Task) -> Result<()> {
+        self.check_ranges()?;
+        architecture::of(self.model).check(self)?;
+        task.check(self)
+    }
+
+    pub(crate) fn check_data_for(&self, task: &dyn Task, data: &Dataset) -> Result<()> {
+        if ![0, self.fanouts.len()].contains(&self.eval_fanouts.len()) {
+            let wanted = format!("{}, one for each layer", self.fanouts.len());
+            return Err(TrainError::setting(
+                "the number of --eval-fanouts",
+                self.eval_fanouts.len(),
+                wanted,
+            ));
+        }
+        if self.weighted && data.graph().weights().is_none() {
+            return Err(nhop_sampler::SampleError::NoWeights.into());
+        }
+        task.check_data(data, self)
+    }
+}

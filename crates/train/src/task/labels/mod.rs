@@ -1,0 +1,159 @@
+//! Predicting the data's labels, whether they are of nodes or of graphs.
+
+mod loss;
+
+use nhop_graph::{Array, Dataset, LabelKind, Labels, NodeId, Split};
+use nhop_torch::tch::{Kind, Tensor};
+
+pub(super) use self::loss::LabelLoss;
+use super::{Evaluation, Head, Loss, TestScores};
+use crate::metrics::{self, DeviceAnswers};
+use crate::{ClassWeights, Config, Metric, Result, TrainError, Worker};
+
+/// The rarer of two classes that have names. Of two numbers, the second is positive by convention.
+fn rarer_of_two(labels: &Labels) -> Option<String> {
+    let [first, second] = labels.names() else { return None };
+    let are_numbers = [first, second].iter().all(|name| name.parse::<f64>().is_ok());
+    let sizes =
+        (labels.kind() == LabelKind::Class && !are_numbers).then(|| labels.class_sizes())?;
+    Some(if sizes[0] < sizes[1] { first } else { second }.clone())
+}
+
+/// `config` with the metric that suits the labels of `data`.
+pub(super) fn defaults(data: &Dataset, config: Config) -> Config {
+    let metric = match data.labels().map(Labels::kind) {
+        Some(LabelKind::MultiLabel) => Metric::MicroF1,
+        Some(LabelKind::Regression) => Metric::Rmse,
+        _ => Metric::Accuracy,
+    };
+    Config { metric, positive: data.labels().and_then(rarer_of_two), ..config }
+}
+
+/// The class that a score of two is about; `None` if the score is about no one class.
+fn positive_class(config: &Config, labels: &Labels) -> Result<Option<usize>> {
+    if !matches!(config.metric, Metric::RocAuc | Metric::PrAuc) {
+        return Ok(None);
+    }
+    let is_binary = labels.kind() == LabelKind::Class && labels.outputs() == 2;
+    let Some(wanted) = &config.positive else { return Ok(is_binary.then_some(1)) };
+    if !is_binary {
+        return Err(TrainError::setting(
+            "--positive",
+            wanted,
+            "left out, unless there are two classes",
+        ));
+    }
+    let names = [0, 1].map(|class| labels.name(class));
+    let found = names.iter().position(|name| name == wanted);
+    found.map(Some).ok_or_else(|| TrainError::setting("--positive", wanted, names.join(" or ")))
+}
+
+pub(super) fn check_data(data: &Dataset, config: &Config) -> Result<()> {
+    let labels = data.labels().ok_or(TrainError::Missing(
+        "labels to train on; import it with --label COLUMN or --labels FILE",
+    ))?;
+    if data.splits().nodes(Split::Train).is_empty() {
+        return Err(TrainError::Missing("training nodes; pass --split 0.6,0.2,0.2"));
+    }
+    config.metric.check(labels.kind())?;
+    positive_class(config, labels)?;
+    match &config.class_weights {
+        ClassWeights::None => Ok(()),
+        _ if labels.kind() == LabelKind::Regression => {
+            Err(TrainError::setting("--class-weights", "given", "left out for numeric targets"))
+        }
+        ClassWeights::Given(weights) if weights.len() != labels.outputs() => Err(
+            TrainError::setting("the number of --class-weights", weights.len(), labels.outputs()),
+        ),
+        _ => Ok(()),
+    }
+}
+
+/// The model's outputs are the predictions themselves. It has no loss on data without labels.
+struct LabelHead(Option<LabelLoss>);
+
+pub(super) fn head(worker: &Worker, config: &Config) -> Result<Box<dyn Head>> {
+    let train = worker.data().splits().nodes(Split::Train);
+    let loss = |labels| LabelLoss::new(labels, train, &config.class_weights, worker.device());
+    Ok(Box::new(LabelHead(worker.data().labels().map(loss).transpose()?)))
+}
+
+impl Head for LabelHead {
+    fn loss(&self, outputs: &Tensor, targets: &Tensor) -> Result<Loss> {
+        let (sum, hits) = self
+            .0
+            .as_ref()
+            .ok_or(TrainError::Missing("labels"))?
+            .loss_and_hits(outputs, targets)?;
+        Ok(Loss::sum(sum).with_hits(hits))
+    }
+
+    fn weights(&self, examples: &[NodeId]) -> (f64, Option<f64>) {
+        let Some(loss) = &self.0 else { return (0.0, None) };
+        let (weight, count) = loss.weight_and_count(examples);
+        (weight, loss.has_hits().then_some(count))
+    }
+
+    fn score(&self, model: &mut Evaluation, split: Split) -> Result<Option<f64>> {
+        self.score_examples(model, model.examples(split))
+    }
+
+    fn test(&self, model: &mut Evaluation) -> Result<TestScores> {
+        scores(model, model.examples(Split::Test), true)
+    }
+
+    fn score_examples(
+        &self,
+        model: &mut Evaluation,
+        examples: &Array<NodeId>,
+    ) -> Result<Option<f64>> {
+        Ok(scores(model, examples, false)?.main)
+    }
+}
+
+/// The score of `examples`, and `with_breakdown` their results by class and the baseline.
+fn scores(
+    model: &mut Evaluation,
+    examples: &Array<NodeId>,
+    with_breakdown: bool,
+) -> Result<TestScores> {
+    let (worker, config) = (model.worker(), &model.gnn.config);
+    let labels = worker.data().labels().ok_or(TrainError::Missing("labels"))?;
+    if !examples
+        .iter()
+        .all(|&example| example.index() < labels.rows() && labels.is_labelled(example))
+    {
+        return Err(TrainError::Missing("label for an example that is to be scored"));
+    }
+    if examples.is_empty() {
+        return Ok(TestScores::default());
+    }
+    let (metric, positive) = (config.metric, positive_class(config, labels)?);
+    let outputs = model.gnn.infer(examples, (model.is_exact, false), model.watch)?.outputs;
+    let (main, breakdown) = if worker.gpu().is_some() && outputs.device() == worker.device() {
+        let targets =
+            Vec::from_iter(examples.iter().flat_map(|&example| labels.row(example)).copied());
+        let targets =
+            worker.upload(Tensor::f_from_slice(&targets)?.f_view([examples.len() as i64, -1])?)?;
+        let answers =
+            DeviceAnswers { labels, positive, outputs: outputs.f_to_kind(Kind::Float)?, targets };
+        worker.group().finish_gpu_sums()?;
+        (answers.score(metric)?, with_breakdown.then(|| answers.breakdown()).transpose()?)
+    } else {
+        let score = |outputs: &[f32]| {
+            let breakdown = with_breakdown.then(|| metrics::breakdown(labels, examples, outputs));
+            (metric.score((labels, positive), examples, outputs), breakdown)
+        };
+        // SAFETY: scoring touches no tensor.
+        unsafe { nhop_torch::view_matrix(&outputs, score) }?
+    };
+    let splits = [&model.examples(Split::Train)[..], examples];
+    Ok(TestScores {
+        breakdown: breakdown.unwrap_or_default(),
+        positive: positive.map(|class| labels.name(class)),
+        baseline: with_breakdown
+            .then(|| metrics::baseline(metric, (labels, positive), splits))
+            .flatten(),
+        ..TestScores::new(main)
+    })
+}

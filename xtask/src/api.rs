@@ -1,0 +1,141 @@
+//! The check that every public item of a release is still there, with the same types.
+//!
+//! `releases/VERSION/api.txt` lists them. An item may have been renamed, if an alias keeps its old name.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::thread::Builder;
+
+use anyhow::{Result, ensure};
+use public_api::tokens::Token;
+
+use crate::commands::run;
+use crate::workspace::Workspace;
+
+/// Only rustdoc is allowed unstable options, since build scripts that saw them would be run again.
+const RUSTDOC: &str =
+    "#!/bin/sh\nRUSTC_BOOTSTRAP=1 exec rustdoc \"$@\" -Z unstable-options --output-format json\n";
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print the items of the checkout in this folder instead, to record a release
+    #[arg(long, value_name = "DIR")]
+    list: Option<PathBuf>,
+}
+
+/// An item's words, without the names of parameters or the modules of the types that it mentions.
+fn line<'a>(tokens: impl Iterator<Item = &'a Token>) -> String {
+    let (tokens, mut depth, mut line) = (Vec::from_iter(tokens), 0, String::new());
+    let mut at = 0;
+    while let Some(token) = tokens.get(at) {
+        let next = tokens.get(at + 1).map_or("", |next| next.text());
+        depth +=
+            token.text().matches('(').count() as i32 - token.text().matches(')').count() as i32;
+        let is_path = matches!(token, Token::Identifier(_)) && next == "::";
+        at += match token {
+            Token::Identifier(_) if next == ":" && depth > 0 => 3,
+            _ if is_path && token.text().starts_with(char::is_lowercase) => 2,
+            Token::Annotation(text) if text.contains("deprecated") => 2,
+            _ => {
+                line += token.text();
+                1
+            }
+        };
+    }
+    line.replace("const fn ", "fn ")
+}
+
+fn items(workspace: &Workspace, root: &Path) -> Result<BTreeSet<String>> {
+    let (docs, rustdoc) = (workspace.target.join("doc"), workspace.target.join("rustdoc-json"));
+    fs::write(&rustdoc, RUSTDOC)?;
+    fs::set_permissions(&rustdoc, fs::Permissions::from_mode(0o755))?;
+    let mut cargo = workspace.cargo();
+    cargo.current_dir(root).env("RUSTDOC", &rustdoc).env("CARGO_TARGET_DIR", &workspace.target);
+    run(cargo
+        .args(["doc", "--release", "--workspace", "--lib", "--no-deps", "--quiet"])
+        .stdout(std::io::stderr()))?;
+    let mut items = BTreeSet::new();
+    for folder in fs::read_dir(root.join("crates"))? {
+        let folder = folder?;
+        let name = folder.file_name().display().to_string();
+        if folder.path().join("src/lib.rs").exists() {
+            let api =
+                public_api::Builder::from_rustdoc_json(docs.join(format!("nhop_{name}.json")));
+            let lines = Vec::from_iter(
+                api.omit_blanket_impls(true).build()?.items().map(|item| line(item.tokens())),
+            );
+            let is_kept = |line: &&String| {
+                !["Freeze", "Unpin", "UnwindSafe", "Structural", "!"]
+                    .iter()
+                    .any(|word| line.starts_with("impl") && line.contains(word))
+            };
+            items.extend(lines.iter().filter(is_kept).map(|line| format!("{name}: {line}")));
+        }
+    }
+    Ok(items)
+}
+
+/// What a program that was written against `released` would miss in `now`.
+fn breaks(released: &str, now: &BTreeSet<String>) -> Vec<String> {
+    let aliases = now.iter().filter_map(|item| item.split_once(": pub type ")?.1.split_once(" = "));
+    let aliases = BTreeMap::from_iter(
+        aliases.filter(|(old, _)| !released.contains(&format!(": pub type {old} "))),
+    );
+    let renamed = |item: &str| {
+        let is_gap = |letter: char| !letter.is_alphanumeric() && letter != '_';
+        String::from_iter(item.split_inclusive(is_gap).map(|part| {
+            let word = part.trim_end_matches(is_gap);
+            aliases.get(word).map_or(part.into(), |new| part.replacen(word, new, 1))
+        }))
+    };
+    let released = BTreeSet::from_iter(released.lines().map(renamed));
+    let is_new_variant = |item: &&String| {
+        let owner = item
+            .split_once(": pub ")
+            .and_then(|(name, rest)| Some((name, rest.split_once("::")?.0)));
+        owner.is_some_and(|(name, owner)| released.contains(&format!("{name}: pub enum {owner}")))
+    };
+    let added = now
+        .difference(&released)
+        .filter(is_new_variant)
+        .map(|item| format!("added to a closed enum: {item}"));
+    released.difference(now).map(|item| format!("gone: {item}")).chain(added).collect()
+}
+
+pub fn check(workspace: &Workspace, args: &Args) -> Result<()> {
+    let now = items(workspace, args.list.as_ref().unwrap_or(&workspace.root))?;
+    if args.list.is_some() {
+        now.iter().for_each(|item| println!("{item}"));
+        return Ok(());
+    }
+    for release in fs::read_dir(workspace.root.join("releases"))? {
+        let file = release?.path().join("api.txt");
+        let breaks = breaks(&fs::read_to_string(&file)?, &now);
+        ensure!(
+            breaks.is_empty(),
+            "this breaks programs that use {}:\n{}",
+            file.display(),
+            breaks.join("\n")
+        );
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_renamed_type_needs_an_alias_and_a_closed_enum_stays_as_it_is() {
+        let breaks = |now: &[&str]| {
+            let now = ["a: pub enum E"].iter().chain(now).map(|item| item.to_string());
+            super::breaks("a: pub enum E\na: pub fn Old::f(Old)", &now.collect())
+        };
+        assert_eq!(breaks(&["a: pub fn New::f(New)"]), ["gone: a: pub fn Old::f(Old)"]);
+        assert_eq!(breaks(&["a: pub fn New::f(New)", "a: pub type Old = New"]), [""; 0]);
+        assert_eq!(
+            breaks(&["a: pub fn Old::f(Old)", "a: pub E::V"]),
+            ["added to a closed enum: a: pub E::V"]
+        );
+    }
+}
