@@ -21,7 +21,7 @@ fn check(page: &str, metadata: &Value) -> Result<()> {
     let level = |name: &str| {
         order
             .iter()
-            .position(|own| own == name)
+            .position(|layer| layer == name)
             .with_context(|| format!("docs/architecture.md does not list {name}"))
     };
     let name = |value: &Value| value["name"].as_str().unwrap_or_default().to_string();
@@ -31,7 +31,7 @@ fn check(page: &str, metadata: &Value) -> Result<()> {
         .flatten()
         .filter(|package| name(package).starts_with("nhop-"))
     {
-        let (user, own) = (name(package), level(&name(package))?);
+        let (user, user_level) = (name(package), level(&name(package))?);
         for used in package["dependencies"]
             .as_array()
             .into_iter()
@@ -40,8 +40,8 @@ fn check(page: &str, metadata: &Value) -> Result<()> {
             .filter(|used| *used != user)
         {
             let is_allowed = match &*used {
-                "tch" | "torch-sys" => own >= level(FIRST_WITH_TORCH)?,
-                used => !used.starts_with("nhop-") || level(used)? < own,
+                "tch" | "torch-sys" => user_level >= level(FIRST_WITH_TORCH)?,
+                used => !used.starts_with("nhop-") || level(used)? < user_level,
             };
             ensure!(is_allowed, "{user} may not depend on {used}; see docs/architecture.md");
         }

@@ -10,8 +10,7 @@ use nhop_graph::{Key, NodeId, Split};
 use nhop_models::Meter;
 use nhop_sampler::Walker;
 use nhop_train::{
-    Batch, Config, Inputs, Loader, Metric, ModelKind, Predictor, Schedule, TaskKind, Trainer,
-    Worker,
+    Batch, Config, Inputs, Loader, Metric, ModelKind, Predictor, Schedule, Trainer, Worker,
 };
 use rayon::prelude::*;
 use rustix::time::{ClockId, clock_gettime};

@@ -109,7 +109,7 @@ pub struct DataFlags {
     no_validation: bool,
     /// The seed of a random split [default: 0]
     #[arg(long, value_name = "N")]
-    split_seed: Option<u64>,
+    pub split_seed: Option<u64>,
 }
 
 const TABLES: [&str; 5] = ["all", "edges", "nodes", "labels", "features"];

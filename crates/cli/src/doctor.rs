@@ -112,15 +112,15 @@ pub fn report_kernels() -> Result<()> {
     let mut report = Vec::new();
     for program in [&nhop_sampler::cuda::PROGRAM, &nhop_models::PROGRAM, &nhop_train::PROGRAM] {
         for architecture in nvrtc::CHECKED_ARCHITECTURES {
-            report.extend(nvrtc::resources(program, architecture)?.iter().map(|own| {
+            report.extend(nvrtc::resources(program, architecture)?.iter().map(|kernel| {
                 serde_json::json!({
-                    "kernel": own.kernel,
+                    "kernel": kernel.kernel,
                     "architecture": architecture,
-                    "registers": own.registers,
-                    "spilled_bytes": own.spilled_bytes,
-                    "stack_bytes": own.stack_bytes,
-                    "shared_bytes": own.shared_bytes,
-                    "occupancy": own.occupancy,
+                    "registers": kernel.registers,
+                    "spilled_bytes": kernel.spilled_bytes,
+                    "stack_bytes": kernel.stack_bytes,
+                    "shared_bytes": kernel.shared_bytes,
+                    "occupancy": kernel.occupancy,
                 })
             }));
         }

@@ -141,11 +141,11 @@ impl Report {
             name: names.get(class).cloned().unwrap_or(class.to_string()),
             nodes,
         };
-        let node_type = |own: &nhop_graph::NodeType| NodeType {
-            name: own.name().into(),
-            nodes: own.range().len(),
-            features: own.features().map_or(0, |table| table.width()),
-            storage: own.features().map(|table| table.storage()),
+        let node_type = |nodes: &nhop_graph::NodeType| NodeType {
+            name: nodes.name().into(),
+            nodes: nodes.range().len(),
+            features: nodes.features().map_or(0, |table| table.width()),
+            storage: nodes.features().map(|table| table.storage()),
         };
         Ok(Self {
             summary: Summary::of(data),

@@ -139,8 +139,8 @@ pub fn write(
             (links.to_vec(), predictor.score_links(links, observe)?)
         }
         Wanted::Best(count, like, listed) => {
-            let splits = [Split::Valid, Split::Test].into_iter().zip(listed).filter(|own| own.1);
-            let predictor = predictor.listing_held_out(&Vec::from_iter(splits.map(|own| own.0)));
+            let splits = [Split::Valid, Split::Test].into_iter().zip(listed).filter(|pair| pair.1);
+            let predictor = predictor.listing_held_out(&Vec::from_iter(splits.map(|pair| pair.0)));
             predictor.best_links(nodes, bytemuck::cast(like), count, observe)?.into_iter().unzip()
         }
     };

@@ -8,7 +8,7 @@ use nhop_formats::{Columns, Export};
 use nhop_graph::output::protect;
 use nhop_graph::{Dataset, LabelKind, NodeId, NodeType, Split};
 use nhop_models::Precision;
-use nhop_train::{Location, Predictions, Predictor, Run, Settings, TaskKind, Worker};
+use nhop_train::{Location, Predictions, Predictor, Run, Settings, Worker};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -86,7 +86,7 @@ fn subjects(data: &Dataset, node_type: Option<usize>) -> Result<NodeType> {
     })
 }
 
-fn chosen(args: &Args, data: &Dataset, own: &NodeType) -> Result<Option<Vec<NodeId>>> {
+fn chosen(args: &Args, data: &Dataset, subject_type: &NodeType) -> Result<Option<Vec<NodeId>>> {
     let split = Split::ALL.into_iter().find(|split| Some(split.to_string()) == args.only);
     if let Some(split) = split.filter(|&split| data.splits().nodes(split).is_empty()) {
         return Err(Usage(format!("this data has no {split} nodes; leave out --only")).into());
@@ -96,9 +96,16 @@ fn chosen(args: &Args, data: &Dataset, own: &NodeType) -> Result<Option<Vec<Node
             let known = |(node, id): (Option<_>, _)| {
                 node.ok_or_else(|| Usage(format!("--ids names `{id}`, which no node has")))
             };
-            Some(own.find(ids)?.into_iter().zip(ids).map(known).collect::<Result<_, _>>()?)
+            Some(
+                subject_type
+                    .find(ids)?
+                    .into_iter()
+                    .zip(ids)
+                    .map(known)
+                    .collect::<Result<_, _>>()?,
+            )
         }
-        (_, Some(file)) => Some(nhop_formats::read_nodes(file, own)?),
+        (_, Some(file)) => Some(nhop_formats::read_nodes(file, subject_type)?),
         _ => split.map(|split| data.splits().nodes(split).to_vec()),
     })
 }
@@ -136,15 +143,19 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
         data = args.links.graph_to_use(&source, data, config.weighted)?;
     }
     let wanted = lists_links.then(|| args.links.wanted(&data)).transpose()?;
-    let labelled =
-        || data.node_types().iter().position(|own| own.name() == run.labelled_type()).unwrap_or(0);
+    let labelled = || {
+        data.node_types()
+            .iter()
+            .position(|node_type| node_type.name() == run.labelled_type())
+            .unwrap_or(0)
+    };
     let node_type = wanted.as_ref().map_or_else(labelled, |wanted| wanted.1);
     let node_type = (!is_link || !args.embeddings).then_some(node_type);
-    let own = subjects(&data, node_type)?;
-    let nodes = chosen(args, &data, &own)?;
+    let subject_type = subjects(&data, node_type)?;
+    let nodes = chosen(args, &data, &subject_type)?;
     export.check_ids(
-        std::slice::from_ref(&own),
-        nodes.clone().unwrap_or_else(|| own.nodes().collect()),
+        std::slice::from_ref(&subject_type),
+        nodes.clone().unwrap_or_else(|| subject_type.nodes().collect()),
     )?;
     let ids = nodes.map(|nodes| nodes.into_iter().map(NodeId::get).collect());
     Ok((
@@ -163,7 +174,7 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
 
 fn write(
     predictions: &Predictions,
-    (own, nodes): (&NodeType, &[NodeId]),
+    (subject_type, nodes): (&NodeType, &[NodeId]),
     names: &[String],
     export: &Export,
 ) -> Result<()> {
@@ -191,16 +202,18 @@ fn write(
         });
         Ok(vec![predicted, probabilities, embedded.transpose()?.unwrap_or_default()])
     };
-    Ok(export.write(std::slice::from_ref(own), nodes, &groups, |rows| {
+    Ok(export.write(std::slice::from_ref(subject_type), nodes, &groups, |rows| {
         values(rows.start, rows.len()).map_err(io::Error::other)
     })?)
 }
 
 fn predict(worker: &Worker, work: Work) -> Result<usize> {
-    let (own, export) = (subjects(worker.data(), work.node_type)?, Export::new(&work.out)?);
-    let nodes: Vec<_> = work
-        .ids
-        .map_or_else(|| own.nodes().collect(), |ids| ids.into_iter().map(NodeId::new).collect());
+    let (subject_type, export) =
+        (subjects(worker.data(), work.node_type)?, Export::new(&work.out)?);
+    let nodes: Vec<_> = work.ids.map_or_else(
+        || subject_type.nodes().collect(),
+        |ids| ids.into_iter().map(NodeId::new).collect(),
+    );
     let (predictor, mut progress) = (
         Predictor::open(worker, &work.run)?.precision(work.precision),
         Progress::new(worker, work.run.config().metric),
@@ -216,15 +229,15 @@ fn predict(worker: &Worker, work: Work) -> Result<usize> {
     match (worker.group().rank(), is_link) {
         (1.., _) => {}
         (_, false) => during("writing", || {
-            write(&predictions, (&own, &nodes), work.run.output_names(), &export)
+            write(&predictions, (&subject_type, &nodes), work.run.output_names(), &export)
         })?,
         (_, true) => {
-            let columns = [Columns::several("embedding", 0..task.run.config().hidden)];
+            let columns = [Columns::several("embedding", 0..work.run.config().hidden)];
             let values = |rows: std::ops::Range<usize>| {
                 Ok(vec![predictions.rows(rows.start, rows.len()).map_err(io::Error::other)?.0])
             };
             during("writing", || {
-                export.write(std::slice::from_ref(&own), &nodes, &columns, values)
+                export.write(std::slice::from_ref(&subject_type), &nodes, &columns, values)
             })?;
         }
     }

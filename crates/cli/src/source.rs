@@ -101,18 +101,18 @@ impl Source {
         };
         let (absolute, earlier) =
             (entries(parse(given.clone())?)?, self.import.as_ref().map(entries).transpose()?);
-        let is_other = |own: &Map<_, _>| {
+        let is_other = |stored: &Map<_, _>| {
             ["source", "edges"]
                 .iter()
-                .any(|&key| given.contains_key(key) && own.get(key) != absolute.get(key))
+                .any(|&key| given.contains_key(key) && stored.get(key) != absolute.get(key))
         };
-        let mut merged = match earlier.filter(|own| !is_other(own)) {
-            Some(mut own) => {
+        let mut merged = match earlier.filter(|stored| !is_other(stored)) {
+            Some(mut stored) => {
                 // Another table of nodes need not have the columns that only training used.
-                if given.contains_key("nodes") && own.get("nodes") != absolute.get("nodes") {
-                    own.retain(|key, _| !FOR_TRAINING.contains(&key.as_str()));
+                if given.contains_key("nodes") && stored.get("nodes") != absolute.get("nodes") {
+                    stored.retain(|key, _| !FOR_TRAINING.contains(&key.as_str()));
                 }
-                own
+                stored
             }
             None if is_other(&Map::new()) => Map::new(),
             None => {

@@ -137,6 +137,11 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Work)> {
     }
     given.warn_of_unused(&config, &defaults, &data);
     let unused = [
+        (
+            "split-seed",
+            "a random split, which --folds replaces; use --seed",
+            folds > 0 && args.flags.split_seed.is_some(),
+        ),
         ("edge-split", "--task link", args.edge_split.is_some() && !task.holds_out_links()),
         (
             "checkpoint-every",

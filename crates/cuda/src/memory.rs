@@ -110,7 +110,7 @@ impl Gpu {
             return Ok(Buffer::default());
         }
         let address = self.backend.allocate(memory, bytes)?;
-        Ok(self.own(Span::new(address, bytes), Origin::Allocated(memory)))
+        Ok(self.adopt(Span::new(address, bytes), Origin::Allocated(memory)))
     }
 
     /// Pins the host memory of `values`, so that kernels read it in place, over the bus.
@@ -128,10 +128,10 @@ impl Gpu {
         }
         // SAFETY: the buffer keeps `owner`, and so the memory, until it has been unregistered.
         let address = unsafe { self.backend.register(host) }?;
-        Ok(self.own(Span::new(address, host.bytes()), Origin::Registered { host, _owner: owner }))
+        Ok(self.adopt(Span::new(address, host.bytes()), Origin::Registered { host, _owner: owner }))
     }
 
-    fn own(&self, span: Span, origin: Origin) -> Buffer {
+    fn adopt(&self, span: Span, origin: Origin) -> Buffer {
         let allocation = Allocation { gpu: self.clone(), span, origin };
         self.allocated.fetch_add(allocation.device_bytes(), Ordering::Relaxed);
         Buffer { span, allocation: Some(Arc::new(allocation)) }

@@ -148,6 +148,9 @@ mod tests {
     fn occupancy_falls_in_whole_blocks() {
         let by_registers = [32, 33, 64, 65, 255].map(|registers| occupancy(90, registers, 0));
         assert_eq!(by_registers, [1.0, 0.75, 0.5, 0.375, 0.125]);
-        assert_eq!([80, 90].map(|own| occupancy(own, 32, 40 << 10)), [0.5, 0.625]);
+        assert_eq!(
+            [80, 90].map(|architecture| occupancy(architecture, 32, 40 << 10)),
+            [0.5, 0.625]
+        );
     }
 }

@@ -9,8 +9,8 @@ static PROGRAM: Program = Program::new(
     &["
     KERNEL total(const u32* values, u32* sum) {
       __shared__ u32 warps[BLOCK / WARP];
-      u32 own = warp_sum(values[thread_index()]);
-      if (lane_index() == 0) warps[threadIdx.x / WARP] = own;
+      u32 partial = warp_sum(values[thread_index()]);
+      if (lane_index() == 0) warps[threadIdx.x / WARP] = partial;
       __syncthreads();
       if (threadIdx.x < BLOCK / WARP) atomicAdd(sum, warps[threadIdx.x]);
     }

@@ -89,7 +89,7 @@ impl Guest {
         let is_meant = name == "localhost"
             || name.parse::<IpAddr>().is_ok()
             || self.rank.local_count() == self.rank.count();
-        if !is_meant && listener.local_addr().is_ok_and(|own| own.ip().is_loopback()) {
+        if !is_meant && listener.local_addr().is_ok_and(|bound| bound.ip().is_loopback()) {
             let cause = io::Error::other(
                 "here that name means loopback, which other hosts cannot reach; put an address in --rendezvous or MASTER_ADDR",
             );
@@ -130,32 +130,34 @@ impl Guest {
         DistError::Absent { what, patience: self.patience }
     }
 
-    fn judge(&self, own: &Hello, other: &Hello, rank: usize) -> Option<String> {
-        if other.version != own.version {
+    fn judge(&self, local_hello: &Hello, other: &Hello, rank: usize) -> Option<String> {
+        if other.version != local_hello.version {
             Some(format!(
                 "rank {rank} runs nhop {}, but rank 0 runs {}; install the same on all hosts",
-                other.version, own.version
+                other.version, local_hello.version
             ))
-        } else if other.ranks != own.ranks {
+        } else if other.ranks != local_hello.ranks {
             Some(format!(
                 "rank {rank} counts {} ranks in all, but rank 0 counts {}; give all hosts the same --hosts and --ranks",
-                other.ranks, own.ranks
+                other.ranks, local_hello.ranks
             ))
         } else {
-            (other.is_loopback != own.is_loopback).then(|| {
+            (other.is_loopback != local_hello.is_loopback).then(|| {
                 format!("of ranks 0 and {rank}, only one reaches {} by loopback; give an address that is the same for all hosts", self.place())
             })
         }
     }
 
     /// Rank 0's side: answers hellos until all ranks have confirmed, or time is up.
-    fn admit(&self, store: &Store, own: &Hello, prefix: &str) -> Result<Verdict> {
-        let (mut hellos, mut waited_for) =
-            (vec![Some(own.clone()); own.ranks], Vec::from_iter(1..own.ranks));
+    fn admit(&self, store: &Store, local_hello: &Hello, prefix: &str) -> Result<Verdict> {
+        let (mut hellos, mut waited_for) = (
+            vec![Some(local_hello.clone()); local_hello.ranks],
+            Vec::from_iter(1..local_hello.ranks),
+        );
         while !waited_for.is_empty() && Instant::now() < self.deadline {
             for rank in std::mem::take(&mut waited_for) {
                 if let Some(hello) = read::<Hello>(store, &format!("{prefix}/here/{rank}"))? {
-                    if let Some(mismatch) = self.judge(own, &hello, rank) {
+                    if let Some(mismatch) = self.judge(local_hello, &hello, rank) {
                         return Ok(Err((mismatch, true)));
                     }
                     hellos[rank] = Some(hello);
@@ -172,7 +174,7 @@ impl Guest {
             let stranger = read::<(usize, Hello)>(store, &format!("{}/stranger", self.lobby))?;
             if let Some((rank, hello)) = stranger.filter(|_| !self.rank.is_served()) {
                 write(store, &format!("{}/answer/{}", self.lobby, hello.ticket), &prefix)?;
-                return Ok(Err((self.judge(own, &hello, rank).unwrap_or_default(), true)));
+                return Ok(Err((self.judge(local_hello, &hello, rank).unwrap_or_default(), true)));
             }
             thread::sleep(POLL);
         }
@@ -191,7 +193,7 @@ impl Guest {
                 false,
             )));
         }
-        Ok(Ok((0..own.ranks)
+        Ok(Ok((0..local_hello.ranks)
             .filter(is_whole)
             .filter_map(|rank| hellos[rank].as_ref().map(|hello| (hello.ticket, hello.host)))
             .collect()))

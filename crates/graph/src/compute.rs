@@ -74,7 +74,8 @@ impl Features {
 impl Dataset {
     /// The data set with its dense features kept as `storage`. See [`Features::compute`].
     pub fn with_storage(mut self, storage: Storage, folder: &Path) -> Result<Self> {
-        for table in self.node_types.iter_mut().filter_map(|own| own.features.as_mut()) {
+        for table in self.node_types.iter_mut().filter_map(|node_type| node_type.features.as_mut())
+        {
             if ![storage, Storage::Sparse].contains(&table.storage()) {
                 *table =
                     Features::compute([table.rows(), table.width], storage, folder, |row, out| {
@@ -89,7 +90,7 @@ impl Dataset {
     /// direction: first the types next to one that has some, then those next to them, and so on.
     /// A node without such neighbours gets zeros. See [`Features::compute`].
     pub fn with_mean_features(mut self, folder: &Path) -> Result<Self> {
-        let lacks = |own: &NodeType| own.features.is_none();
+        let lacks = |node_type: &NodeType| node_type.features.is_none();
         if !self.node_types.iter().any(lacks) {
             return Ok(self);
         }
@@ -100,9 +101,11 @@ impl Dataset {
         };
         loop {
             let mut made = Vec::new();
-            for (index, own) in self.node_types.iter().enumerate().filter(|(_, own)| lacks(own)) {
+            for (index, node_type) in
+                self.node_types.iter().enumerate().filter(|(_, node_type)| lacks(node_type))
+            {
                 made.extend(
-                    self.mean_of_neighbors(&graph, own, folder)?.map(|table| (index, table)),
+                    self.mean_of_neighbors(&graph, node_type, folder)?.map(|table| (index, table)),
                 );
             }
             if made.is_empty() {
@@ -113,23 +116,23 @@ impl Dataset {
         }
     }
 
-    /// The means for `own`, over the neighbours whose features are as wide as the first ones found.
+    /// The means for `node_type`, over the neighbours whose features are as wide as the first ones found.
     fn mean_of_neighbors(
         &self,
         graph: &Graph,
-        own: &NodeType,
+        node_type: &NodeType,
         folder: &Path,
     ) -> Result<Option<Features>> {
         let row_of = |node: &NodeId| {
             let theirs = &self.node_types[self.type_of(*node)];
             Some((theirs.features()?, node.index() - theirs.first))
         };
-        let first = own.nodes().find_map(|node| {
+        let first = node_type.nodes().find_map(|node| {
             graph.in_neighbors(node).map(|all| all.iter().find_map(row_of)).transpose()
         });
         let Some((like, _)) = first.transpose()? else { return Ok(None) };
         let mean = |row: usize, out: &mut [f32]| {
-            let neighbors = graph.in_neighbors(NodeId::new((own.first + row) as u32))?;
+            let neighbors = graph.in_neighbors(NodeId::new((node_type.first + row) as u32))?;
             let rows =
                 neighbors.iter().filter_map(row_of).filter(|(table, _)| table.width == like.width);
             let (mut sums, count) = (vec![0.0; like.width], rows.clone().count().max(1));
@@ -141,6 +144,6 @@ impl Dataset {
             out.iter_mut().zip(sums).for_each(|(out, sum)| *out = (sum / count as f64) as f32);
             Ok(())
         };
-        Features::compute([own.count, like.width], like.storage(), folder, mean).map(Some)
+        Features::compute([node_type.count, like.width], like.storage(), folder, mean).map(Some)
     }
 }

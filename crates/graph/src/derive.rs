@@ -118,7 +118,8 @@ impl Graph {
         let mut list = EdgeList::new(false);
         let add = |part: &mut Part| {
             let weights = self.weights.as_ref().map(|_| &part.weights[..]);
-            let reversed = Vec::from_iter(part.relations.iter().map(|own| own + count as u16));
+            let reversed =
+                Vec::from_iter(part.relations.iter().map(|relation| relation + count as u16));
             let forth =
                 Edges::new(&part.sources, &part.destinations).relations(&part.relations[..]);
             let back = Edges::new(&part.destinations, &part.sources).relations(&reversed[..]);

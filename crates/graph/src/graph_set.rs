@@ -2,7 +2,7 @@
 
 use nhop_shm::Array;
 
-use crate::{Features, GraphError, NodeId, SparseRows, Splits, Texts};
+use crate::{GraphError, NodeId, Texts};
 
 /// Which nodes make up each graph of a set. The labels and splits of its data set are of graphs, whose
 /// numbers stand where those of nodes otherwise do.

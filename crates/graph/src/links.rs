@@ -2,7 +2,6 @@
 
 use std::collections::HashSet;
 
-use bytemuck::{Pod, Zeroable};
 use nhop_shm::Array;
 use rayon::prelude::*;
 
@@ -14,12 +13,13 @@ impl Graph {
     pub fn contains(&self, link: Link) -> Result<bool, GraphError> {
         let mut edges = self.in_edges(link.destination)?;
         if let Some(all) = self.relations() {
-            let own = &all[edges.clone()];
-            let start = own.partition_point(|&other| u32::from(other) < link.relation);
+            let in_relations = &all[edges.clone()];
+            let start = in_relations.partition_point(|&other| u32::from(other) < link.relation);
             edges = edges.start + start
                 ..edges.start
                     + start
-                    + own[start..].partition_point(|&other| u32::from(other) == link.relation);
+                    + in_relations[start..]
+                        .partition_point(|&other| u32::from(other) == link.relation);
         }
         Ok(self.sources()[edges].binary_search(&link.source).is_ok())
     }

@@ -41,7 +41,7 @@ impl Graph {
     ) -> Result<(), GraphError> {
         let (relations, mut last) = (self.in_relations(node)?, None);
         for (index, &source) in self.in_neighbors(node)?.iter().enumerate() {
-            let relation = relations.get(index).map_or(0, |&own| own.into());
+            let relation = relations.get(index).map_or(0, |&number| number.into());
             let link = Link { source, destination: node, relation };
             if relation < forward && last.replace(link) != Some(link) {
                 visit(link)?;
@@ -76,16 +76,17 @@ impl<'a> Mirrors<'a> {
             return Ok(mirrors);
         }
         let tallies = tally(graph)?;
-        let reverses = |(relation, own): (usize, &Tally)| {
+        let reverses = |(relation, counts): (usize, &Tally)| {
             let mut hits = BTreeMap::<u32, usize>::new();
-            for link in &own.sample {
+            for link in &counts.sample {
                 let back = graph.relations_between(link.destination, link.source)?;
                 back.for_each(|other| *hits.entry(other).or_default() += 1);
             }
             hits.retain(|&other, &mut hits| {
                 let Some(theirs) = tallies.get(other as usize) else { return false };
-                let chance = theirs.edges as f64 / (theirs.destinations * own.destinations) as f64;
-                hits as f64 >= (SOME + 2.0 * chance).min(NEARLY_ALL) * own.sample.len() as f64
+                let chance =
+                    theirs.edges as f64 / (theirs.destinations * counts.destinations) as f64;
+                hits as f64 >= (SOME + 2.0 * chance).min(NEARLY_ALL) * counts.sample.len() as f64
             });
             Ok(Vec::from_iter(hits.into_keys().map(|other| [relation as u32, other])))
         };
@@ -113,10 +114,10 @@ impl<'a> Mirrors<'a> {
     /// `link`, the edges that mirror it, those that mirror them, and so on.
     pub fn images(&self, link: Link) -> Result<Vec<Link>, GraphError> {
         let (mut found, mut done) = (vec![link], 0);
-        while let Some(&own) = found.get(done) {
-            for relation in self.graph.relations_between(own.destination, own.source)? {
-                let image = Link { relation, ..own.reversed() };
-                if self.are_reverses(own.relation, relation) && !found.contains(&image) {
+        while let Some(&next) = found.get(done) {
+            for relation in self.graph.relations_between(next.destination, next.source)? {
+                let image = Link { relation, ..next.reversed() };
+                if self.are_reverses(next.relation, relation) && !found.contains(&image) {
                     found.push(image);
                 }
             }
@@ -148,14 +149,14 @@ fn tally(graph: &Graph) -> Result<Vec<Tally>, GraphError> {
     for node in graph.nodes() {
         graph.for_links_into(node, forward as u32, |link| {
             let at = link.relation as usize;
-            let own = &mut tallies[at];
-            own.destinations += usize::from(last[at].replace(node) != Some(node));
-            if own.edges.trailing_zeros() >= shifts[at] && link.source != node {
-                own.sample.push(link);
+            let counts = &mut tallies[at];
+            counts.destinations += usize::from(last[at].replace(node) != Some(node));
+            if counts.edges.trailing_zeros() >= shifts[at] && link.source != node {
+                counts.sample.push(link);
             }
-            own.edges += 1;
-            if own.sample.len() == 2 * SAMPLE {
-                own.sample = own.sample.iter().copied().step_by(2).collect();
+            counts.edges += 1;
+            if counts.sample.len() == 2 * SAMPLE {
+                counts.sample = counts.sample.iter().copied().step_by(2).collect();
                 shifts[at] += 1;
             }
             Ok(())

@@ -1,6 +1,6 @@
 //! Features that are mostly zero.
 
-use nhop_shm::{Array, zeroed};
+use nhop_shm::Array;
 use rayon::prelude::*;
 
 use crate::GraphError;

@@ -1,6 +1,5 @@
 //! What a user wants to know of a graph before training on it.
 
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use crate::{GraphError, NodeId};

@@ -1,10 +1,9 @@
 //! What a launcher, torchrun or Slurm tells a process of its place in a job.
 
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::{env, fs, process};
 
-use crate::variables::{INPUT, JOB, LISTENER, REPORT, RESTART_OF, THREADS, variable};
+use crate::variables::{JOB, REPORT, RESTART_OF, THREADS, variable};
 use crate::{LaunchError, Rank, threads_per_rank};
 
 /// The rank that torchrun's variables describe.

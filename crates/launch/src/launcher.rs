@@ -3,11 +3,9 @@
 use std::fs::File;
 use std::io::{self, Write};
 use std::net::{Ipv4Addr, TcpListener};
-use std::num::NonZeroUsize;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{self, Command, Stdio};
-use std::thread;
 use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::fs::{MemfdFlags, memfd_create};

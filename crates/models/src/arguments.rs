@@ -40,8 +40,8 @@ pub struct Norms {
 impl Norms {
     /// Scales source row `u` by `sources[u]`, wherever it is used. Destination `v` then gets
     /// `neighbors[v]` times the sum of its neighbours, plus `own[v]` times its own row.
-    pub fn new(sources: Option<&Tensor>, neighbors: &Tensor, own: &Tensor) -> Result<Self> {
-        let destinations = Tensor::f_stack(&[neighbors, own], 1)?.f_detach()?;
+    pub fn new(sources: Option<&Tensor>, neighbors: &Tensor, self_loops: &Tensor) -> Result<Self> {
+        let destinations = Tensor::f_stack(&[neighbors, self_loops], 1)?.f_detach()?;
         Ok(Self { sources: sources.map(Tensor::f_detach).transpose()?, destinations, edges: None })
     }
 

@@ -1,6 +1,5 @@
 //! Batch normalisation (Ioffe and Szegedy, 2015) over the global batch.
 
-use std::error::Error;
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -8,7 +7,7 @@ use nhop_sampler::cuda::PADDING;
 use nhop_torch::record;
 
 use crate::arguments::{EPSILON, MOMENTUM};
-use crate::block::{host_ids, id_tensor};
+use crate::block::host_ids;
 use crate::cuda::{Kernels, Statistics};
 use crate::ranks::{Outcome, Ranks, gather_through_host};
 use crate::tch::{self, Device, Kind, Tensor};
@@ -52,11 +51,11 @@ fn sum_over_ranks(pass: &Pass, values: Tensor) -> Result<Tensor> {
 
 /// Each row's weight in a mean over the distinct nodes of all ranks, and how many those are.
 fn shares(pass: &Pass, nodes: &Tensor) -> Result<(Tensor, usize)> {
-    let own = host_ids(nodes)?;
+    let local_nodes = host_ids(nodes)?;
     let mut all = pass
         .ranks
         .as_ref()
-        .map_or(Ok(own.clone()), |ranks| ranks.gather(&own))
+        .map_or(Ok(local_nodes.clone()), |ranks| ranks.gather(&local_nodes))
         .map_err(ModelError::Ranks)?;
     all.retain(|&node| node != PADDING);
     all.sort();
@@ -70,7 +69,7 @@ fn shares(pass: &Pass, nodes: &Tensor) -> Result<(Tensor, usize)> {
                     - all.partition_point(|other| other < node))) as f32
         }
     };
-    let shares = Tensor::f_from_slice(&Vec::from_iter(own.iter().map(share)))?;
+    let shares = Tensor::f_from_slice(&Vec::from_iter(local_nodes.iter().map(share)))?;
     Ok((shares.f_unsqueeze(1)?.f_to_device(pass.device())?, distinct))
 }
 
@@ -167,8 +166,8 @@ impl BatchNorm {
             move |back| {
                 let gpu = pass.kernels().ok_or("the pass has left its GPU")?;
                 let tensors = [back.gradient(), back.saved(0), back.saved(1), back.saved(2)];
-                let gradients = gpu.norm_backward(tensors, &known, &epilogue, |own| {
-                    summed_on_device(&pass, own)
+                let gradients = gpu.norm_backward(tensors, &known, &epilogue, |local_sums| {
+                    summed_on_device(&pass, local_sums)
                 })?;
                 Ok(gradients.map(Some).into())
             },
@@ -210,15 +209,19 @@ impl BatchNorm {
         Ok(record(output.shallow_clone(), &[x, &self.weight, &self.bias], &saved, move |back| {
             let [output, x, shares, mean, factor, scale] =
                 std::array::from_fn(|index| back.saved(index));
-            let own = cpu::norm_sums([back.gradient(), output, x], mean, &epilogue)?;
-            let all = sum_over_ranks(&pass, own.shallow_clone())?;
+            let local_sums = cpu::norm_sums([back.gradient(), output, x], mean, &epilogue)?;
+            let all = sum_over_ranks(&pass, local_sums.shallow_clone())?;
             let (shift, slope) = (all.f_get(0)?, all.f_get(1)?.f_mul(scale)?.f_mul(scale)?);
             let for_x = cpu::norm_backward(
                 [back.gradient(), output, x],
                 [shares, mean, factor, &shift, &slope],
                 &epilogue,
             )?;
-            Ok(vec![Some(for_x), Some(own.f_get(1)?.f_mul(scale)?), Some(own.f_get(0)?)])
+            Ok(vec![
+                Some(for_x),
+                Some(local_sums.f_get(1)?.f_mul(scale)?),
+                Some(local_sums.f_get(0)?),
+            ])
         })?)
     }
 }

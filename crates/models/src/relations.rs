@@ -61,16 +61,16 @@ impl TypedEdges {
             edges.norms.push(norm);
         };
         for (row, ends) in offsets.windows(2).enumerate() {
-            let own = ends[0] as usize..ends[1] as usize;
-            own.clone().for_each(|edge| sizes[host.relation(edge)] += 1);
-            for edge in own.clone() {
+            let in_edges = ends[0] as usize..ends[1] as usize;
+            in_edges.clone().for_each(|edge| sizes[host.relation(edge)] += 1);
+            for edge in in_edges.clone() {
                 let norm = match norm {
                     EdgeNorm::Mean => (sizes[host.relation(edge)] as f32).recip(),
                     _ => given.get(edge).copied().unwrap_or(1.0),
                 };
                 push(row, sources[edge], host.relation(edge), norm);
             }
-            own.for_each(|edge| sizes[host.relation(edge)] = 0);
+            in_edges.for_each(|edge| sizes[host.relation(edge)] = 0);
             // A padding row has no source of its own.
             if self_loop && (own_rows[row] as usize) < block.source_count {
                 push(row, own_rows[row], relations, 1.0);

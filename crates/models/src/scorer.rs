@@ -60,13 +60,13 @@ impl Scorer {
         let Some(all) = &self.perceptron else {
             return Ok(products.f_sum_dim_intlist(-1, false, Kind::Float)?);
         };
-        let own = |index: usize| all[index].f_to_device(products.device());
+        let variable = |index: usize| all[index].f_to_device(products.device());
         Ok(products
-            .f_matmul(&own(0)?)?
-            .f_add(&own(1)?)?
+            .f_matmul(&variable(0)?)?
+            .f_add(&variable(1)?)?
             .f_relu()?
-            .f_matmul(&own(2)?)?
-            .f_add(&own(3)?)?
+            .f_matmul(&variable(2)?)?
+            .f_add(&variable(3)?)?
             .f_squeeze_dim(-1)?)
     }
 

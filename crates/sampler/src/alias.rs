@@ -20,9 +20,10 @@ impl Alias {
         let (mut light, mut heavy): (Vec<_>, Vec<_>) =
             (0..count).partition(|&at| weights[at as usize] < 1.0);
         let mut slots = Vec::from_iter((0..count).map(|at| [u32::MAX, at]));
-        while let (Some(own), Some(&other)) = (light.pop(), heavy.last()) {
-            slots[own as usize] = [(weights[own as usize] * 2f64.powi(32)) as u32, other];
-            weights[other as usize] -= 1.0 - weights[own as usize];
+        while let (Some(underfull), Some(&other)) = (light.pop(), heavy.last()) {
+            slots[underfull as usize] =
+                [(weights[underfull as usize] * 2f64.powi(32)) as u32, other];
+            weights[other as usize] -= 1.0 - weights[underfull as usize];
             light.extend(heavy.pop_if(|other| weights[*other as usize] < 1.0));
         }
         Some(Self { slots })

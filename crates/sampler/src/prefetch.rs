@@ -40,8 +40,8 @@ impl<T: Send + 'static> Prefetcher<T> {
         let mut prefetcher = Self { workers: Vec::new(), turns: 0..indices.len() };
         for (first, mut work) in workers.into_iter().enumerate() {
             let (sender, receiver) = sync_channel(0);
-            let mut own = indices.clone().skip(first).step_by(stride);
-            let run = move || drop(own.try_for_each(|index| sender.send(work(index))));
+            let mut assigned = indices.clone().skip(first).step_by(stride);
+            let run = move || drop(assigned.try_for_each(|index| sender.send(work(index))));
             let thread = thread::Builder::new().name(format!("sampler-{first}")).spawn(run);
             prefetcher.workers.push((receiver, thread.map_err(SampleError::Spawn)?));
         }

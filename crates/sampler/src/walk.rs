@@ -82,9 +82,10 @@ impl Walker {
         let Some(all) = self.graph.relations().filter(|_| !self.metapath.is_empty()) else {
             return Ok(edges);
         };
-        let (own, wanted) = (&all[edges.clone()], self.metapath[hop % self.metapath.len()]);
-        Ok(edges.start + own.partition_point(|&other| other < wanted)
-            ..edges.start + own.partition_point(|&other| other <= wanted))
+        let (in_relations, wanted) =
+            (&all[edges.clone()], self.metapath[hop % self.metapath.len()]);
+        Ok(edges.start + in_relations.partition_point(|&other| other < wanted)
+            ..edges.start + in_relations.partition_point(|&other| other <= wanted))
     }
 
     /// The sum of the weights of `node`'s edges before `edge`.

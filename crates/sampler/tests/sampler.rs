@@ -234,3 +234,32 @@ fn a_fanout_is_for_each_relation_or_for_all_together() {
         assert_eq!(seen.len(), 21);
     }
 }
+
+#[test]
+fn an_edge_id_leads_to_the_edges_two_ends_and_asking_for_it_changes_nothing() {
+    let data = nhop_graph::Communities::new(500).degree(20).generate(0).unwrap();
+    let (graph, seeds) = (data.graph(), [7, 400, 31].map(NodeId::new));
+    let plain = Sampling::new([AtMost(3), All, AtMost(2)]);
+    for sampling in [plain.clone(), plain.clone().replace(true), plain.labor(true)] {
+        let mut samplers =
+            [false, true].map(|ids| Sampler::new(graph, sampling.clone().edge_ids(ids)).unwrap());
+        let [without, with] =
+            samplers.each_mut().map(|sampler| sampler.sample(&seeds, Key::new(1)).unwrap());
+        assert!(without.nodes() == with.nodes() && without.blocks()[0].edge_ids().is_none());
+        for block in with.blocks() {
+            let (ids, sources) =
+                (block.edge_ids().unwrap(), bytemuck::cast_slice::<_, u32>(block.sources()));
+            for (row, ends) in block.offsets().windows(2).enumerate() {
+                for at in ends[0] as usize..ends[1] as usize {
+                    assert!(
+                        graph.in_edges(with.nodes()[row]).unwrap().contains(&(ids[at] as usize))
+                    );
+                    assert_eq!(
+                        graph.sources()[ids[at] as usize],
+                        with.nodes()[sources[at] as usize]
+                    );
+                }
+            }
+        }
+    }
+}

@@ -274,7 +274,7 @@ pub fn watched_gradients(
     }
     .check()?;
     // SAFETY: a result that is not null is a new tensor that nothing else owns.
-    let own =
+    let detached =
         |result: *mut C_tensor| (!result.is_null()).then(|| unsafe { Tensor::from_ptr(result) });
-    Ok(results.into_iter().map(own).collect())
+    Ok(results.into_iter().map(detached).collect())
 }

@@ -53,3 +53,16 @@ fn a_large_buffer_is_reused_for_a_slightly_larger_one() {
         7.0
     );
 }
+
+#[test]
+fn matrices_are_lent_only_as_values_that_are_set_and_stay_so() {
+    reuse_buffers();
+    drop(Tensor::ones([512, 512], (Kind::Float, Device::Cpu)));
+    let check_zeros = |values: &mut [f32]| assert!(values.iter().all(|&value| value == 0.0));
+    let matrix = nhop_torch::fill_matrix(512, 512, check_zeros).unwrap();
+    let read_after_write = |values: &[f32]| {
+        let _ = matrix.shallow_clone().fill_(7.0).resize_([4096, 4096]);
+        values[0]
+    };
+    assert_eq!(nhop_torch::read_matrix(&matrix, read_after_write).unwrap(), 0.0);
+}

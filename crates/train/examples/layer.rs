@@ -32,10 +32,10 @@ impl Layer for Gated {
         x: &Tensor,
         epilogue: &Epilogue,
     ) -> Result<Tensor, ModelError> {
-        let (own, mean) = (block.own_rows(x)?, ops::aggregate(pass, block, x, &Reduce::Mean)?);
+        let (root, mean) = (block.own_rows(x)?, ops::aggregate(pass, block, x, &Reduce::Mean)?);
         ops::dense(
             pass,
-            &(&own + (mean - &own) * self.gate.sigmoid()),
+            &(&root + (mean - &root) * self.gate.sigmoid()),
             &self.weight,
             None,
             epilogue,

@@ -35,9 +35,9 @@ impl FeatureStore for WithDegree {
     fn fetch(&self, data: &Dataset, nodes: &Tensor) -> Outcome {
         let (table, mut rows) = (data.features().ok_or("there are no features")?, Vec::new());
         for node in Vec::<i64>::try_from(nodes)?.into_iter().map(|id| NodeId::new(id as u32)) {
-            let mut own = [0.0; FEATURES];
-            table.read(node.index(), &mut own)?;
-            rows.extend(own);
+            let mut row = [0.0; FEATURES];
+            table.read(node.index(), &mut row)?;
+            rows.extend(row);
             rows.push((data.graph().in_edges(node)?.len() as f32).ln_1p());
         }
         Ok(Tensor::from_slice(&rows).view([nodes.numel() as i64, self.width() as i64]))

@@ -227,18 +227,18 @@ impl Checkpoint {
     pub fn find(path: &Path, group: &Group) -> Result<Option<Self>> {
         let _stage = group.timed(stalls::LOADING);
         let is_one_host = group.local_size() == group.size();
-        let own = ((is_one_host || group.rank() == 0) && path.exists())
+        let opened = ((is_one_host || group.rank() == 0) && path.exists())
             .then(|| Self::open(path, group))
             .transpose()?;
         if is_one_host {
             // No rank may use it before the first has verified it.
             group.any(false)?;
-            return Ok(own);
+            return Ok(opened);
         }
         let outline = group
-            .gather(&own.as_ref().map(|own| (own.state.clone(), own.tensors.clone())))?
+            .gather(&opened.as_ref().map(|opened| (opened.state.clone(), opened.tensors.clone())))?
             .swap_remove(0);
-        let file = own.and_then(|own| own.file);
+        let file = opened.and_then(|opened| opened.file);
         Ok(outline.map(|(state, tensors)| Self {
             path: path.into(),
             state,
@@ -369,13 +369,13 @@ impl Checkpoint {
                 .get(name)
                 .filter(|info| info.shape == shape && info.dtype == dtype)
                 .ok_or_else(other)?;
-            let own = &target.shard.held;
+            let held = &target.shard.held;
             for all in
-                target.pieces(if self.is_relayed { 0..target.shard.rows } else { own.clone() })
+                target.pieces(if self.is_relayed { 0..target.shard.rows } else { held.clone() })
             {
                 let (words, rows) = (
                     self.read(info, all.start * width..all.end * width)?,
-                    all.start.max(own.start)..all.end.min(own.end),
+                    all.start.max(held.start)..all.end.min(held.end),
                 );
                 if rows.is_empty() {
                     continue;

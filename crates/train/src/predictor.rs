@@ -11,7 +11,7 @@ use crate::infer::Inferred;
 use crate::progress::Observer;
 use crate::runtime::stalls::{self, timed_scoring};
 use crate::task::Ranker;
-use crate::{Config, Event, Head, Result, Run, Task, TaskKind, TrainError, Worker, metrics};
+use crate::{Config, Event, Head, Result, Run, Task, TrainError, Worker, metrics};
 
 /// A built-in model that predicts exactly, over all neighbours. All ranks must make the same calls.
 pub struct Predictor<'a> {

@@ -196,3 +196,56 @@ fn a_layer_of_ones_own_is_told_the_nodes_of_its_sources() {
         job.run(|| settings(ModelKind::Sage, Aggregator::Mean), check).unwrap();
     }
 }
+
+/// Says that it reads in place, and then writes.
+#[derive(Debug)]
+struct Overwriting(Sage);
+
+impl Layer for Overwriting {
+    fn forward(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        x: &Tensor,
+        epilogue: &Epilogue,
+    ) -> Result<Tensor, ModelError> {
+        self.0.forward(pass, block, &x.detach().zero_(), epilogue)
+    }
+
+    fn reads_in_place(&self, _device: Device) -> bool {
+        true
+    }
+}
+
+#[test]
+fn neither_a_layer_nor_a_reader_of_batches_can_change_the_features() -> Result<(), TrainError> {
+    let (data, mut config) = settings(ModelKind::Sage, Aggregator::Mean)?;
+    (config.epochs, config.fanouts) = (1, config.fanouts[..1].to_vec());
+    let features = data.features().unwrap().values().unwrap().clone();
+    let (before, worker) = (features.to_vec(), Job::new().worker(data, &config)?);
+    let mut trainer = Trainer::with_model(&worker, &config, |init, inputs, outputs| {
+        Ok(Network::new(vec![Box::new(Overwriting(Sage::new(
+            init,
+            inputs,
+            outputs,
+            Aggregator::Mean,
+        )?))]))
+    })?;
+    let loader = nhop_train::Loader::new(
+        &worker,
+        trainer.schedule(),
+        config.sampling(),
+        nhop_train::Inputs::InPlace,
+    )?;
+    for batch in loader.batches(0..1)? {
+        let batch = batch?;
+        assert_eq!(
+            batch.tensors()?.features().unwrap().detach().zero_().size(),
+            [9000, FEATURES as i64]
+        );
+        trainer.step(&batch)?;
+    }
+    trainer.fit(|_| {})?;
+    assert!(features[..] == before[..]);
+    Ok(())
+}

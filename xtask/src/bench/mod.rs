@@ -165,29 +165,29 @@ impl Programs {
         }
         let medians = Vec::from_iter(runs.into_iter().map(median));
         let fastest = |programs: &[&str]| {
-            let own = work
+            let ours = work
                 .contenders
                 .iter()
                 .zip(&medians)
                 .filter(|((program, _), _)| programs.contains(program));
-            own.map(|(_, figures)| figures).min_by(|a, b| a.ms.total_cmp(&b.ms))
+            ours.map(|(_, figures)| figures).min_by(|a, b| a.ms.total_cmp(&b.ms))
         };
-        let (own, peer) = (medians[0], fastest(&["dgl", "pyg"]).context("no peer ran")?);
+        let (ours, peer) = (medians[0], fastest(&["dgl", "pyg"]).context("no peer ran")?);
         let [dgl, pyg] = ["dgl", "pyg"]
-            .map(|peer| fastest(&[peer]).map_or("-".into(), |own| format!("{:.0}", own.ms)));
-        let [arithmetic, gathers] = [0, 1].map(|kind| match own.rates.map(|rates| rates[kind]) {
+            .map(|peer| fastest(&[peer]).map_or("-".into(), |timed| format!("{:.0}", timed.ms)));
+        let [arithmetic, gathers] = [0, 1].map(|kind| match ours.rates.map(|rates| rates[kind]) {
             [0.0, _] => "-".into(),
             [done, limit] => format!("{:.0} % of {:.1}", 100.0 * done / limit, limit / 1e9),
         });
         Ok(format!(
             "| {} | `{graph}` | {:.1} | {dgl} | {pyg} | **{:.2}x** | {}x | {:.0} / {:.0} = {:.2} | {arithmetic} | {gathers} |\n",
             work.name,
-            own.ms,
-            peer.ms / own.ms,
+            ours.ms,
+            peer.ms / ours.ms,
             work.goal,
-            own.peak_mib,
+            ours.peak_mib,
             peer.peak_mib,
-            own.peak_mib / peer.peak_mib,
+            ours.peak_mib / peer.peak_mib,
         ))
     }
 

@@ -236,7 +236,7 @@ pub fn of(task: Task, shape: &Shape, is_bf16: bool, ranks: usize, mode: &str) ->
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+
     use crate::gpu_trace::work::WORK;
 
     #[test]

@@ -69,7 +69,10 @@ impl Case {
         };
         Ok(Self {
             work: WORK.iter().find(|work| work.name == name).context("there is no such work")?,
-            mode: MODES.into_iter().find(|own| *own == mode).context("there is no such mode")?,
+            mode: MODES
+                .into_iter()
+                .find(|known| *known == mode)
+                .context("there is no such mode")?,
             budget: Budget {
                 waits: waits.parse()?,
                 bytes: bytes.parse()?,

@@ -69,7 +69,9 @@ fn in_parallel<T: Sync, R: Send>(items: &[T], task: impl Fn(&T) -> R + Sync) -> 
     let mut results = thread::scope(|scope| {
         let workers = Vec::from_iter((0..threads).map(|_| scope.spawn(take_turns)));
         let done = workers.into_iter().map(|worker| worker.join());
-        Vec::from_iter(done.flat_map(|own| own.unwrap_or_else(|cause| panic::resume_unwind(cause))))
+        Vec::from_iter(
+            done.flat_map(|outcome| outcome.unwrap_or_else(|cause| panic::resume_unwind(cause))),
+        )
     });
     results.sort_by_key(|&(at, _)| at);
     results.into_iter().map(|(_, result)| result).collect()
@@ -116,7 +118,8 @@ impl Tracer {
         })?;
         ensure!(logs.len() == case.work.ranks(), "{} processes used a GPU", logs.len());
         let ranks = logs.iter().map(|log| log.figures(case.work.part()));
-        let badness = |own: &Figures| (case.budget.breaches(own).len(), own.waits.to_bits());
+        let badness =
+            |figures: &Figures| (case.budget.breaches(figures).len(), figures.waits.to_bits());
         ranks.collect::<Result<Vec<_>>>()?.into_iter().rev().max_by_key(badness).context("no rank")
     }
 
@@ -189,8 +192,9 @@ impl Tracer {
         }
 
         if args.record {
-            let found =
-                Vec::from_iter(traced.iter().map(|(case, own)| (case.name(), Budget::around(own))));
+            let found = Vec::from_iter(
+                traced.iter().map(|(case, figures)| (case.name(), Budget::around(figures))),
+            );
             for (name, budget) in found {
                 cases
                     .iter_mut()
@@ -227,7 +231,7 @@ pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
         nhop: args
             .binary
             .as_ref()
-            .map_or_else(|| workspace.build(), |own| Ok(path::absolute(own)?))?,
+            .map_or_else(|| workspace.build(), |given| Ok(path::absolute(given)?))?,
         stand_ins: StandIns::provide(workspace)?,
         logs: path::absolute(args.logs.as_deref().unwrap_or(scratch.path()))?,
         names_callers: args.logs.is_some(),

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
-use super::bound;
 use super::budget::Case;
 use super::log::Figures;
 
@@ -111,10 +110,10 @@ pub fn print(traced: &[(&Case, Figures)]) {
     print_table("One rank's collectives.", "Work|Mode|Kind|Count|Bytes", 3, collectives.collect());
 
     let bounds = traced.iter().map(|(case, _)| {
-        let own = case.work.bound(case.mode);
-        let sizes = [own.device_bytes / 1e6, own.bus_bytes / 1e6, own.operations / 1e9];
+        let least = case.work.bound(case.mode);
+        let sizes = [least.device_bytes / 1e6, least.bus_bytes / 1e6, least.operations / 1e9];
         let sizes = sizes.map(|size| format!("{size:.1}"));
-        row(case, &[&sizes[..], &[format!("{:.3}", own.seconds * 1e3)]].concat())
+        row(case, &[&sizes[..], &[format!("{:.3}", least.seconds * 1e3)]].concat())
     });
     print_table(
         "Bounds, not measurements: for one H100, at the sizes of `products` or of `graph-set`.",

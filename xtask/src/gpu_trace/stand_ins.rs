@@ -81,7 +81,8 @@ fn compile(workspace: &Workspace, sources: &Path, files: &[PathBuf], to: &Path) 
         compiler
     };
     fs::write(to.join("fallbacks.cpp"), fallbacks(workspace)?)?;
-    let units = files.iter().filter(|file| file.extension().is_some_and(|own| own == "cpp"));
+    let units =
+        files.iter().filter(|file| file.extension().is_some_and(|extension| extension == "cpp"));
     let mut library = compiler();
     library.arg("-I").arg(sources).arg("-isystem").arg(headers(workspace)).args(units);
     output(library.args(["fallbacks.cpp", "-o", LIBRARY, &format!("-Wl,-soname,{LIBRARY}")]))?;

@@ -123,9 +123,9 @@ impl Work {
             Task::Gatne => (embed, "--method gatne --epochs 1 --batch-size 128".into()),
         };
         let usual = format!("{usual} --gpu 0 --threads 1");
-        let own = Vec::from_iter(self.flags.split_whitespace());
+        let listed = Vec::from_iter(self.flags.split_whitespace());
         let usual = Vec::from_iter(usual.split_whitespace());
-        let usual = usual.chunks(2).filter(|flag| !own.contains(&flag[0])).flatten().copied();
-        command.split(' ').chain(usual).chain(own.iter().copied()).map(String::from).collect()
+        let usual = usual.chunks(2).filter(|flag| !listed.contains(&flag[0])).flatten().copied();
+        command.split(' ').chain(usual).chain(listed.iter().copied()).map(String::from).collect()
     }
 }

@@ -96,8 +96,9 @@ pub fn confusion(breakdown: &Breakdown, classes: &[(usize, String)]) -> Markup {
             name.to_string()
         }
     };
-    let place =
-        |class: usize| classes.iter().position(|own| own.0 == class).map(|at| margin + cell * at);
+    let place = |class: usize| {
+        classes.iter().position(|shown| shown.0 == class).map(|at| margin + cell * at)
+    };
     html! {
         svg viewBox={ "0 0 " (size) " " (size) } width=(size) role="img" aria-label="confusion matrix" {
             @for (at, (_, name)) in classes.iter().enumerate() {
@@ -108,7 +109,7 @@ pub fn confusion(breakdown: &Breakdown, classes: &[(usize, String)]) -> Markup {
             rect.grid x=(margin) y=(margin) width=(size - margin) height=(size - margin) fill="none" {}
             @for &[actual, predicted, count] in &breakdown.confusion {
                 @if let Some((y, x)) = place(actual).zip(place(predicted)) {
-                    @let share = count as f64 / breakdown.classes.get(actual).map_or(1, |own| own[0] + own[2]).max(1) as f64;
+                    @let share = count as f64 / breakdown.classes.get(actual).map_or(1, |counts| counts[0] + counts[2]).max(1) as f64;
                     rect x=(x) y=(y) width=(cell) height=(cell) fill=(colour(5)) fill-opacity=(format!("{:.2}", 0.08 + 0.8 * share)) {}
                     text x=(x + cell / 2) y=(y + cell / 2 + 4) text-anchor="middle" { (count) }
                 }

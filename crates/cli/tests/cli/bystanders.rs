@@ -81,7 +81,7 @@ fn command(key: Key) -> String {
 fn no_command_changes_a_bystander() {
     let sandbox = populated();
     let is_bystander = |name: &str| {
-        BYSTANDERS.iter().any(|own| own.0 == name)
+        BYSTANDERS.iter().any(|bystander| bystander.0 == name)
             || name.starts_with("to-")
             || ["edges.csv", "nodes.csv"].contains(&name)
     };

@@ -126,14 +126,15 @@ fn a_busy_server_is_left_alone_as_it_asks() {
 }
 
 fn a_companys_authority_is_trusted() {
-    let own = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    let certified = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
     #[allow(deprecated, reason = "it is the provider that the client uses")]
     let provider = Arc::new(rustls::crypto::ring::default_provider());
     let settings = rustls::ServerConfig::builder_with_provider(provider);
     let settings = settings.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
-    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(own.signing_key.serialize_der());
-    let settings =
-        Arc::new(settings.with_single_cert(vec![own.cert.der().clone()], key.into()).unwrap());
+    let key = rustls::pki_types::PrivatePkcs8KeyDer::from(certified.signing_key.serialize_der());
+    let settings = Arc::new(
+        settings.with_single_cert(vec![certified.cert.der().clone()], key.into()).unwrap(),
+    );
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let mirror = format!("https://{}", listener.local_addr().unwrap());
     thread::spawn(move || {
@@ -145,7 +146,7 @@ fn a_companys_authority_is_trusted() {
     let sandbox = Sandbox::new()
         .env("NHOP_DATA", "cache")
         .env("NHOP_MIRROR", mirror)
-        .file("ca.pem", own.cert.pem());
+        .file("ca.pem", certified.cert.pem());
     sandbox.refuses("info cora", 1, "name its certificate in SSL_CERT_FILE");
     assert_eq!(sandbox.env("SSL_CERT_FILE", "ca.pem").json("info cora")["nodes"], 3);
 }

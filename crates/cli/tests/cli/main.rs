@@ -20,6 +20,7 @@ mod real_data;
 mod reports;
 mod reproducibility;
 mod runs;
+mod settings;
 mod stalls;
 mod support;
 mod true_scores;
@@ -49,6 +50,7 @@ fn main() {
         predictions::trials(),
         real_data::trials(),
         runs::trials(),
+        settings::trials(),
         stalls::trials(),
         typed::trials(),
         reproducibility::trials(),

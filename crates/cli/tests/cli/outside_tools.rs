@@ -56,12 +56,12 @@ fn pyg_gets_the_same_logits_from_exported_weights() {
         "--model gat --heads 2",
         "--model gat --skip=false --self-loops=false",
     ];
-    let own = |(index, flags): (usize, &&str)| {
+    let export_of = |(index, flags): (usize, &&str)| {
         sandbox.run(&format!("train data --hidden 8 --epochs 2 {flags} --out run --force"), 0);
         sandbox.run(&format!("export run --out {index}"), 0);
         Vec::from_iter(sandbox.predict("run").1.into_iter().map(|row| row[1..].to_vec()))
     };
-    let expected = Vec::from_iter(models.iter().enumerate().map(own));
+    let expected = Vec::from_iter(models.iter().enumerate().map(export_of));
     let found: [Vec<Vec<f64>>; 6] = read(&sandbox, "pyg data 0 1 2 3 4 5");
     found.iter().zip(&expected).for_each(|(found, expected)| assert_close(found, expected));
 }

@@ -63,7 +63,7 @@ impl Started {
             (format!("\nPPid:\t{}\n", self.child.id()), format!("RANK={rank}"));
         processes().find(|&id| {
             about(id, "status").contains(&parent)
-                && about(id, "environ").split('\0').any(|own| own == variable)
+                && about(id, "environ").split('\0').any(|entry| entry == variable)
         })
     }
 

@@ -119,7 +119,8 @@ fn add(to: &mut [f32; WIDTH], factor: f32, vector: &[f32; WIDTH]) {
 fn initial(rows: usize, role: usize) -> Table {
     let value =
         |row: u64, at: usize| (Key::new(1).at(row).at(at as u64).unit() - 0.5) / WIDTH as f32;
-    let row = |row| [0, 1].map(|own| array::from_fn(|at| f32::from(own == role) * value(row, at)));
+    let row =
+        |row| [0, 1].map(|vector| array::from_fn(|at| f32::from(vector == role) * value(row, at)));
     (0..rows as u64).map(row).collect()
 }
 

@@ -46,9 +46,14 @@ fn blocks() -> [Block; 3] {
         .collect();
     let sources: Vec<_> =
         (0..offsets[10]).map(|edge| Key::new(edge.into()).below(SOURCES as u64) as u32).collect();
-    let own = [89, 4, 4, 17, 0, 60, 61, 8, 33, 2];
-    let in_place =
-        Block::over_table(&offsets, &sources, SOURCES as usize, &own, &own.map(NodeId::new));
+    let self_rows = [89, 4, 4, 17, 0, 60, 61, 8, 33, 2];
+    let in_place = Block::over_table(
+        &offsets,
+        &sources,
+        SOURCES as usize,
+        &self_rows,
+        &self_rows.map(NodeId::new),
+    );
     [
         Block::new(&[0], &[], SOURCES as usize),
         Block::new(&offsets, &sources, SOURCES as usize),
@@ -228,14 +233,14 @@ fn kernel_attention_matches_the_cpus(target: Target) {
 fn kernel_norms_and_groups_match_the_cpus(target: Target) {
     compare(target, &[random(1, &[SOURCES, 33]), random(2, &[11, 21])], |pass, block, x| {
         let rows = block.destination_count() as i64;
-        let [sources, neighbors, own] = [(3, SOURCES), (4, rows), (5, rows)]
+        let [sources, neighbors, self_scales] = [(3, SOURCES), (4, rows), (5, rows)]
             .map(|(seed, len)| random(seed, &[len]).to(pass.device()));
         let summed = ops::aggregate(
             pass,
             block,
             &x[0],
             &Reduce::Scaled(
-                Norms::new(Some(&sources), &neighbors, &own)?
+                Norms::new(Some(&sources), &neighbors, &self_scales)?
                     .edges(&random(6, &[block.count_edges()? as i64]).to(pass.device()))?,
             ),
         )?;

@@ -19,6 +19,7 @@ pub fn trials() -> Vec<Trial> {
         kernel_sampler_draws_relations_as_the_cpu_does,
         kernel_sampler_handles_hubs_and_edgeless_graphs,
         kernel_sampler_reads_a_pinned_graph,
+        kernel_tensors_never_write_to_pinned_memory,
         kernel_sampler_reads_offsets_past_32_bits
     ]
 }
@@ -61,6 +62,17 @@ fn compare(
                 "{sampling:?}"
             );
         }
+        let ids = expected.blocks().iter().map(|block| block.edge_ids());
+        for (hop, ids) in
+            hops.iter().zip(ids.chain(expected.last_hop().map(|block| block.edge_ids())))
+        {
+            let found = hop.edge_ids.as_ref().map(|buffer| stream.download::<u64>(buffer).unwrap());
+            assert_eq!(
+                found.as_deref().zip(ids).map(|(found, real)| &found[..real.len()]),
+                ids,
+                "{sampling:?}"
+            );
+        }
         assert_eq!(hops.len(), sampling.fanouts().len());
         for (hop, (offsets, sources, source_count)) in hops.iter().zip(relabelled.chain(last)) {
             let ids = |buffer| stream.download::<u32>(buffer).unwrap();
@@ -86,7 +98,10 @@ fn compare(
 fn compare_uploaded(target: Target, graph: &Graph, samplings: &[Sampling], batches: &[&[u32]]) {
     let stream = target.open().stream().unwrap();
     let resident = GpuGraph::upload(&stream, graph).unwrap();
-    samplings.iter().for_each(|sampling| compare(&stream, graph, &resident, sampling, batches));
+    for sampling in samplings {
+        compare(&stream, graph, &resident, sampling, batches);
+        compare(&stream, graph, &resident, &sampling.clone().edge_ids(true), &batches[..1]);
+    }
 }
 
 fn kernel_sampler_equals_the_cpus(target: Target) {
@@ -220,4 +235,12 @@ fn kernel_sampler_reads_offsets_past_32_bits(target: Target) {
         unsafe { GpuGraph::from_buffers(stream.upload(&offsets).unwrap(), sources, &offsets) }
             .unwrap();
     compare(&stream, graph, &shifted, &Sampling::new([AtMost(4), All]), &[&[0, 150, 199]]);
+}
+
+fn kernel_tensors_never_write_to_pinned_memory(target: Target) {
+    let (gpu, shared) = (target.open(), std::sync::Arc::<[f32]>::from(vec![1.0; 4096]));
+    let pinned = gpu.gpu().pin(shared.clone()).unwrap();
+    let mut tensor = gpu.tensor(&pinned, nhop_models::tch::Kind::Float).unwrap();
+    assert_eq!(tensor.multiply_scalar_(2.0).sum(None).double_value(&[]), 8192.0);
+    assert!(shared.iter().all(|&value| value == 1.0));
 }

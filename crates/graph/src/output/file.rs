@@ -120,8 +120,9 @@ pub fn check_file(path: &Path, kind: FileKind) -> Result<(), GraphError> {
     if old.as_ref().is_some_and(|old| inputs().contains(&identity(old))) {
         return refuse("is also an input".into());
     }
-    for own in [path, &target] {
-        let (folder, name) = (parent(own), own.file_name().unwrap_or_default().to_string_lossy());
+    for candidate in [path, &target] {
+        let (folder, name) =
+            (parent(candidate), candidate.file_name().unwrap_or_default().to_string_lossy());
         let mut owners = FolderKind::ALL.into_iter().filter(|owner| owner.is_at(folder));
         if let Some(owner) = owners.find(|owner| owner.own_files(folder).contains(&*name)) {
             return refuse(format!("belongs to the {owner} in {}", folder.display()));

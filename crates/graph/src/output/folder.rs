@@ -4,9 +4,8 @@
 //! move out one by one. If that is cut short, readers [`locate`] the rest there and the next writer moves them.
 
 use std::collections::BTreeSet;
-use std::fmt;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, ErrorKind, Read};
+use std::io::{self, BufWriter, ErrorKind};
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
@@ -15,7 +14,7 @@ use super::staging::{
     Staging, create, followed, is_leftover, rename_folder, stage_folder, sync_folder, uninterrupted,
 };
 use crate::GraphError;
-use crate::folder_kind::{DATASET_FILES, FolderKind, GONE, NEXT, locate};
+use crate::folder_kind::{DATASET_FILES, FolderKind, GONE, NEXT};
 
 const RUN_FILES: [&str; 5] = [
     "config.toml",
@@ -163,6 +162,7 @@ impl Update {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::output::locate;
     use crate::{Communities, Dataset};
 
     #[test]

@@ -165,7 +165,9 @@ impl NewFolder {
     /// Creates `path`, or what a link of that name leads to, unless it exists.
     pub fn create(path: &Path) -> io::Result<Self> {
         let path = followed(path)?;
-        let absent = path.ancestors().take_while(|own| !own.exists() && *own != Path::new(""));
+        let absent = path
+            .ancestors()
+            .take_while(|ancestor| !ancestor.exists() && *ancestor != Path::new(""));
         let made = Self(absent.map(PathBuf::from).collect());
         let mut unfinished = uninterrupted();
         unfinished.folders.extend(made.0.iter().rev().cloned());
@@ -186,7 +188,7 @@ impl Drop for NewFolder {
 /// An empty folder in `path`, or else in the nearest folder above it that exists.
 pub(crate) fn stage_folder(path: &Path) -> io::Result<Staging> {
     let target = followed(path)?;
-    let nearest = target.ancestors().find(|own| own.exists());
+    let nearest = target.ancestors().find(|ancestor| ancestor.exists());
     let staging = Staging::new_in(nearest.unwrap_or(Path::new(".")))?;
     fs::create_dir(staging.path()).map(|()| staging)
 }

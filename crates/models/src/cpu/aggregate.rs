@@ -75,10 +75,10 @@ pub(crate) fn aggregate(
         [edges.destinations, 1 + usize::from(beside_self)],
         x.table(),
         |destination, sparse| {
-            let ((factor, own_factor), own) =
+            let ((factor, own_factor), self_row) =
                 (factors.destination(edges, destination), edges.own_row(destination));
             if beside_self {
-                sparse.terms.push((own as u32, 1.0));
+                sparse.terms.push((self_row as u32, 1.0));
                 sparse.end_row();
             }
             let sources = edges.range(destination).map(|edge| (edge, edges.source(edge)));
@@ -86,7 +86,8 @@ pub(crate) fn aggregate(
                 sources.map(|(edge, source)| (source as u32, factor * factors.edge(edge, source))),
             );
             sparse.terms.extend(
-                (own_factor != 0.0).then(|| (own as u32, own_factor * factors.source(own))),
+                (own_factor != 0.0)
+                    .then(|| (self_row as u32, own_factor * factors.source(self_row))),
             );
             sparse.end_row();
         },

@@ -46,7 +46,7 @@ impl<'a> Work<'a> {
     /// Counts a fetch of the piece's rows, and `passes` of each head over them. [`Sparse`](super::sparse::Sparse) counts its own.
     fn count(&self, piece: &Piece, passes: usize) {
         if self.inputs.how.by_vectors {
-            meter::count((piece.sparse.terms.len() + piece.own.len()) * self.width, true);
+            meter::count((piece.sparse.terms.len() + piece.self_terms.len()) * self.width, true);
             meter::count(
                 passes * piece.sparse.terms.len() * self.inputs.how.heads * self.width,
                 false,
@@ -59,8 +59,13 @@ impl<'a> Work<'a> {
         let Self { inputs: Inputs { x, how, .. }, width, .. } = *self;
         if how.by_vectors {
             for (terms, row) in piece.sparse.rows().zip(output.chunks_mut(how.heads * width)) {
-                let own = &mut row[group.start * width..group.end * width];
-                heads::sums(x.table(), &piece.sparse.terms[terms.clone()], &piece.kept[terms], own);
+                let head_values = &mut row[group.start * width..group.end * width];
+                heads::sums(
+                    x.table(),
+                    &piece.sparse.terms[terms.clone()],
+                    &piece.kept[terms],
+                    head_values,
+                );
             }
             return;
         }
@@ -100,7 +105,7 @@ impl<'a> Work<'a> {
                 .for_kept
                 .iter_mut()
                 .zip(&piece.sparse.terms)
-                .for_each(|(own, term)| own[lane] = term.1);
+                .for_each(|(lanes, term)| lanes[lane] = term.1);
         }
     }
 
@@ -132,8 +137,10 @@ impl<'a> Work<'a> {
                         .enumerate()
                         .for_each(|(lane, head)| slots[head] = [kept[lane], for_score[lane]]);
                 }
-                let roles =
-                    [(0, &piece.sparse.terms, &piece.scores), (heads, &piece.own, &piece.of_own)];
+                let roles = [
+                    (0, &piece.sparse.terms, &piece.scores),
+                    (heads, &piece.self_terms, &piece.of_own),
+                ];
                 for (role, terms, factors) in roles.into_iter().filter(|_| inputs.how.by_vectors) {
                     let part = &mut part[..group.len() * width];
                     heads::sums(inputs.x.table(), terms, factors, part);
@@ -152,15 +159,15 @@ impl<'a> Work<'a> {
         )?;
         let (sums, mut in_order) = (write::<f32>(&mut for_scores), slots.chunks_exact(heads));
         for destination in 0..edges.destinations {
-            let own = edges.own_row(destination);
+            let self_row = edges.own_row(destination);
             let sources = edges
                 .range(destination)
                 .map(|edge| edges.source(edge))
-                .chain(self_loops.then_some(own));
+                .chain(self_loops.then_some(self_row));
             for (source, slots) in sources.zip(&mut in_order) {
                 for (head, slot) in slots.iter().enumerate() {
                     sums[2 * heads * source + head] += slot[1];
-                    sums[2 * heads * own + heads + head] += slot[1];
+                    sums[2 * heads * self_row + heads + head] += slot[1];
                 }
             }
         }

@@ -36,8 +36,8 @@ pub(super) fn dots(
                     nhop_shm::prefetch(table.values, later as usize * table.step, columns);
                 }
             }
-            let (own, last) = (&terms[first..], dots.len() - 1);
-            let rows = [table.row(own[0].0), table.row(own[last.min(1)].0), table.row(own[last].0)];
+            let (remaining, last) = (&terms[first..], dots.len() - 1);
+            let rows = [table.row(remaining[0].0), table.row(remaining[last.min(1)].0), table.row(remaining[last].0)];
             let [a, b, c] = [&rows[0].as_chunks::<8>().0[..whole], &rows[1].as_chunks::<8>().0[..whole], &rows[2].as_chunks::<8>().0[..whole]];
             let mut sums = [[L::splat(0.0); 4]; 3];
             for at in 0..whole {
@@ -152,10 +152,9 @@ mod tests {
             let mut output = vec![f32::NAN; 3 * columns];
             sums(table, &terms, &found, &mut output);
             for (at, &sum) in output.iter().enumerate() {
-                let products = terms
-                    .iter()
-                    .zip(&found)
-                    .map(|(term, own)| own[at / columns] * table.row(term.0)[at % columns]);
+                let products = terms.iter().zip(&found).map(|(term, head_weights)| {
+                    head_weights[at / columns] * table.row(term.0)[at % columns]
+                });
                 assert_eq!(sum, products.sum::<f32>());
             }
         }

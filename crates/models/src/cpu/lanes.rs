@@ -49,12 +49,12 @@ impl Lanes for Portable {
 
     #[inline(always)]
     fn sums(six: [Self; 6]) -> [f32; 8] {
-        array::from_fn(|index| six.get(index).map_or(0.0, |own| own.0.iter().sum()))
+        array::from_fn(|index| six.get(index).map_or(0.0, |lanes| lanes.0.iter().sum()))
     }
 
     #[inline(always)]
     fn four_sums(four: [Self; 4]) -> [f32; 4] {
-        four.map(|own| own.0.iter().sum())
+        four.map(|lanes| lanes.0.iter().sum())
     }
 
     #[inline(always)]

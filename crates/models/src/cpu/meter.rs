@@ -1,13 +1,7 @@
 //! How much the kernels have done, for benchmarks.
 
-use std::hint::black_box;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
-
-use nhop_graph::Key;
-use nhop_shm::ShmError;
-use rayon::prelude::*;
 
 static MULTIPLY_ADDS: AtomicU64 = AtomicU64::new(0);
 static GATHERED: AtomicU64 = AtomicU64::new(0);

@@ -93,10 +93,10 @@ pub(crate) fn norm_sums(
         |index, sums, row| {
             epilogue.backward(index, gradient.row(index), output.row(index), row);
             add_scaled(sums, 1.0, row);
-            for (((sum, own), value), mean) in
+            for (((sum, partial), value), mean) in
                 sums[x.columns..].iter_mut().zip(&*row).zip(x.row(index)).zip(mean)
             {
-                *sum += own * (value - mean);
+                *sum += partial * (value - mean);
             }
         },
     )
@@ -118,10 +118,10 @@ pub(crate) fn norm_backward(
         |index, row| {
             epilogue.backward(index, gradient.row(index), output.row(index), row);
             let share = shares[index];
-            for (((((own, value), mean), factor), shift), slope) in
+            for (((((result, value), mean), factor), shift), slope) in
                 row.iter_mut().zip(x.row(index)).zip(mean).zip(factor).zip(shift).zip(slope)
             {
-                *own = factor * (*own - share * (shift + slope * (value - mean)));
+                *result = factor * (*result - share * (shift + slope * (value - mean)));
             }
         },
     )

@@ -25,10 +25,10 @@ pub(super) fn density(matrix: Matrix) -> f32 {
     rows.clone().map(nonzeros).sum::<usize>() as f32 / (rows.len() * columns).max(1) as f32
 }
 
-/// Whether skipping the zeros of a factor `own` wide beats the dense product with one `other` wide.
-fn skipping_pays(density: f32, own: usize, other: usize) -> bool {
+/// Whether skipping the zeros of a factor `width` wide beats the dense product with one `other` wide.
+fn skipping_pays(density: f32, width: usize, other: usize) -> bool {
     // With AVX-512, only the dense product is twice as wide.
-    own >= 8 && other >= 64 && density < [0.35, 0.35, 0.15][level() as usize]
+    width >= 8 && other >= 64 && density < [0.35, 0.35, 0.15][level() as usize]
 }
 
 /// Rows that start on cache lines, an odd number of them apart so that they use all the cache's sets.

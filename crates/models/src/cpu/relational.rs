@@ -71,7 +71,9 @@ pub(crate) fn relational(segments: &Segments, x: &Tensor, weights: &Tensor) -> R
         rows.fill(0.0);
         for ((_, all), factors) in segments.relations.iter().zip(&factors) {
             let before = |row| {
-                all.start + segments.rows[all.clone()].partition_point(|&own| (own as usize) < row)
+                all.start
+                    + segments.rows[all.clone()]
+                        .partition_point(|&segment_row| (segment_row as usize) < row)
             };
             for tile in cut(before(piece * ROWS)..before((piece + 1) * ROWS), TILE) {
                 let sums = sum_tile(segments, x, tile.clone(), (sums, sparse));
@@ -145,8 +147,9 @@ pub(crate) fn relational_backward(
     let (mut for_weights, partials) = (weights.f_zeros_like()?, read::<f32>(&partials));
     write::<f32>(&mut for_weights).par_chunks_mut(size).enumerate().for_each(|(relation, sum)| {
         let first = stripes.partition_point(|stripe| stripe.0 < relation);
-        let own = (first..stripes.len()).take_while(|&stripe| stripes[stripe].0 == relation);
-        own.for_each(|stripe| add_scaled(sum, 1.0, &partials[stripe * size..]));
+        let of_relation =
+            (first..stripes.len()).take_while(|&stripe| stripes[stripe].0 == relation);
+        of_relation.for_each(|stripe| add_scaled(sum, 1.0, &partials[stripe * size..]));
     });
     Ok(outer.matrices(&for_weights)?.f_reshape_as(weights)?)
 }

@@ -44,7 +44,7 @@ pub(super) struct Piece {
     pub first: usize,
     pub sparse: Sparse,
     /// Each destination's own row.
-    pub own: Vec<(u32, f32)>,
+    pub self_terms: Vec<(u32, f32)>,
     /// Edges that a self loop stands in for.
     unused: Vec<usize>,
     /// For each destination its score, or going backward that score's gradient.
@@ -84,28 +84,29 @@ impl Inputs<'_> {
     }
 
     pub fn list(&self, index: usize, piece: &mut Piece) {
-        let Piece { first, sparse, own: all_own, unused, .. } = piece;
+        let Piece { first, sparse, self_terms: all_own, unused, .. } = piece;
         *first = index * PIECE;
         sparse.clear();
         all_own.clear();
         unused.clear();
         for destination in *first..self.edges.destinations.min(*first + PIECE) {
-            let (own, terms) = (self.edges.own_row(destination), &mut sparse.terms);
+            let (self_row, terms) = (self.edges.own_row(destination), &mut sparse.terms);
             let start = terms.len();
             terms.extend(
                 self.edges.range(destination).map(|edge| (self.edges.source(edge) as u32, 0.0)),
             );
             if self.how.self_loops {
-                unused.extend((start..terms.len()).filter(|&term| terms[term].0 == own as u32));
-                terms.push((own as u32, 0.0));
+                unused
+                    .extend((start..terms.len()).filter(|&term| terms[term].0 == self_row as u32));
+                terms.push((self_row as u32, 0.0));
             }
-            all_own.push((own as u32, 0.0));
+            all_own.push((self_row as u32, 0.0));
             sparse.end_row();
         }
         if !self.how.by_vectors {
             piece.sparse.terms.iter().for_each(|term| self.scores.prefetch(term.0 as usize));
         }
-        piece.of_own.resize(piece.own.len(), [0.0; 4]);
+        piece.of_own.resize(piece.self_terms.len(), [0.0; 4]);
         for list in [&mut piece.scores, &mut piece.weights, &mut piece.kept, &mut piece.for_kept] {
             list.resize(piece.sparse.terms.len(), [0.0; 4]);
         }
@@ -131,17 +132,17 @@ impl Inputs<'_> {
 
     /// Sets the piece's scores and weights to those of the heads of `group`.
     pub fn weigh(&self, group: &Range<usize>, piece: &mut Piece) {
-        let Piece { first, sparse, own, unused, of_own, scores, weights, kept, .. } = piece;
+        let Piece { first, sparse, self_terms, unused, of_own, scores, weights, kept, .. } = piece;
         let lanes = lanes(group);
         self.score(&sparse.terms, lanes, scores);
-        self.score(own, lanes.map(|head| self.how.heads + head), of_own);
+        self.score(self_terms, lanes.map(|head| self.how.heads + head), of_own);
         vectorised(
             #[inline(always)]
             || {
-                for (terms, &own) in sparse.rows().zip(&*of_own) {
+                for (terms, &self_score) in sparse.rows().zip(&*of_own) {
                     let mut largest = [f32::MIN; 4];
                     for score in &mut scores[terms.clone()] {
-                        *score = each(*score, own, |score, own| score + own);
+                        *score = each(*score, self_score, |score, self_score| score + self_score);
                         largest =
                             each(
                                 *score,

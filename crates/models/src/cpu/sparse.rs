@@ -218,13 +218,13 @@ impl Sparse {
         }
     }
 
-    /// Sets each term's factor to the dot product of its row of `table`, and its own row of `own`.
-    pub fn set_to_dots(&mut self, own: Table, table: Table, mode: Mode) {
+    /// Sets each term's factor to the dot product of its row of `table`, and its own row of `left`.
+    pub fn set_to_dots(&mut self, left: Table, table: Table, mode: Mode) {
         let (columns, whole) = (table.columns, table.columns / 8 * 8);
         let mut start = 0;
         meter::count(self.terms.len() * columns, mode == Mode::Gather);
         on_best_lanes!(L => for (index, &end) in (0..).zip(&self.ends) {
-            let own = own.row(index);
+            let left = left.row(index);
             for first in (std::mem::replace(&mut start, end)..end).step_by(6) {
                 let count = 6.min(end - first);
                 for &(later, _) in self.terms.iter().skip(first + 12).take(if mode == Mode::Gather { count } else { 0 }) {
@@ -233,14 +233,14 @@ impl Sparse {
                 let rows: [&[f32]; 6] = array::from_fn(#[inline(always)] |at| table.row(self.terms[first + at.min(count - 1)].0));
                 let mut sums = [L::splat(0.0); 6];
                 for column in (0..whole).step_by(8) {
-                    add_products(&mut sums, rows, column, L::load(&own[column..]));
+                    add_products(&mut sums, rows, column, L::load(&left[column..]));
                 }
                 if whole < columns && whole > 0 {
                     let is_new = L::load(&[[0.0; 8], [1.0; 8]].as_flattened()[columns - whole..]);
-                    add_products(&mut sums, rows, columns - 8, L::load(&own[columns - 8..]).mul_add(is_new, L::splat(0.0)));
+                    add_products(&mut sums, rows, columns - 8, L::load(&left[columns - 8..]).mul_add(is_new, L::splat(0.0)));
                 }
                 for ((term, sum), row) in self.terms[first..first + count].iter_mut().zip(L::sums(sums)).zip(rows) {
-                    term.1 = if whole > 0 { sum } else { own.iter().zip(row).map(|(a, b)| a * b).sum() };
+                    term.1 = if whole > 0 { sum } else { left.iter().zip(row).map(|(a, b)| a * b).sum() };
                 }
             }
         });
@@ -281,11 +281,16 @@ mod tests {
                 }
             }
             sparse.set_to_dots(table, table, Mode::Gather);
-            for (own, terms) in (0..).zip(sparse.rows()) {
+            for (destination_row, terms) in (0..).zip(sparse.rows()) {
                 for &(row, found) in &sparse.terms[terms] {
                     assert_eq!(
                         found,
-                        table.row(own).iter().zip(table.row(row)).map(|(a, b)| a * b).sum::<f32>()
+                        table
+                            .row(destination_row)
+                            .iter()
+                            .zip(table.row(row))
+                            .map(|(a, b)| a * b)
+                            .sum::<f32>()
                     );
                 }
             }

@@ -6,7 +6,7 @@
 #define SUM 3u
 
 struct Factors {
-  float neighbors, own;
+  float neighbors, self_loop;
 };
 
 // `row_norms` may be null.
@@ -22,20 +22,20 @@ KERNEL aggregate_sum(SUM_PARAMETERS, const u32* own_rows, u32 source_count, u32 
                      const float* row_norms, const float* own_weights, void* out, u32 out_bf16) {
   Cell cell = own_cell(width, vector);
   if (cell.row >= list_rows) return;
-  u32 first = list_offsets[cell.row], end = list_offsets[cell.row + 1], own = OWN_ROW(cell.row);
+  u32 first = list_offsets[cell.row], end = list_offsets[cell.row + 1], self_row = OWN_ROW(cell.row);
   u32 head = heads == 1 ? 0 : cell.column / head_width;
   Factors factor = factors(reduce, end - first, row_norms, cell.row);
-  if (own_weights) factor.own = own_weights[cell.row * heads + head];
-  if (own != NONE && source_norms) factor.own *= source_norms[own];
+  if (own_weights) factor.self_loop = own_weights[cell.row * heads + head];
+  if (self_row != NONE && source_norms) factor.self_loop *= source_norms[self_row];
   u64 at = cell.row * (skip + width) + cell.column;
   WITH_VECTOR(
     Vec<N> result = {};
-    if (own != NONE && (skip || factor.own != 0.0f)) {
-      result = load<N>(x, x_bf16, (u64)own * x_width + cell.column + head * step - head * head_width);
+    if (self_row != NONE && (skip || factor.self_loop != 0.0f)) {
+      result = load<N>(x, x_bf16, (u64)self_row * x_width + cell.column + head * step - head * head_width);
     }
     Vec<N> sum = sum_row<N, FORWARD>(SUM_TERMS, first, end, pieces, width, cell.column);
     if (skip) store(out, out_bf16, at, result);
-    for (u32 i = 0; i < N; i++) result.at[i] = factor.neighbors * sum.at[i] + factor.own * result.at[i];
+    for (u32 i = 0; i < N; i++) result.at[i] = factor.neighbors * sum.at[i] + factor.self_loop * result.at[i];
     store(out, out_bf16, at + skip, result);
   )
 }
@@ -45,7 +45,7 @@ KERNEL aggregate_max(BLOCK_PARAMETERS, const void* x, u32 x_bf16, u32 width, u32
                      u32* winners, void* out, u32 out_bf16) {
   Cell cell = own_cell(width, vector);
   if (cell.row >= rows) return;
-  u32 first = offsets[cell.row], end = offsets[cell.row + 1], own = OWN_ROW(cell.row);
+  u32 first = offsets[cell.row], end = offsets[cell.row + 1], self_row = OWN_ROW(cell.row);
   u64 at = cell.row * (skip + width) + cell.column;
   WITH_VECTOR(
     Vec<N> best = {};
@@ -58,7 +58,7 @@ KERNEL aggregate_max(BLOCK_PARAMETERS, const void* x, u32 x_bf16, u32 width, u32
       }
     }
     if (skip) {
-      store(out, out_bf16, at, own == NONE ? Vec<N>{} : load<N>(x, x_bf16, (u64)own * width + cell.column));
+      store(out, out_bf16, at, self_row == NONE ? Vec<N>{} : load<N>(x, x_bf16, (u64)self_row * width + cell.column));
     }
     store(out, out_bf16, at + skip, best);
     if (winners) *(Words<N>*)(winners + cell.row * width + cell.column) = winner;
@@ -85,7 +85,7 @@ KERNEL list_flows(BLOCK_PARAMETERS, u32 edges, u32 adds_own, u32 beside, u32 red
   reads[flow] = beside ? 2 * row + !is_copy : row;
   if (!weights || source == NONE) return;
   Factors factor = factors(reduce, offsets[row + 1] - offsets[row], row_norms, row);
-  float weight = is_edge ? factor.neighbors * (edge_norms ? edge_norms[flow] : 1.0f) : factor.own;
+  float weight = is_edge ? factor.neighbors * (edge_norms ? edge_norms[flow] : 1.0f) : factor.self_loop;
   weights[flow] = is_copy ? 1.0f : weight * (source_norms ? source_norms[source] : 1.0f);
 }
 

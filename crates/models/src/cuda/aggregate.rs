@@ -76,7 +76,7 @@ impl Kernels<'_> {
     ) -> Result<Tensor> {
         let sum = self.prepare_sum(terms, None)?;
         let output = self.allocate(terms.rows(), skip + sum.cells.width, self.kind)?;
-        let own = args![
+        let self_arguments = args![
             self.optional(block.own_rows.as_ref()),
             block.source_count as u32,
             skip as u32,
@@ -85,7 +85,7 @@ impl Kernels<'_> {
             self.optional(own_weights)
         ];
         let grid = sum.cells.grid(terms.rows());
-        self.launch("aggregate_sum", grid, &[&sum.args, own, &self.matrix(&output)])?;
+        self.launch("aggregate_sum", grid, &[&sum.args, self_arguments, &self.matrix(&output)])?;
         Ok(output)
     }
 
@@ -94,10 +94,10 @@ impl Kernels<'_> {
         self,
         block: &Block,
         reduce: Option<&Reduce>,
-        own: [bool; 2],
+        self_flags: [bool; 2],
     ) -> Result<(Flows, Groups)> {
         let sources = indexable("the number of a layer's sources", block.source_count)?;
-        let flows = self.list_flows(block, reduce, own)?;
+        let flows = self.list_flows(block, reduce, self_flags)?;
         let groups = self.group(&flows.keys, sources)?;
         Ok((flows, groups))
     }

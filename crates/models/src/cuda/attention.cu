@@ -26,8 +26,8 @@ DEVICE float leaky(float score, float slope) { return fmaxf(score, slope * score
   u32 head = task % heads, member = threadIdx.x % team;                                        \
   bool is_inside = task / heads < rows;                                                        \
   u32 row = is_inside ? (u32)(task / heads) : 0;                                               \
-  u32 first = offsets[row], degree = offsets[row + 1] - first, own = OWN_ROW(row);             \
-  float own_score = own == NONE ? 0.0f : scores[own * pair + heads + head];                    \
+  u32 first = offsets[row], degree = offsets[row + 1] - first, self_row = OWN_ROW(row);             \
+  float own_score = self_row == NONE ? 0.0f : scores[self_row * pair + heads + head];                    \
   Mask mask = ROW_MASK(row, stream ^ (row_streams ? row_streams[row] : 0))
 
 // This lane's part of the row's edges and its self loop, of which those unused have no `source`.
@@ -35,8 +35,8 @@ DEVICE float leaky(float score, float slope) { return fmaxf(score, slope * score
   for (u32 position = member; is_inside && position <= degree; position += team) {            \
     bool is_loop = position == degree;                                                         \
     u64 flow = is_loop ? edges + (u64)row : first + position;                                  \
-    u32 source = is_loop ? own : sources[flow];                                                \
-    if (is_loop ? !self_loops : self_loops && source == own) source = NONE;                    \
+    u32 source = is_loop ? self_row : sources[flow];                                                \
+    if (is_loop ? !self_loops : self_loops && source == self_row) source = NONE;                    \
     float score = source == NONE ? 0.0f : scores[source * pair + head] + own_score;            \
     __VA_ARGS__                                                                                \
   }

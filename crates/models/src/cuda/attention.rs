@@ -4,7 +4,7 @@ use nhop_cuda::{Arg, Grid, args};
 
 use super::sum::{Heads, Terms};
 use super::{Cells, Kernels, shape};
-use crate::arguments::{Attention, Reduce, SLOPE, Scored};
+use crate::arguments::{Attention, Reduce, SLOPE};
 use crate::tch::{Kind, Tensor};
 use crate::{Block, Result};
 

@@ -90,11 +90,11 @@ impl Kernels<'_> {
         let sums = self.allocate(stripes, 2 * width, Kind::Float)?;
         let grid = cells.grid(stripes);
         self.launch("norm_sums", grid, &[&arguments, args![stripes, self.span(&sums)]])?;
-        let own = total(&sums)?;
-        let (all, for_x) = (over_ranks(&own)?, self.allocate(rows, width, x.kind())?);
+        let local_sums = total(&sums)?;
+        let (all, for_x) = (over_ranks(&local_sums)?, self.allocate(rows, width, x.kind())?);
         let rest = self.pointers([weight, &all, &for_x]);
         self.launch("norm_backward", cells.grid(rows), &[&arguments, &rest])?;
-        let half = |index| own.f_narrow(0, index * width as i64, width as i64);
+        let half = |index| local_sums.f_narrow(0, index * width as i64, width as i64);
         Ok([for_x, half(1)?, half(0)?])
     }
 }

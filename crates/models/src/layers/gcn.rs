@@ -28,14 +28,14 @@ fn norm(degrees: &Tensor) -> Result<Tensor> {
 /// The norms of the block's destinations, for sources that are scaled by `sources` or already.
 fn reduce(pass: &Pass, block: &Block, sources: Option<Tensor>) -> Result<Reduce> {
     let degrees = block.of_destinations(degrees(pass)?)?;
-    let own = norm(&degrees)?;
+    let self_norms = norm(&degrees)?;
     let drawn = block
         .offsets
         .f_diff::<Tensor>(1, 0, None, None)?
         .f_to_kind(Kind::Float)?
         .f_clamp_min(1.0)?;
-    let neighbors = own.f_mul(&degrees)?.f_div(&drawn)?;
-    Ok(Reduce::Scaled(Norms::new(sources.as_ref(), &neighbors, &own)?))
+    let neighbors = self_norms.f_mul(&degrees)?.f_div(&drawn)?;
+    Ok(Reduce::Scaled(Norms::new(sources.as_ref(), &neighbors, &self_norms)?))
 }
 
 impl Gcn {

@@ -50,8 +50,8 @@ impl Gin {
             Tensor::f_ones([block.destination_count() as i64], (Kind::Float, pass.device()))?;
         let norms = Norms::new(None, &ones, &ones.f_add(&self.epsilon.f_detach()?)?)?;
         let summed = ops::aggregate(pass, block, x, &Reduce::Scaled(norms))?;
-        let own = block.own_rows(&x.f_detach()?)?;
-        Ok(record(summed.f_detach()?, &[&summed, &self.epsilon], &[&own], |back| {
+        let self_rows = block.own_rows(&x.f_detach()?)?;
+        Ok(record(summed.f_detach()?, &[&summed, &self.epsilon], &[&self_rows], |back| {
             let flat = |matrix: &Tensor| matrix.f_to_kind(Kind::Float)?.f_reshape([-1]);
             let for_epsilon = flat(back.gradient())?.f_dot(&flat(back.saved(0))?)?.f_view([1])?;
             Ok(vec![Some(back.gradient().shallow_clone()), Some(for_epsilon)])

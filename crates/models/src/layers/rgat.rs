@@ -89,11 +89,11 @@ impl Layer for RelGat {
                 self.forward(pass, block, x, &Epilogue::none())
             });
         }
-        let own =
+        let with_root =
             ops::dense(pass, &block.own_rows(x)?, &self.skip_weight, None, &Epilogue::none())?;
         let sum = match Gat::over_relations((&self.relations, self.attention), pass, block, x)? {
-            Some(messages) => own.f_add(&messages)?,
-            None => self.add_one_by_one(pass, block, x, own.f_to_kind(Kind::Float)?)?,
+            Some(messages) => with_root.f_add(&messages)?,
+            None => self.add_one_by_one(pass, block, x, with_root.f_to_kind(Kind::Float)?)?,
         };
         self.norm.forward(pass, block, &sum, epilogue)
     }

@@ -56,12 +56,12 @@ impl RelGraphConvBuilder {
 
     /// The number of matrices in such a table.
     fn parts(&self) -> usize {
-        let own = if let Decomposition::Basis(bases) = self.decomposition {
+        let basis_weights = if let Decomposition::Basis(bases) = self.decomposition {
             bases
         } else {
             self.relations
         };
-        own + usize::from(self.self_loop)
+        basis_weights + usize::from(self.self_loop)
     }
 
     /// The number of columns that the layer's input must have.
@@ -226,8 +226,8 @@ impl RelGraphConv {
             .zip(matrices.as_ref())
             .filter(|(_, all)| all.size()[1] == 1 && self.norm.is_none());
         let mut sum = match (joined, &matrices) {
-            (Some((own, all)), _) => {
-                let all = Tensor::f_cat(&[all, &own.f_unsqueeze(0)?.f_unsqueeze(0)?], 0)?;
+            (Some((self_weight, all)), _) => {
+                let all = Tensor::f_cat(&[all, &self_weight.f_unsqueeze(0)?.f_unsqueeze(0)?], 0)?;
                 return ops::activate(
                     pass,
                     &ops::relational(pass, block, x, &all, norm, true)?,

@@ -3,7 +3,7 @@
 use nhop_torch::{BackwardPass, Producer, record};
 
 use super::{Norms, Reduce, floats, source_rows};
-use crate::tch::{Kind, Tensor};
+use crate::tch::Tensor;
 use crate::{Block, Epilogue, Pass, Result, cpu};
 
 impl Norms {

@@ -1,10 +1,8 @@
 //! Graph attention as one operator: scores, softmax over in-edges, dropout and the weighted sum.
 
-use nhop_graph::Purpose;
 use nhop_torch::record;
 
 use super::{Attention, floats, source_rows};
-use crate::epilogue::Dropout;
 use crate::tch::Tensor;
 use crate::{Block, ModelError, Pass, Result, cpu};
 

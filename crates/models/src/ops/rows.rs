@@ -1,6 +1,6 @@
 //! Sparse Adam and Adagrad: an update of some rows of a table, in one pass.
 
-use super::{AdamStep, RowStep, activations, checked, floats};
+use super::{RowStep, activations, checked, floats};
 use crate::block::id_tensor;
 use crate::cuda::Kernels;
 use crate::tch::{Kind, Tensor};

@@ -62,7 +62,10 @@ impl Distinct {
         for &node in walk {
             let mut bucket =
                 (u64::from(node.get()).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 32) as usize & mask;
-            while self.nodes.get(self.buckets[bucket] as usize).is_some_and(|own| own.node != node)
+            while self
+                .nodes
+                .get(self.buckets[bucket] as usize)
+                .is_some_and(|entry| entry.node != node)
             {
                 bucket = (bucket + 1) & mask;
             }
@@ -188,10 +191,10 @@ impl<'a, L: Lanes> Learner<'a, L> {
         distinct.of(walk);
         copies.inputs.resize(distinct.nodes.len() * width, L::splat(0.0));
         let widest = if how.window == 0 { walk.len() } else { how.window.saturating_mul(2) };
-        for (own, copy) in distinct.nodes.iter_mut().zip(copies.inputs.chunks_exact_mut(width)) {
+        for (entry, copy) in distinct.nodes.iter_mut().zip(copies.inputs.chunks_exact_mut(width)) {
             // A window may hold all its visits.
-            own.rate = batch.rate.min(how.highest_rate() / own.visits.min(widest) as f32);
-            for (copy, cells) in copy.iter_mut().zip(&table[Self::start(how, own.node, 0)..]) {
+            entry.rate = batch.rate.min(how.highest_rate() / entry.visits.min(widest) as f32);
+            for (copy, cells) in copy.iter_mut().zip(&table[Self::start(how, entry.node, 0)..]) {
                 *copy = load(cells);
             }
         }
@@ -202,7 +205,7 @@ impl<'a, L: Lanes> Learner<'a, L> {
     fn learn(&mut self, key: Key) {
         let Self { how, table, distinct, copies, targets, .. } = self;
         let (width, each, nodes) = (how.width / 8, 1 + how.negatives, distinct.at.len());
-        for (position, own) in targets.chunks_exact(each).enumerate() {
+        for (position, of_position) in targets.chunks_exact(each).enumerate() {
             let reach = if how.window == 0 {
                 nodes
             } else {
@@ -225,11 +228,11 @@ impl<'a, L: Lanes> Learner<'a, L> {
                     rate
                 }));
             }
-            for (first, group) in (0..).step_by(GROUP).zip(own.chunks(GROUP)) {
+            for (first, group) in (0..).step_by(GROUP).zip(of_position.chunks(GROUP)) {
                 let (mut labels, mut weights) = ([0.0; 8], [0.0; 8]);
                 for (index, &node) in group.iter().enumerate() {
                     labels[index] = f32::from(first + index == 0);
-                    weights[index] = f32::from(first + index == 0 || node != own[0]);
+                    weights[index] = f32::from(first + index == 0 || node != of_position[0]);
                     for (contexts, cells) in
                         copies.contexts.iter_mut().zip(&table[Self::start(how, node, 1)..])
                     {
@@ -262,10 +265,10 @@ impl<'a, L: Lanes> Learner<'a, L> {
         let settling = if is_own_doing { 0.0 } else { (1 + how.negatives) as f32 / SETTLING };
         let width = how.width / 8;
         let vectors = copies.inputs.chunks_exact(width).zip(originals.chunks_exact(width));
-        for (own, (new, old)) in distinct.nodes.iter().zip(vectors) {
-            let kept = L::splat((1.0 - settling * own.learned).max(0.0));
+        for (entry, (new, old)) in distinct.nodes.iter().zip(vectors) {
+            let kept = L::splat((1.0 - settling * entry.learned).max(0.0));
             for ((cells, &new), old) in
-                table[Self::start(how, own.node, 0)..].iter().zip(new).zip(old)
+                table[Self::start(how, entry.node, 0)..].iter().zip(new).zip(old)
             {
                 store(cells, old.mul_add(L::splat(-1.0), load(cells)).mul_add(kept, new));
             }

@@ -77,9 +77,10 @@ fn gat_gives_the_same_in_either_order_over_a_table() {
     let (destinations, x) = (300, random(1, &[400, 29]));
     let offsets = Vec::from_iter((0..=destinations).map(|end| end / 3 * 11 + end % 3 / 2));
     let sources = Vec::from_iter((0..offsets[300]).map(|edge| edge * 37 % 400));
-    let own = Vec::from_iter((0..destinations).map(|row| row * 7 % 400));
+    let self_rows = Vec::from_iter((0..destinations).map(|row| row * 7 % 400));
     let block =
-        Block::over_table(&offsets, &sources, 400, &own, bytemuck::cast_slice(&own)).unwrap();
+        Block::over_table(&offsets, &sources, 400, &self_rows, bytemuck::cast_slice(&self_rows))
+            .unwrap();
     for (heads, self_loops) in [(1, false), (4, true), (7, false)] {
         let [found, expected] = [Order::AggregateFirst, Order::ProjectFirst].map(|order| {
             let store = VarStore::new(Device::Cpu);

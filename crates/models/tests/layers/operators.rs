@@ -149,3 +149,13 @@ fn wrong_shapes_and_indices_are_errors() {
         "the input of a linear layer is [2, 4], but must be of shape [_, 5]"
     );
 }
+
+#[test]
+fn adam_takes_a_gradient_that_is_part_of_its_state_as_it_was() {
+    let start = Tensor::arange(300, (Kind::Float, Device::Cpu)).view([3, 100]);
+    let (mut shared, mut apart, step) = (start.copy(), start.copy(), AdamStep::new(1, 0.5, 0.1));
+    let gradient = shared.get(1);
+    ops::adam(&Pass::inference(), &mut shared, &gradient, step).unwrap();
+    ops::adam(&Pass::inference(), &mut apart, &start.get(1), step).unwrap();
+    assert!(shared.equal(&apart) && !shared.equal(&start));
+}

@@ -102,8 +102,8 @@ impl Sampler {
         block.edge_ids = sampling.edge_ids.then(Vec::new);
         picked.clear();
         let read = |block: &mut Block<NodeId>, picked: &mut Vec<usize>| {
-            if let (Some(own), Some(all)) = (&mut block.relations, relations) {
-                own.extend(picked.iter().map(|&edge| all[edge]));
+            if let (Some(drawn), Some(all)) = (&mut block.relations, relations) {
+                drawn.extend(picked.iter().map(|&edge| all[edge]));
             }
             block
                 .edge_ids
@@ -125,8 +125,9 @@ impl Sampler {
                 let candidates = Candidates {
                     first_edge: edges.start,
                     sources: &sources[edges.clone()],
-                    weights: weights
-                        .map(|own| &own[edges.start - all.start..edges.end - all.start]),
+                    weights: weights.map(|node_weights| {
+                        &node_weights[edges.start - all.start..edges.end - all.start]
+                    }),
                     by_source: sampling.labor,
                 };
                 let drawable =
@@ -141,11 +142,11 @@ impl Sampler {
                 if block.sources.len() + picked.len() + count > Block::<NodeId>::MAX_EDGES {
                     return Err(SampleError::TooManyEdges);
                 }
-                let own = key.at(node.get().into());
+                let node_key = key.at(node.get().into());
                 let key = if sampling.labor {
                     key
                 } else {
-                    relation.map_or(own, |relation| own.at(relation.into()))
+                    relation.map_or(node_key, |relation| node_key.at(relation.into()))
                 };
                 match (by_rank, replace) {
                     (false, false) => uniform.without_replacement(edges, count, key, picked),
@@ -192,9 +193,9 @@ fn next_run(
     if edges.start >= edges.end {
         return None;
     }
-    let own = relations.map(|all| &all[edges.clone()]);
+    let rest = relations.map(|all| &all[edges.clone()]);
     let length =
-        own.map_or(edges.len(), |own| 1 + own[1..].partition_point(|&other| other == own[0]));
+        rest.map_or(edges.len(), |rest| 1 + rest[1..].partition_point(|&other| other == rest[0]));
     edges.start += length;
-    Some((edges.start - length..edges.start, own.map(|own| own[0])))
+    Some((edges.start - length..edges.start, rest.map(|rest| rest[0])))
 }

@@ -59,13 +59,13 @@ KERNEL count_edges(RULE_PARAMETERS) {
 // Floyd's algorithm with a draw in each lane's register.
 DEVICE u32 few_distinct(u64 key, u32 spare, u32 count) {
   u32 lane = lane_index();
-  u32 own = (u32)key_below(key_at(key, lane), (u64)spare + lane + 1);
+  u32 pick = (u32)key_below(key_at(key, lane), (u64)spare + lane + 1);
   for (u32 index = 1; index < count; index++) {
-    u32 drawn = __shfl_sync(ALL_LANES, own, index);
-    bool taken = __any_sync(ALL_LANES, lane < index && own == drawn);
-    if (taken && lane == index) own = spare + index;
+    u32 drawn = __shfl_sync(ALL_LANES, pick, index);
+    bool taken = __any_sync(ALL_LANES, lane < index && pick == drawn);
+    if (taken && lane == index) pick = spare + index;
   }
-  return own;
+  return pick;
 }
 
 // Floyd's algorithm with the earlier draws in `out`. A lane reads only those that it wrote.
@@ -85,13 +85,13 @@ KERNEL draw_uniform(DRAW_PARAMETERS) {
   u32 node = nodes[row], at = offsets[row];
   FOR_RUNS(node) {
     u64 key = RUN_KEY(node);
-    u32 count = to_draw((u32)degree, fanout, replace), own = 0;
+    u32 count = to_draw((u32)degree, fanout, replace), pick = 0;
     bool distinct = !replace && count < degree;
-    if (distinct && count <= WARP) own = few_distinct(key, (u32)degree - count, count);
+    if (distinct && count <= WARP) pick = few_distinct(key, (u32)degree - count, count);
     if (distinct && count > WARP) many_distinct(key, (u32)degree - count, count, sources + at);
     for (u32 index = lane_index(); index < count; index += WARP) {
       u32 edge = replace    ? (u32)key_below(key_at(key, index), degree)
-                 : distinct ? (count <= WARP ? own : sources[at + index])
+                 : distinct ? (count <= WARP ? pick : sources[at + index])
                             : index;
       TAKE(at + index, first + edge);
     }

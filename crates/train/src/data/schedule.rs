@@ -1,7 +1,5 @@
 //! Which seeds each step trains on.
 
-use std::ops::Range;
-
 use nhop_graph::{Array, Key, NodeId, Purpose};
 
 /// Beyond this many examples, shuffling them would hold up each epoch in each loading thread.

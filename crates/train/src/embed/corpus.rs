@@ -46,7 +46,7 @@ impl Corpus {
             };
             names
                 .iter()
-                .position(|own| own == name)
+                .position(|known| known == name)
                 .map(|at| at as u16)
                 .ok_or_else(|| TrainError::setting("one of --metapath", name, wanted()))
         };

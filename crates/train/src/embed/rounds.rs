@@ -68,7 +68,7 @@ impl Rounds<'_> {
 
     /// The chunks in a round, over all ranks. All ranks must call it.
     pub fn length(&self) -> Result<usize> {
-        let mut own = [match (self.worker.gpu(), self.is_piecewise) {
+        let mut local_count = [match (self.worker.gpu(), self.is_piecewise) {
             (None, false) => IN_PLACE * self.worker.threads(),
             (None, true) => ON_A_COPY * self.worker.threads(),
             (Some(_), true) => self.chunks_per_launch(),
@@ -77,8 +77,8 @@ impl Rounds<'_> {
                 (self.table.shard.rows * if self.copies() > 1 { 16 } else { 256 }).div_ceil(CHUNK)
             }
         } as f64];
-        self.worker.group().sum_values(&mut own)?;
-        Ok(own[0] as usize)
+        self.worker.group().sum_values(&mut local_count)?;
+        Ok(local_count[0] as usize)
     }
 
     /// What `batches` make of `copy`.
@@ -129,9 +129,9 @@ impl Rounds<'_> {
         Ok(view(copy, |copy| {
             nhop_torch::fill_matrix(rows, width, |moves| {
                 moves.par_chunks_mut(width).zip(&visits).enumerate().for_each(
-                    |(row, (moves, &own))| {
-                        let part = if own > 0.0 {
-                            f32::exp_m1(-copies * own) / (copies * f32::exp_m1(-own))
+                    |(row, (moves, &weight))| {
+                        let part = if weight > 0.0 {
+                            f32::exp_m1(-copies * weight) / (copies * f32::exp_m1(-weight))
                         } else {
                             1.0
                         };
@@ -164,15 +164,15 @@ impl Rounds<'_> {
 
     fn piecewise(&self, chunks: Range<usize>) -> Result<()> {
         let (worker, group) = (self.worker, self.worker.group());
-        let own = share(chunks.len(), group.rank(), group.size());
-        let (own, step) = (
-            chunks.start + own.start..chunks.start + own.end,
+        let assigned = share(chunks.len(), group.rank(), group.size());
+        let (assigned, step) = (
+            chunks.start + assigned.start..chunks.start + assigned.end,
             if worker.gpu().is_some() { self.chunks_per_launch() } else { 1 },
         );
-        let (corpus, firsts) = (self.corpus, Vec::from_iter(own.clone().step_by(step)));
+        let (corpus, firsts) = (self.corpus, Vec::from_iter(assigned.clone().step_by(step)));
         let mut batches = firsts
             .par_iter()
-            .map(|&first| corpus.batch(first..own.end.min(first + step)))
+            .map(|&first| corpus.batch(first..assigned.end.min(first + step)))
             .collect::<Result<Vec<_>>>()?;
         let (rows, positions) = distinct(&Vec::from_iter(
             batches.iter_mut().flat_map(WalkBatch::rows_mut).map(|node| node.get()),
@@ -212,13 +212,13 @@ impl Rounds<'_> {
         thread::scope(|scope| {
             let helpers = if on_gpu { self.cpu_workers } else { self.worker.threads() - 1 };
             let helpers = Vec::from_iter((0..helpers).map(|_| scope.spawn(in_place)));
-            let own = if on_gpu { self.on_a_whole_copy(chunks.end) } else { in_place() };
+            let outcome = if on_gpu { self.on_a_whole_copy(chunks.end) } else { in_place() };
             helpers
                 .into_iter()
                 .try_for_each(|helper| {
                     helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
                 })
-                .and(own)
+                .and(outcome)
         })
     }
 }

@@ -48,12 +48,13 @@ impl Table {
         let cells = if shard.is_sharded || group.size() == 1 {
             Cells::private(len).map_err(GraphError::from)?
         } else {
-            let own = (group.rank() == 0)
+            let created = (group.rank() == 0)
                 .then(|| Cells::shared(len))
                 .transpose()
                 .map_err(GraphError::from)?;
-            let paths = group.gather(&own.as_ref().and_then(Cells::path).unwrap_or_default())?;
-            own.map_or_else(|| Cells::attach(&paths[0]), Ok).map_err(GraphError::from)?
+            let paths =
+                group.gather(&created.as_ref().and_then(Cells::path).unwrap_or_default())?;
+            created.map_or_else(|| Cells::attach(&paths[0]), Ok).map_err(GraphError::from)?
         };
         let table = Self { cells, shard, width };
 
@@ -127,7 +128,7 @@ impl Table {
         let (group, dimensions) = (worker.group(), settings.dimensions / settings.parts().len());
         let count =
             if self.shard.is_sharded || group.rank() == 0 { self.shard.held.len() } else { 0 };
-        let own = nhop_torch::fill_matrix(count, settings.dimensions, |vectors| {
+        let local_vectors = nhop_torch::fill_matrix(count, settings.dimensions, |vectors| {
             vectors.par_chunks_mut(settings.dimensions).enumerate().for_each(|(row, vector)| {
                 for (part, cells) in vector
                     .chunks_mut(dimensions)
@@ -142,13 +143,13 @@ impl Table {
             });
         })?;
         if !self.shard.is_sharded {
-            return Ok(own);
+            return Ok(local_vectors);
         }
         let counts = |count: &dyn Fn(usize) -> usize| Vec::from_iter((0..group.size()).map(count));
         let sent = counts(&|rank| if rank == 0 { count } else { 0 });
         let received = counts(&|rank| {
             if group.rank() == 0 { share(self.shard.rows, rank, group.size()).len() } else { 0 }
         });
-        Ok(group.all_to_all(&own, &sent, &received)?)
+        Ok(group.all_to_all(&local_vectors, &sent, &received)?)
     }
 }

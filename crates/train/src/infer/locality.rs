@@ -31,13 +31,14 @@ pub(super) fn clustered(graph: &Graph) -> Result<Vec<NodeId>> {
         votes.clear();
         votes.extend(voters.iter().map(|voter| clusters[voter.index()]));
 
-        let own = clusters[node.index()];
+        let current = clusters[node.index()];
         let rank = |&cluster: &u32| {
             let (count, size) = (
                 votes.iter().map(|&vote| u32::from(vote == cluster)).sum::<u32>(),
                 sizes[cluster as usize],
             );
-            let merit = if size < MAX_CLUSTER || cluster == own { count << 16 | size } else { 0 };
+            let merit =
+                if size < MAX_CLUSTER || cluster == current { count << 16 | size } else { 0 };
             u64::from(merit) << 32 | u64::from(cluster)
         };
         let chosen = votes
@@ -45,8 +46,8 @@ pub(super) fn clustered(graph: &Graph) -> Result<Vec<NodeId>> {
             .map(rank)
             .max()
             .filter(|best| best >> 32 > 0)
-            .map_or(own, |best| best as u32);
-        sizes[own as usize] -= 1;
+            .map_or(current, |best| best as u32);
+        sizes[current as usize] -= 1;
         sizes[chosen as usize] += 1;
         clusters[node.index()] = chosen;
     }

@@ -102,8 +102,8 @@ impl Query<'_> {
             return Ok(self.input.rows(&self.pass, nodes)?.0);
         }
         let ids = index_tensor(nodes.iter().map(|node| node.get()))?;
-        let own = pipeline.store.is_none().then(|| worker.host_features()?.gather(nodes));
-        let rows = pipeline.run(Place::Host, worker.data(), &ids, own.transpose()?)?;
+        let gathered = pipeline.store.is_none().then(|| worker.host_features()?.gather(nodes));
+        let rows = pipeline.run(Place::Host, worker.data(), &ids, gathered.transpose()?)?;
         let mut rows = rows.map(|rows| worker.upload(rows)).transpose()?;
         if pipeline.has_part_on(Place::Device) {
             rows = pipeline.run(Place::Device, worker.data(), &worker.upload(ids)?, rows)?;

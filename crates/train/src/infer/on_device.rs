@@ -83,8 +83,8 @@ pub(super) fn room(query: &Query) -> Result<Option<usize>> {
     if worker.gpu().is_none() || nodes >= i32::MAX as usize {
         return Ok(None);
     }
-    let own = worker.gpu_memory_budget.unwrap_or(usize::MAX).min(worker.room()? / 2);
-    let least = worker.group().gather(&own)?.into_iter().min().unwrap_or(0);
+    let local_room = worker.gpu_memory_budget.unwrap_or(usize::MAX).min(worker.room()? / 2);
+    let least = worker.group().gather(&local_room)?.into_iter().min().unwrap_or(0);
     let table = nodes * widest(query) * size_of::<f32>();
     Ok((TABLES * table <= least).then(|| least - (TABLES - 1) * table))
 }

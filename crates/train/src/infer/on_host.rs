@@ -191,7 +191,8 @@ impl Inference<'_> {
         let (graph, set, by_node) =
             (&self.query.graphs[level.step.index], &level.sources, inputs.by_node);
         let row = |&node: &NodeId| if by_node { node.get() } else { set.row(node) };
-        let (mut offsets, mut own, mut edges) = (vec![0], Vec::from_iter(nodes.iter().map(row)), 0);
+        let (mut offsets, mut self_rows, mut edges) =
+            (vec![0], Vec::from_iter(nodes.iter().map(row)), 0);
         for &node in nodes {
             edges += graph.in_edges(node)?.len();
             offsets
@@ -211,12 +212,12 @@ impl Inference<'_> {
         let (x, fetched) = match &inputs.in_place {
             Some(tables) => (tables.iter().map(Tensor::shallow_clone).collect(), Vec::new()),
             None => {
-                let mut distinct = [&sources[..], &own].concat();
+                let mut distinct = [&sources[..], &self_rows].concat();
                 distinct.sort_unstable();
                 distinct.dedup();
                 sources
                     .iter_mut()
-                    .chain(&mut own)
+                    .chain(&mut self_rows)
                     .for_each(|row| *row = distinct.partition_point(|other| other < row) as u32);
                 let rows = index_tensor(distinct.iter().copied())?;
                 let fetch = |table: &Table| table.f_index_select(0, &rows);
@@ -231,7 +232,7 @@ impl Inference<'_> {
             }
         };
         let count = x.iter().chain(&fetched).next().map_or(0, |table| table.size()[0] as usize);
-        let mut block = Block::over_table(&offsets, &sources, count, &own, nodes)?;
+        let mut block = Block::over_table(&offsets, &sources, count, &self_rows, nodes)?;
         if graph.relations().is_some() {
             let relations = nodes.iter().map(|&node| graph.in_relations(node));
             block = block.with_relations(&relations.collect::<Result<Vec<_>, _>>()?.concat())?;
@@ -249,13 +250,15 @@ impl Inference<'_> {
         let most_rows = self.chunk_rows.min(nodes.len().div_ceil(self.worker.group().size()));
         let (mut chunks, mut start, mut bytes) = (Vec::new(), 0, 0);
         for (index, &node) in nodes.iter().enumerate() {
-            let own = size_of::<f32>()
+            let node_bytes = size_of::<f32>()
                 * (width + per_edge * self.worker.data().graph().in_edges(node)?.len());
-            if index > start && (index - start == most_rows || bytes + own > self.chunk_bytes) {
+            if index > start
+                && (index - start == most_rows || bytes + node_bytes > self.chunk_bytes)
+            {
                 chunks.push(start..index);
                 (start, bytes) = (index, 0);
             }
-            bytes += own;
+            bytes += node_bytes;
         }
         chunks.push(start..nodes.len());
         Ok(chunks)
@@ -279,20 +282,21 @@ impl Inference<'_> {
             None => Vec::new(),
         };
         // A rank without a chunk still answers the others' requests for its rows.
-        let own = |round: &[Range<usize>]| round.get(group.rank()).cloned().unwrap_or_default();
+        let local_chunk =
+            |round: &[Range<usize>]| round.get(group.rank()).cloned().unwrap_or_default();
         let rounds = Vec::from_iter(chunks.chunks(group.size()));
         // A GPU's results are stored a round late, once the next has been queued.
         let lag = usize::from(!downloads.is_empty());
         for index in 0..rounds.len() + lag {
             if let Some(round) = rounds.get(index) {
-                let parts = compute(self, &nodes[own(round)])?;
+                let parts = compute(self, &nodes[local_chunk(round)])?;
                 match downloads.get_mut(index % 2) {
                     Some(download) => download.start(&parts)?,
                     None => tables.iter_mut().zip(&parts).try_for_each(|(table, part)| {
                         // SAFETY: only the copy runs meanwhile, and it writes to another table.
                         unsafe {
                             nhop_torch::view_matrix(part, |values| {
-                                table.put(own(round).start, values)
+                                table.put(local_chunk(round).start, values)
                             })
                         }?
                     })?,
@@ -301,7 +305,7 @@ impl Inference<'_> {
             let Some(index) = index.checked_sub(lag) else { continue };
             if let Some(download) = downloads.get(index % 2) {
                 for (part, table) in tables.iter_mut().enumerate() {
-                    table.put(own(rounds[index]).start, download.take(part)?)?;
+                    table.put(local_chunk(rounds[index]).start, download.take(part)?)?;
                 }
             }
             self.pass_round(&tables, rounds[index])?;

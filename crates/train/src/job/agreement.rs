@@ -27,7 +27,7 @@ impl Job {
             && !data
                 .node_types()
                 .iter()
-                .filter_map(|own| own.features()?.bytes())
+                .filter_map(|node_type| node_type.features()?.bytes())
                 .any(|bytes| bytes.len() > 1 << 34);
         terms.extend(
             data.digests(reads_features)?
@@ -39,11 +39,11 @@ impl Job {
 
     /// Only a host's first rank reads its arguments, so the others must have the same. All ranks must call it.
     pub(crate) fn compare_arguments(group: &Group) -> Result<()> {
-        let own = Vec::from_iter(
+        let arguments = Vec::from_iter(
             std::env::args_os().skip(1).map(|text| text.to_string_lossy().into_owned()),
         );
         let (rank, leader) = (group.rank(), group.local_leader());
-        if group.gather(&own)?[leader] == own {
+        if group.gather(&arguments)?[leader] == arguments {
             return Ok(());
         }
         let problem = format!(
@@ -64,19 +64,19 @@ impl Job {
         let all = group
             .gather(&prepared.map(|(data, settings)| self.terms(data, settings)).transpose()?)?;
         let Some(first) = &all[0] else { return Ok(()) };
-        for (rank, own) in
-            all.iter().enumerate().filter_map(|(rank, own)| Some((rank, own.as_ref()?)))
+        for (rank, theirs) in
+            all.iter().enumerate().filter_map(|(rank, theirs)| Some((rank, theirs.as_ref()?)))
         {
             if let Some(name) =
-                first.keys().chain(own.keys()).find(|&name| first.get(name) != own.get(name))
+                first.keys().chain(theirs.keys()).find(|&name| first.get(name) != theirs.get(name))
             {
-                let [own, first] = [own, first].map(|terms| {
+                let [theirs, first] = [theirs, first].map(|terms| {
                     terms
                         .get(name)
                         .map_or("missing".into(), |value| format!("{:.100}", value.to_string()))
                 });
                 let problem = format!(
-                    "{name} is {own} on the host of rank {rank}, but {first} on that of rank 0; give all hosts the same command and data"
+                    "{name} is {theirs} on the host of rank {rank}, but {first} on that of rank 0; give all hosts the same command and data"
                 );
                 return Err(DistError::Mismatch(problem).into());
             }

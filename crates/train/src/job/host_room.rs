@@ -7,7 +7,7 @@ use nhop_sampler::Fanout;
 
 use crate::data::input;
 use crate::data::loader::BatchSource;
-use crate::{Config, Result, Schedule, TaskKind, TrainError};
+use crate::{Config, Result, Schedule, TrainError};
 
 /// An edge or a link as the sampler holds it, and as a tensor.
 const BYTES_PER_EDGE: f64 = 8.0;

@@ -22,15 +22,18 @@ impl Job {
         prepare: impl FnOnce() -> Result<RankInput<Dataset, S>, E>,
     ) -> Result<RankInput<Dataset, S>, E> {
         Self::compare_arguments(group)?;
-        let mut own = (group.local_leader() == group.rank()).then(prepare).transpose()?;
-        self.agree(group, own.as_ref().map(|input| (&input.data, &input.settings)))?;
-        let offer =
-            own.as_mut().filter(|_| group.local_size() > 1).map(RankInput::share).transpose()?;
+        let mut prepared = (group.local_leader() == group.rank()).then(prepare).transpose()?;
+        self.agree(group, prepared.as_ref().map(|input| (&input.data, &input.settings)))?;
+        let offer = prepared
+            .as_mut()
+            .filter(|_| group.local_size() > 1)
+            .map(RankInput::share)
+            .transpose()?;
         let mut offers = group.gather(&offer.unwrap_or_default()).map_err(TrainError::from)?;
         let accept = |offer: Value| {
             serde_json::from_value::<RankInput<SharedDataset, S>>(offer)?.accept(call_site)
         };
-        Ok(own.map_or_else(|| accept(offers.swap_remove(group.local_leader())), Ok)?)
+        Ok(prepared.map_or_else(|| accept(offers.swap_remove(group.local_leader())), Ok)?)
     }
 
     /// Returns only on rank 0 of a job that has no parent to take the result.

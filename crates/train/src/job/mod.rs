@@ -17,10 +17,9 @@ use nhop_graph::Dataset;
 use nhop_launch::{Hosts, LaunchError, Launcher, Rank, threads_per_rank};
 
 pub use self::rank_input::Settings;
-use crate::data::input;
 use crate::runtime::memory;
 use crate::runtime::placement::Request;
-use crate::{Config, FeatureStore, Location, Plan, Result, Stage, TrainError, Worker};
+use crate::{FeatureStore, Location, Result, Stage, TrainError};
 
 const MAX_THREADS: usize = 1024;
 const MIN_BUDGET: usize = 1 << 20;
@@ -161,7 +160,7 @@ impl Job {
 
     /// Whether the features of `data` are files that are too large to stay in memory.
     pub(crate) fn streams_features(data: &Dataset) -> bool {
-        let tables = data.node_types().iter().filter_map(|own| own.features()?.bytes());
+        let tables = data.node_types().iter().filter_map(|node_type| node_type.features()?.bytes());
         let mapped = tables.filter(|bytes| bytes.origin().is_some() && !bytes.is_segment());
         mapped.map(|bytes| bytes.len()).sum::<usize>() > memory::limit() / 4 * 3
     }

@@ -7,11 +7,11 @@ use std::panic::Location;
 use std::process::Command;
 
 use nhop_dist::Group;
-use nhop_graph::{Dataset, SharedDataset};
+use nhop_graph::Dataset;
 use nhop_launch::Launcher;
 use nhop_torch::tch;
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::rank_input::{RankInput, Settings};
@@ -130,7 +130,7 @@ impl Job {
             group.gather(&self.memory_budget_per_rank())?.into_iter().min().unwrap_or(0);
         let (threads, sampling_threads) = (self.thread_count(), self.request.sampling_threads);
         let streams_features = Self::streams_features(&data);
-        let tables = data.node_types().iter().filter_map(|own| own.features()?.bytes());
+        let tables = data.node_types().iter().filter_map(|node_type| node_type.features()?.bytes());
         tables.filter(|_| streams_features).for_each(|bytes| bytes.expect_random_reads());
         Ok(Worker {
             sharding: self.request.sharding(group.size()),

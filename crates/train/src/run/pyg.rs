@@ -6,14 +6,13 @@ use std::path::Path;
 
 use nhop_dist::Group;
 use nhop_graph::atomic;
-use nhop_models::Aggregator;
 use nhop_sampler::Fanout;
 use nhop_torch::tch::Tensor;
 use safetensors::tensor::{Dtype, TensorView};
 use serde_json::{Map, Value, json};
 
 use crate::checkpoint::Checkpoint;
-use crate::{Config, ModelKind, Result, Run, TaskKind, TrainError, architecture};
+use crate::{Result, Run, TrainError, architecture};
 
 /// The most sparse features for which a dense matrix is written.
 const MAX_SPARSE: usize = 1 << 20;
@@ -38,9 +37,9 @@ fn scorer(checkpoint: &Checkpoint) -> Result<Vec<(String, Tensor)>> {
         ("bias", "output.bias"),
     ];
     let mut parameters = Vec::new();
-    for (own, name) in names.map(|(own, name)| (format!("best.scorer.{own}"), name)) {
-        if checkpoint.names().any(|other| *other == own) {
-            let values = checkpoint.tensor(&own)?;
+    for (stored, name) in names.map(|(stored, name)| (format!("best.scorer.{stored}"), name)) {
+        if checkpoint.names().any(|other| *other == stored) {
+            let values = checkpoint.tensor(&stored)?;
             parameters.push((
                 format!("scorer.{name}"),
                 if name.ends_with("weight") { values.f_tr()? } else { values },

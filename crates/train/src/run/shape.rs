@@ -16,15 +16,17 @@ struct TypeShape {
 }
 
 impl TypeShape {
-    fn of(own: &NodeType, config: &Config) -> Result<Self> {
-        let features = config.features_of(own).map_or(0, |table| table.width());
-        let mut digest = Key::new(own.range().len() as u64);
-        for row in (0..own.range().len()).take_while(|_| features == 0 && own.ids().is_some()) {
-            let id = own.ids().map(|ids| ids.get(row)).transpose()?.unwrap_or_default();
+    fn of(node_type: &NodeType, config: &Config) -> Result<Self> {
+        let features = config.features_of(node_type).map_or(0, |table| table.width());
+        let mut digest = Key::new(node_type.range().len() as u64);
+        for row in
+            (0..node_type.range().len()).take_while(|_| features == 0 && node_type.ids().is_some())
+        {
+            let id = node_type.ids().map(|ids| ids.get(row)).transpose()?.unwrap_or_default();
             digest = id.bytes().fold(digest.at(256), |digest, byte| digest.at(byte.into()));
         }
         Ok(Self {
-            name: own.name().into(),
+            name: node_type.name().into(),
             features,
             nodes: (features == 0).then(|| format!("{:016x}", digest.bits())),
         })
@@ -62,15 +64,15 @@ impl DataShape {
                 "was trained for another task; give a set of graphs only to a run on one".into(),
             ));
         }
-        let names = Vec::from_iter(self.node_types.iter().map(|own| &*own.name));
+        let names = Vec::from_iter(self.node_types.iter().map(|node_type| &*node_type.name));
         if !names.iter().copied().eq(data.node_types().iter().map(NodeType::name)) {
             return Ok(Some(format!(
                 "was trained on the node types [{}]; give data with the same",
                 names.join(", ")
             )));
         }
-        for (trained, own) in self.node_types.iter().zip(data.node_types()) {
-            let (given, name) = (TypeShape::of(own, config)?, own.name());
+        for (trained, node_type) in self.node_types.iter().zip(data.node_types()) {
+            let (given, name) = (TypeShape::of(node_type, config)?, node_type.name());
             if given.features != trained.features {
                 let (trained, given) = (trained.features, given.features);
                 return Ok(Some(format!(
@@ -113,7 +115,7 @@ impl DataShape {
             node_types: data
                 .node_types()
                 .iter()
-                .map(|own| TypeShape::of(own, config))
+                .map(|node_type| TypeShape::of(node_type, config))
                 .collect::<Result<_>>()?,
             relations: graph.relation_names().into(),
             labelled_type: data.labelled_type().name().into(),

@@ -86,16 +86,16 @@ impl Collectives {
         Ok(result)
     }
 
-    /// Fills `all` with each rank's `own` rows in turn, of which they have `counts`.
-    pub fn gather_into(&self, own: &Tensor, all: &Tensor, counts: &[usize]) -> Result<()> {
-        let (own, ranks) = (own.f_contiguous()?, self.group.size());
-        let copies = Vec::from_iter((0..ranks).map(|_| own.shallow_clone()));
+    /// Fills `all` with each rank's `local` rows in turn, of which they have `counts`.
+    pub fn gather_into(&self, local: &Tensor, all: &Tensor, counts: &[usize]) -> Result<()> {
+        let (local, ranks) = (local.f_contiguous()?, self.group.size());
+        let copies = Vec::from_iter((0..ranks).map(|_| local.shallow_clone()));
         if let Some(gpu) = &self.gpu {
             return self.exchange_on(gpu, &copies, &split(all, counts)?);
         }
         let sent = vec![counts[self.group.rank()]; ranks];
         let gathered = match ranks {
-            1 => own,
+            1 => local,
             _ => self.group.all_to_all(&Tensor::f_cat(&copies, 0)?, &sent, counts)?,
         };
         Ok(all.shallow_clone().f_copy_(&gathered)?)
@@ -105,14 +105,14 @@ impl Collectives {
     /// step that is being recorded.
     pub fn gather<const N: usize>(&self, tensors: [&Tensor; N]) -> Result<Vec<Tensor>> {
         let (this, ranks) = (self.clone(), self.group.size());
-        let pair = |own: &Tensor| {
-            Ok([own.f_contiguous()?, rows_like(own, ranks * own.size()[0] as usize)?])
+        let pair = |local: &Tensor| {
+            Ok([local.f_contiguous()?, rows_like(local, ranks * local.size()[0] as usize)?])
         };
         let pairs = tensors.into_iter().map(pair).collect::<Result<Vec<_>>>()?;
         let gathered = Vec::from_iter(pairs.iter().map(|[_, all]| all.shallow_clone()));
         between_graphs(move || {
-            pairs.iter().try_for_each(|[own, all]| {
-                this.gather_into(own, all, &vec![own.size()[0] as usize; ranks])
+            pairs.iter().try_for_each(|[local, all]| {
+                this.gather_into(local, all, &vec![local.size()[0] as usize; ranks])
             })
         })?;
         Ok(gathered)

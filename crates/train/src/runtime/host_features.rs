@@ -39,11 +39,13 @@ pub(crate) struct HostFeatures {
 
 impl HostFeatures {
     pub fn new(data: &Dataset, from_disk: bool) -> Result<Self> {
-        let tables =
-            data.node_types().iter().map(|own| Some((own.range().start, own.features()?.clone())));
+        let tables = data
+            .node_types()
+            .iter()
+            .map(|node_type| Some((node_type.range().start, node_type.features()?.clone())));
         let tables = tables
             .collect::<Option<Vec<_>>>()
-            .filter(|all| all.iter().all(|own| own.1.width() == all[0].1.width()));
+            .filter(|all| all.iter().all(|entry| entry.1.width() == all[0].1.width()));
         Ok(Self {
             tables: tables.ok_or(TrainError::Missing("features of one width for all nodes"))?,
             from_disk,
@@ -67,7 +69,7 @@ impl HostFeatures {
         let place = |index: usize| {
             let node = nodes[index].index();
             let (first, table) =
-                &self.tables[self.tables[1..].partition_point(|own| own.0 <= node)];
+                &self.tables[self.tables[1..].partition_point(|entry| entry.0 <= node)];
             (table, node - first)
         };
         read_rows(nodes.len(), place, self.from_disk, out)

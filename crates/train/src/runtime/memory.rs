@@ -21,9 +21,9 @@ pub(crate) fn limit() -> usize {
         };
         Path::new(group).ancestors().filter_map(read).min()
     });
-    let own = [Resource::As, Resource::Data]
+    let of_process = [Resource::As, Resource::Data]
         .map(|limit| getrlimit(limit).current.map(|bytes| bytes as usize));
     limits
-        .chain(own.into_iter().flatten())
+        .chain(of_process.into_iter().flatten())
         .fold(system.totalram as usize * system.mem_unit as usize, usize::min)
 }

@@ -37,7 +37,7 @@ impl Route {
     /// Names `rows`, which ascend, to the ranks that hold them. All ranks must call it.
     pub fn new(worker: &Worker, shard: &Shard, rows: &[u32]) -> Result<Self> {
         let (ranks, is_broadcast) = (worker.group().size(), !shard.is_sharded);
-        let before = |row: usize| rows.partition_point(|&own| (own as usize) < row);
+        let before = |row: usize| rows.partition_point(|&listed| (listed as usize) < row);
         let to_owner = |rank| share(shard.rows, rank, ranks);
         let sent: Vec<_> = (0..ranks)
             .map(|rank| {

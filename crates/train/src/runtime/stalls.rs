@@ -1,7 +1,6 @@
 //! What counts as a stall. `nhop_dist` keeps the time.
 
-use nhop_dist::{DistError, Group};
-use nhop_launch::{Outcome, Rank};
+use nhop_dist::Group;
 
 use crate::{Event, Result};
 

@@ -30,14 +30,14 @@ fn look_for_work() {
 /// Prepares `threads` for work on layers of about `values` values. Small work has rayon's threads kept awake,
 /// and libtorch's, which would spin on the same cores, left asleep.
 pub(crate) fn suit(threads: usize, values: usize) {
-    let (is_small, own) = (values <= SMALL, rayon::current_thread_index());
+    let (is_small, this_thread) = (values <= SMALL, rayon::current_thread_index());
     let wanted = if is_small { 1 } else { threads as i32 };
     if tch::get_num_threads() != wanted {
         tch::set_num_threads(wanted);
     }
     if is_small && threads > 1 {
         rayon::spawn_broadcast(move |thread| {
-            if Some(thread.index()) != own {
+            if Some(thread.index()) != this_thread {
                 look_for_work();
             }
         });

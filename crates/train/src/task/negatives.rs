@@ -166,8 +166,9 @@ impl<'a> Known<'a> {
         if !given.is_empty() {
             return Ok([links.into(), given.into()]);
         }
-        let pair =
-            |own: (usize, Link)| self.negative(own, 0).map(|made| Some((own.1, made?))).transpose();
+        let pair = |numbered: (usize, Link)| {
+            self.negative(numbered, 0).map(|made| Some((numbered.1, made?))).transpose()
+        };
         let pairs = links.iter().copied().enumerate().filter_map(pair);
         Ok(pairs.collect::<Result<(Vec<_>, Vec<_>)>>()?.into())
     }

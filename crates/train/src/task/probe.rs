@@ -112,9 +112,9 @@ pub(crate) fn probe(
         let mut state = Tensor::f_zeros([3, shape[0] * shape[1]], (Kind::Float, Device::Cpu))?;
         for step in 1..=STEPS {
             let weight = state.f_get(0)?.f_view(shape)?.copy().f_set_requires_grad(true)?;
-            let own = share(train.len(), step as usize % batches, batches);
+            let part = share(train.len(), step as usize % batches, batches);
             let [x, targets] =
-                [&x, &targets].map(|all| all.f_narrow(0, own.start as i64, own.len() as i64));
+                [&x, &targets].map(|all| all.f_narrow(0, part.start as i64, part.len() as i64));
             let (loss, _) = label_loss.loss_and_hits(
                 &ops::dense(&pass, &x?, &weight, None, &Epilogue::none())?,
                 &targets?,
@@ -127,7 +127,7 @@ pub(crate) fn probe(
                 )?;
             }
             let step = AdamStep::new(step, 0.02, penalty)
-                .scale_gradient(label_loss.weight_and_count(&train[own]).0.recip());
+                .scale_gradient(label_loss.weight_and_count(&train[part]).0.recip());
             for gradient in nhop_torch::gradients(&loss, &[&weight])?.into_iter().flatten() {
                 ops::adam(&pass, &mut state, &gradient.f_reshape([-1])?, step)?;
             }

@@ -48,7 +48,8 @@ pub(crate) fn link_scores(
     })?;
     let all = Vec::from_iter(scored.into_iter().filter_map(metrics::ranking_scores));
     Ok((!all.is_empty()).then(|| {
-        [0, 1, 2].map(|index| all.iter().map(|own| own[index]).sum::<f64>() / all.len() as f64)
+        [0, 1, 2]
+            .map(|index| all.iter().map(|scores| scores[index]).sum::<f64>() / all.len() as f64)
     }))
 }
 

@@ -78,8 +78,9 @@ impl Optimizer {
             .map(|(name, constant)| (name, constant.shallow_clone(), constant.copy()))
             .collect();
         let sums = Tensor::f_zeros([len + TALLIES], (Kind::Float, worker.device()))?;
-        let sizes =
-            Vec::from_iter(variables[..early_count].iter().map(|(_, own)| own.numel() as i64));
+        let sizes = Vec::from_iter(
+            variables[..early_count].iter().map(|(_, variable)| variable.numel() as i64),
+        );
         let early = stream.filter(|_| early_count > 0).map(|stream| {
             Ok::<_, TrainError>((
                 stream,

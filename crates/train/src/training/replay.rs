@@ -2,13 +2,12 @@
 //!
 //! There is a recording for each rung of sizes that batches are padded to.
 
-use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
 use std::rc::Rc;
 
 use nhop_cuda::Gpu;
-use nhop_torch::cuda::{Capture, CudaGraph, GraphPool};
+use nhop_torch::cuda::GraphPool;
 
 use crate::data::loader::{BatchTensors, GpuBatch, StaticBatch};
 use crate::runtime::recording::{Piece, Recorder, record};

@@ -229,7 +229,7 @@ impl<'a> Trainer<'a> {
             return Err(TrainError::setting("a batch", "of another worker", "from this trainer's"));
         }
         let can_pad =
-            self.obstacle_to_padding(sampled.is_some_and(|own| own.is_in_lockstep())).is_none();
+            self.obstacle_to_padding(sampled.is_some_and(|batch| batch.is_in_lockstep())).is_none();
         if side.may_wait() || !can_pad {
             // Only this wait notices a rank that has frozen.
             self.worker.group().finish_gpu_sums()?;

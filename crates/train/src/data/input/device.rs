@@ -37,7 +37,7 @@ impl Input<'_> {
             return Ok(None);
         }
         let (stream, mut lengths, mut bags) = (gpu_data.gpu.stream()?, Vec::new(), Vec::new());
-        for (source, own) in self.sources.iter().zip(types) {
+        for (source, node_type) in self.sources.iter().zip(types) {
             bags.push(match source {
                 Source::Bag(bag) => {
                     lengths.resize(worker.data().graph().node_count(), 0);
@@ -45,7 +45,7 @@ impl Input<'_> {
                     let set_length = |node: usize, length| lengths[node] = length;
                     Some(SparseTable::upload(
                         &stream,
-                        (&bag.features, own.range()),
+                        (&bag.features, node_type.range()),
                         columns,
                         set_length,
                     )?)

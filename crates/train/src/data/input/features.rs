@@ -21,7 +21,7 @@ pub(super) struct FeatureRows {
 }
 
 impl FeatureRows {
-    pub fn new(worker: &Worker, own: &NodeType, table: &Features) -> Result<Self> {
+    pub fn new(worker: &Worker, node_type: &NodeType, table: &Features) -> Result<Self> {
         let shard = Shard::new(worker, table.rows(), worker.sharding.features);
         let mut rows = Self { table: table.clone(), shard, on_gpu: None, cache: None };
         if !rows.shard.is_sharded {
@@ -72,7 +72,7 @@ impl FeatureRows {
             count.min(table.rows()) * table.width() * 4,
             "lower --cache-size",
         )?;
-        let mut hot = hottest(worker.data().training_graph(), own.range(), count)?;
+        let mut hot = hottest(worker.data().training_graph(), node_type.range(), count)?;
         hot.sort_unstable();
         let values = rows.fetch(worker, &hot)?;
         Ok(Self { cache: Some((hot, values)), ..rows })

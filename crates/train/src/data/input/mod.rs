@@ -23,7 +23,7 @@ use crate::architecture::{self, Output};
 use crate::checkpoint::{Checkpoint, NamedTensor};
 use crate::runtime::distinct;
 use crate::runtime::placement::Nonzeros;
-use crate::{Config, ModelKind, Result, TrainError, Worker};
+use crate::{Config, Result, TrainError, Worker};
 
 #[derive(Debug)]
 enum Source {
@@ -46,7 +46,8 @@ pub(crate) struct Input<'a> {
 
 /// The width that the features of all types have, if they are to be used as they are.
 pub(crate) fn plain_width(data: &Dataset, config: &Config) -> Option<usize> {
-    let mut widths = data.node_types().iter().map(|own| own.features().map(Features::width));
+    let mut widths =
+        data.node_types().iter().map(|node_type| node_type.features().map(Features::width));
     let first = widths.next()?.filter(|_| {
         config.node_feats
             && !config.sparse_input
@@ -61,12 +62,12 @@ pub(crate) fn sizes(data: &Dataset, config: &Config, output: Output) -> (usize, 
     let architecture = architecture::of(config.model);
     let width =
         plain_width(data, config).unwrap_or_else(|| architecture.input_width(config, data, output));
-    let rows = |own: &NodeType| match config.features_of(own) {
-        None => own.range().len(),
+    let rows = |node_type: &NodeType| match config.features_of(node_type) {
+        None => node_type.range().len(),
         Some(table) if config.sparse_input => {
             table.sparse_rows().map_or(usize::MAX, SparseRows::nonzeros).min(table.width())
         }
-        Some(_) if architecture.learns_rows_beside_features() => own.range().len(),
+        Some(_) if architecture.learns_rows_beside_features() => node_type.range().len(),
         Some(_) => 0,
     };
     (width, data.node_types().iter().map(rows).sum::<usize>().saturating_mul(width))
@@ -107,19 +108,19 @@ impl<'a> Input<'a> {
             remedy,
         )?;
         let optimizer = Some(config.embedding_optimizer).filter(|_| trained.is_none());
-        let source = |(index, own): (usize, &NodeType)| {
+        let source = |(index, node_type): (usize, &NodeType)| {
             let (name, key) = (
                 format!("input.{index}"),
                 Key::new(config.seed).of(Purpose::Table).at(index as u64),
             );
 
-            let features = config.features_of(own);
+            let features = config.features_of(node_type);
             let beside =
                 features.filter(|_| architecture::of(config.model).learns_rows_beside_features());
             Ok(match features.filter(|_| beside.is_none()) {
                 None => {
                     let (rows, width) =
-                        (own.range().len(), width - beside.map_or(0, Features::width));
+                        (node_type.range().len(), width - beside.map_or(0, Features::width));
                     let bound = config.embedding_scale as f32;
                     let spec = TableSpec {
                         name: format!("{name}.rows"),
@@ -129,7 +130,8 @@ impl<'a> Input<'a> {
                         key,
                         numbers: None,
                     };
-                    let beside = beside.map(|features| FeatureRows::new(worker, own, features));
+                    let beside =
+                        beside.map(|features| FeatureRows::new(worker, node_type, features));
                     Source::Learned(Table::new(worker, spec, optimizer)?, beside.transpose()?)
                 }
                 Some(features) if config.sparse_input => {
@@ -156,7 +158,10 @@ impl<'a> Input<'a> {
                     let weight = plain.is_none().then(|| {
                         init.sub("input").sub(index).glorot("weight", features.width(), width)
                     });
-                    Source::Features(FeatureRows::new(worker, own, features)?, weight.transpose()?)
+                    Source::Features(
+                        FeatureRows::new(worker, node_type, features)?,
+                        weight.transpose()?,
+                    )
                 }
             })
         };
@@ -289,7 +294,7 @@ impl<'a> Input<'a> {
                 stored.push(NamedTensor::whole(format!("input.{index}.columns"), columns).fixed());
             }
         }
-        self.tables().try_for_each(|table| table.stored().map(|own| stored.extend(own)))?;
+        self.tables().try_for_each(|table| table.stored().map(|tensors| stored.extend(tensors)))?;
         Ok(stored)
     }
 }

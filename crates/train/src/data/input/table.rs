@@ -128,7 +128,7 @@ impl Table {
         gradient: Tensor,
     ) -> Result<TableGradient> {
         let count = self.shard.rows;
-        let own = match read {
+        let local = match read {
             Read::Listed(rows, route) => return Ok(TableGradient::Listed(rows, route, gradient)),
             Read::Nodes(nodes, first) => {
                 let rows = nodes
@@ -139,11 +139,11 @@ impl Table {
             Read::Sums(block, weights) => RowGradients::of_sums(pass, &block, &weights, &gradient)?,
         };
         if worker.group().size() == 1 || count == 0 {
-            return Ok(TableGradient::OnDevice(own));
+            return Ok(TableGradient::OnDevice(local));
         }
         // Every rank adds up the same rows in the same order, so every copy of the table gets the same bits.
         // SAFETY: they are only read.
-        let all = worker.collectives().gather(unsafe { own.parts() })?;
+        let all = worker.collectives().gather(unsafe { local.parts() })?;
         Ok(TableGradient::OnDevice(RowGradients::new(pass, (&all[0], count), &all[1])?))
     }
 
@@ -176,8 +176,8 @@ impl Table {
             Tensor::f_zeros([rows.len() as i64, parts.size()[1]], (Kind::Float, parts.device()))?;
         // Rank by rank no row repeats, so on a GPU too every copy of a table gets the same bits.
         for part in route.parts() {
-            let own = parts.f_narrow(0, part.start as i64, part.len() as i64)?;
-            let _ = sums.f_index_add_(0, &worker.indices(&positions[part])?, &own)?;
+            let of_rank = parts.f_narrow(0, part.start as i64, part.len() as i64)?;
+            let _ = sums.f_index_add_(0, &worker.indices(&positions[part])?, &of_rank)?;
         }
         Ok(ops::update_rows(pass, &mut self.state, &rows, &sums, step)?)
     }

@@ -11,8 +11,8 @@ use nhop_torch::tch::Tensor;
 use super::arena::Header;
 use super::tensors::indices;
 use super::{BatchTensors, Inputs, Loader};
+use crate::runtime::HostFeatures;
 use crate::runtime::placement::Pipeline;
-use crate::runtime::{HostFeatures, share};
 use crate::{Examples, Location, Place, Result, Schedule, Seeds, Share, Timings, TrainError};
 
 /// What a loading thread has made of a batch.

@@ -17,9 +17,6 @@ use std::iter;
 use std::ops::Range;
 use std::rc::Rc;
 
-use nhop_cuda::Lease;
-use nhop_graph::NodeId;
-use nhop_models::Block;
 use nhop_sampler::{Prefetcher, Sampling};
 use nhop_torch::tch::Tensor;
 
@@ -32,7 +29,7 @@ use self::prefetch::{GpuPrefetcher, Pending};
 pub(crate) use self::shape::{BatchSource, Shape};
 pub use self::tensors::BatchTensors;
 use crate::runtime::placement::Nonzeros;
-use crate::{Examples, Location, Result, Schedule, Timings, TrainError, Worker};
+use crate::{Examples, Location, Result, Schedule, TrainError, Worker};
 
 /// How a batch gets its features.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -20,7 +20,7 @@ use super::shape::{BatchSource, Ladder, Shape};
 use super::tensors::OnDevice;
 use super::{BatchTensors, DeviceSide, Inputs, Loader};
 use crate::runtime::placement::{GpuFeatures, Nonzeros};
-use crate::{Examples, Location, Result};
+use crate::{Location, Result};
 
 /// The batches from which the ladder is made.
 const TRIALS: usize = 8;

@@ -4,7 +4,6 @@ use nhop_graph::{Dataset, NodeId};
 use nhop_sampler::{Sampler, Sampling};
 use rayon::prelude::*;
 
-use crate::runtime::share;
 use crate::{Examples, Result, Schedule, Share};
 
 /// Each rung of a [`Ladder`] is this much larger than the one below.
@@ -37,12 +36,12 @@ impl Shape {
     }
 
     pub fn holds(&self, other: &Self) -> bool {
-        self.0.iter().zip(&other.0).all(|(own, other)| own >= other)
+        self.0.iter().zip(&other.0).all(|(size, other)| size >= other)
     }
 
     /// The larger of each size.
     pub fn max(self, other: &Self) -> Self {
-        Self(self.0.iter().zip(&other.0).map(|(&own, &other)| own.max(other)).collect())
+        Self(self.0.iter().zip(&other.0).map(|(&size, &other)| size.max(other)).collect())
     }
 }
 

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use nhop_cuda::{Arg, Buffer, Grid, Program, Span, Stream, args};
+use nhop_cuda::{Buffer, Grid, Span, Stream, args};
 use nhop_graph::{Dataset, Graph, NodeType, Storage};
 use nhop_models::Accelerator;
 use nhop_sampler::cuda::PADDING;
@@ -121,9 +121,9 @@ impl GpuFeatures {
     /// The features of every type of `data` that has any: copied if they are to be `on_device`, and else pinned.
     pub fn new(gpu: &Accelerator, data: &Dataset, on_device: bool) -> Result<Self> {
         let stream = gpu.stream()?;
-        let table = |own: &NodeType| -> Result<_> {
-            let Some(features) = own.features() else { return Ok(None) };
-            let (nodes, width) = (own.range(), features.width());
+        let table = |node_type: &NodeType| -> Result<_> {
+            let Some(features) = node_type.features() else { return Ok(None) };
+            let (nodes, width) = (node_type.range(), features.width());
             let values = match features.bytes() {
                 Some(bytes) => {
                     let owner =
@@ -132,7 +132,7 @@ impl GpuFeatures {
                 }
                 None => Values::Sparse(SparseTable::upload(
                     &stream,
-                    (features, own.range()),
+                    (features, node_type.range()),
                     (width, Some),
                     |_, _| (),
                 )?),

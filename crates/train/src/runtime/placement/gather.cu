@@ -9,7 +9,7 @@
 // Each of the rows that fall to this warp, with its row of the table as `own`.
 #define FOR_ROWS(...)                                                                     \
   for (u64 row = warp_index(); row < rows; row += (u64)gridDim.x * (BLOCK / WARP)) {     \
-    u32 node = nodes[row], own = node != NONE && node - first < count ? node - first : NONE; \
+    u32 node = nodes[row], table_row = node != NONE && node - first < count ? node - first : NONE; \
     __VA_ARGS__                                                                           \
   }
 
@@ -60,11 +60,11 @@ KERNEL gather_rows(TABLE_PARAMETERS, u32 clears, u64 width, float* out, const vo
                    const float* cache, const u32* slots) {
   FOR_ROWS(
     float* to = out + row * width;
-    u32 slot = slots && own != NONE ? slots[node] : NONE;
-    if (own == NONE) clear_row(to, clears ? width : 0);
+    u32 slot = slots && table_row != NONE ? slots[node] : NONE;
+    if (table_row == NONE) clear_row(to, clears ? width : 0);
     else if (slot != NONE) read_row(cache + slot * width, STORED_F32, width, to);
-    else if (storage == STORED_F32) read_row((const float*)table + own * width, storage, width, to);
-    else read_row((const u16*)table + own * width, storage, width, to);
+    else if (storage == STORED_F32) read_row((const float*)table + table_row * width, storage, width, to);
+    else read_row((const u16*)table + table_row * width, storage, width, to);
   )
 }
 
@@ -73,10 +73,10 @@ KERNEL gather_rows(TABLE_PARAMETERS, u32 clears, u64 width, float* out, const vo
 
 KERNEL gather_sparse_rows(TABLE_PARAMETERS, u32 clears, u64 width, float* out, SPARSE_PARAMETERS) {
   FOR_ROWS(
-    clear_row(out + row * width, clears || own != NONE ? width : 0);
-    if (own == NONE) continue;
+    clear_row(out + row * width, clears || table_row != NONE ? width : 0);
+    if (table_row == NONE) continue;
     __syncwarp();
-    for (u64 at = offsets[own] + lane_index(); at < offsets[own + 1]; at += WARP) {
+    for (u64 at = offsets[table_row] + lane_index(); at < offsets[table_row + 1]; at += WARP) {
       out[row * width + columns[at]] = values[at];
     }
   )
@@ -87,16 +87,16 @@ KERNEL measure_sparse_rows(TABLE_PARAMETERS, const u64* offsets, u32* lengths) {
   u64 row = thread_index();
   if (row == 0) lengths[0] = 0;
   if (row >= rows) return;
-  u32 own = nodes[row] - first;
-  lengths[row + 1] = nodes[row] != NONE && own < count ? (u32)(offsets[own + 1] - offsets[own]) : 0;
+  u32 table_row = nodes[row] - first;
+  lengths[row + 1] = nodes[row] != NONE && table_row < count ? (u32)(offsets[table_row + 1] - offsets[table_row]) : 0;
 }
 
 // The rows' columns and values one after another, from `starts`, the sum of those lengths.
 KERNEL list_sparse_rows(TABLE_PARAMETERS, SPARSE_PARAMETERS, const u32* starts, u32* out_columns, float* out_values) {
   FOR_ROWS(
     for (u32 at = lane_index(); at < starts[row + 1] - starts[row]; at += WARP) {
-      out_columns[starts[row] + at] = columns[offsets[own] + at];
-      out_values[starts[row] + at] = values[offsets[own] + at];
+      out_columns[starts[row] + at] = columns[offsets[table_row] + at];
+      out_values[starts[row] + at] = values[offsets[table_row] + at];
     }
   )
 }

@@ -76,7 +76,7 @@ impl Pipeline {
     }
 
     pub fn has_part_on(&self, place: Place) -> bool {
-        self.parts().any(|(_, own)| own == place)
+        self.parts().any(|(_, declared)| declared == place)
     }
 
     /// The width of the model's input.

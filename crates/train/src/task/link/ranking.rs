@@ -29,13 +29,13 @@ pub(crate) fn link_tensor(links: &[Link]) -> Result<Tensor> {
     Ok(Tensor::f_from_slice(&numbers)?.f_view([links.len() as i64, 3])?)
 }
 
-fn rank(own: f32, others: impl Iterator<Item = f32>) -> f64 {
+fn rank(score: f32, others: impl Iterator<Item = f32>) -> f64 {
     // A score that is not a number loses to everything.
     1.0 + others
         .map(|other| {
-            if other == own {
+            if other == score {
                 0.5
-            } else if other < own {
+            } else if other < score {
                 0.0
             } else {
                 1.0
@@ -164,11 +164,11 @@ impl<'a> Ranker<'a> {
         Ok(self.worker.data().links(split).len() - self.known.links_and_non_links(split)?[0].len())
     }
 
-    /// Gives `add` the ranks of the links `own` among all of a split's `links`.
+    /// Gives `add` the ranks of the links `part` among all of a split's `links`.
     fn rank_some(
         &self,
         links: &[Link],
-        own: Range<usize>,
+        part: Range<usize>,
         rivals: &Rivals,
         mut add: impl FnMut(f64),
     ) -> Result<()> {
@@ -178,10 +178,11 @@ impl<'a> Ranker<'a> {
         };
         match rivals {
             Rivals::All => End::BOTH.into_iter().try_for_each(|end| {
-                self.against_all(&links[own.clone()], end, |link, first, scores| {
-                    let (own, mut rivals) = (scores[end.of(link)[0].index() - first], Vec::new());
+                self.against_all(&links[part.clone()], end, |link, first, scores| {
+                    let (real_score, mut rivals) =
+                        (scores[end.of(link)[0].index() - first], Vec::new());
                     for (node, &score) in (first..).zip(scores) {
-                        if score.partial_cmp(&own) != Some(Ordering::Less)
+                        if score.partial_cmp(&real_score) != Some(Ordering::Less)
                             && !self.known.contains(end.with(link, node))?
                         {
                             rivals.push(score);
@@ -190,18 +191,18 @@ impl<'a> Ranker<'a> {
                     // An end that nothing could replace is no test of the model.
                     let is_free = |node| !self.known.contains(end.with(link, node)).unwrap_or(true);
                     if !rivals.is_empty() || (first..first + scores.len()).any(is_free) {
-                        add(rank(own, rivals.into_iter()));
+                        add(rank(real_score, rivals.into_iter()));
                     }
                     Ok(())
                 })
             }),
-            Rivals::Drawn(count) => own.into_iter().try_for_each(|at| {
+            Rivals::Drawn(count) => part.into_iter().try_for_each(|at| {
                 let made = (0..*count)
                     .map_while(|index| self.known.negative((at, links[at]), index).transpose());
                 let made = made.collect::<Result<Vec<_>>>()?;
                 if made.is_empty() { Ok(()) } else { among(links[at], &made).map(&mut add) }
             }),
-            Rivals::Own(given) => own.into_iter().try_for_each(|at| {
+            Rivals::Own(given) => part.into_iter().try_for_each(|at| {
                 let each = given.len() / links.len();
                 let (tails, heads): (Vec<Link>, Vec<Link>) = given[at * each..][..each]
                     .iter()
@@ -217,7 +218,7 @@ impl<'a> Ranker<'a> {
                     .filter(|side| !side.is_empty())
                     .try_for_each(|side| among(links[at], side).map(&mut add))
             }),
-            Rivals::Shared(sorted) => self.scores(&links[own]).map(|scores| {
+            Rivals::Shared(sorted) => self.scores(&links[part]).map(|scores| {
                 for score in scores {
                     let [below, through] = [
                         sorted.partition_point(|&other| other < score),
@@ -238,8 +239,9 @@ impl<'a> Ranker<'a> {
                 Rivals::Drawn(config.eval_negatives)
             });
         }
-        let is_of = |(link, own): (&Link, &[Link])| {
-            own.iter()
+        let is_of = |(link, negatives): (&Link, &[Link])| {
+            negatives
+                .iter()
                 .all(|made| made.source == link.source || made.destination == link.destination)
         };
         if given.len().is_multiple_of(links.len())
@@ -266,8 +268,8 @@ impl<'a> Ranker<'a> {
         let round = (ROUND / each.max(1)).max(32) * group.size();
         for first in (0..links.len()).step_by(round) {
             let end = links.len().min(first + round);
-            let own = share(end - first, group.rank(), group.size());
-            self.rank_some(links, first + own.start..first + own.end, &rivals, |rank| {
+            let part = share(end - first, group.rank(), group.size());
+            self.rank_some(links, first + part.start..first + part.end, &rivals, |rank| {
                 let more = [rank.recip(), f64::from(rank <= config.hits_k as f64), 1.0];
                 sums.iter_mut().zip(more).for_each(|(sum, more)| *sum += more);
             })?;

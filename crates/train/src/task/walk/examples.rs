@@ -1,10 +1,8 @@
 //! Batches of walks within one relation each.
 
-use std::ops::Range;
-
-use nhop_graph::{Dataset, Graph, Key, NodeId, Purpose};
+use nhop_graph::{Graph, NodeId, Purpose};
 use nhop_sampler::Walker;
-use nhop_torch::tch::{Kind, Tensor};
+use nhop_torch::tch::Tensor;
 
 use crate::runtime::distinct;
 use crate::task::negatives::draw;
