@@ -24,7 +24,7 @@ pub struct Args {
     list: Option<PathBuf>,
 }
 
-/// An item's words, without the names of parameters or the modules of the types that it mentions.
+/// An item's words, without the names of parameters and lifetimes, or the modules of the types that it mentions.
 fn line<'a>(tokens: impl Iterator<Item = &'a Token>) -> String {
     let (tokens, mut depth, mut line) = (Vec::from_iter(tokens), 0, String::new());
     let mut at = 0;
@@ -37,11 +37,19 @@ fn line<'a>(tokens: impl Iterator<Item = &'a Token>) -> String {
             Token::Identifier(_) if next == ":" && depth > 0 => 3,
             _ if is_path && token.text().starts_with(char::is_lowercase) => 2,
             Token::Annotation(text) if text.contains("deprecated") => 2,
+            Token::Lifetime(name) if name != "'static" => {
+                line += "'_";
+                1
+            }
             _ => {
                 line += token.text();
                 1
             }
         };
+    }
+    // Private fields are no one's concern.
+    while line.ends_with("_, _)") {
+        line.replace_range(line.len() - ", _)".len().., ")");
     }
     line.replace("const fn ", "fn ")
 }
@@ -76,12 +84,20 @@ fn items(workspace: &Workspace, root: &Path) -> Result<BTreeSet<String>> {
     Ok(items)
 }
 
+/// Whether `item` declares the `kind` of type that is called `name`.
+fn declares(item: &str, kind: &str, name: &str) -> bool {
+    let rest = item.split_once(&format!("pub {kind} {name}")).map(|(_, rest)| rest);
+    rest.is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
+}
+
 /// What a program that was written against `released` would miss in `now`.
 fn breaks(released: &str, now: &BTreeSet<String>) -> Vec<String> {
     let aliases = now.iter().filter_map(|item| item.split_once(": pub type ")?.1.split_once(" = "));
-    let aliases = BTreeMap::from_iter(
-        aliases.filter(|(old, _)| !released.contains(&format!(": pub type {old} "))),
-    );
+    let aliases = BTreeMap::from_iter(aliases.filter(|(old, _)| {
+        ["struct", "enum", "trait"]
+            .iter()
+            .any(|kind| released.lines().any(|item| declares(item, kind, old)))
+    }));
     let renamed = |item: &str| {
         let is_gap = |letter: char| !letter.is_alphanumeric() && letter != '_';
         String::from_iter(item.split_inclusive(is_gap).map(|part| {
@@ -128,12 +144,16 @@ mod tests {
     fn a_renamed_type_needs_an_alias_and_a_closed_enum_stays_as_it_is() {
         let breaks = |now: &[&str]| {
             let now = ["a: pub enum E"].iter().chain(now).map(|item| item.to_string());
-            super::breaks("a: pub enum E\na: pub fn Old::f(Old)", &now.collect())
+            super::breaks("a: pub enum E\na: pub struct Old\na: pub fn Old::f(Old)", &now.collect())
         };
-        assert_eq!(breaks(&["a: pub fn New::f(New)"]), ["gone: a: pub fn Old::f(Old)"]);
-        assert_eq!(breaks(&["a: pub fn New::f(New)", "a: pub type Old = New"]), [""; 0]);
+        let renamed = ["a: pub struct New", "a: pub fn New::f(New)", "a: pub type Old = New"];
         assert_eq!(
-            breaks(&["a: pub fn Old::f(Old)", "a: pub E::V"]),
+            breaks(&renamed[..2]),
+            ["gone: a: pub fn Old::f(Old)", "gone: a: pub struct Old"]
+        );
+        assert_eq!(breaks(&renamed), [""; 0]);
+        assert_eq!(
+            breaks(&["a: pub struct Old", "a: pub fn Old::f(Old)", "a: pub E::V"]),
             ["added to a closed enum: a: pub E::V"]
         );
     }

@@ -14,16 +14,22 @@ use crate::settings::entries;
 #[serde(rename_all = "kebab-case")]
 #[command(next_help_heading = "Data (a column goes by its name, or its number from 1)")]
 pub struct DataFlags {
-    /// Your edges: a table in one or more parts, an adjacency list, or a .npy, .npz or .mtx file
+    /// Your edges: a table, an adjacency list, a matrix or a graph file
     #[arg(long, value_name = "FILE", num_args = 1..)]
     edges: Vec<PathBuf>,
     /// Your nodes: a table of ids, features and perhaps labels
     #[arg(long, value_name = "FILE", num_args = 1..)]
     nodes: Vec<PathBuf>,
+    /// The links that validate, in files like those of --edges
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    valid_edges: Vec<PathBuf>,
+    /// The links that test, in files like those of --edges
+    #[arg(long, value_name = "FILE", num_args = 1..)]
+    test_edges: Vec<PathBuf>,
     /// Labels in a file of their own: a table that is joined by id, or a .npy file
     #[arg(long, visible_alias = "label-file", value_name = "FILE", num_args = 1..)]
     labels: Vec<PathBuf>,
-    /// Features in a file of their own: a table or .json joined by id, or a .npy, .npz or .mtx file
+    /// Features in a file of their own: a table or JSON joined by id, a matrix, or what `nhop embed` wrote
     #[arg(long, visible_alias = "feature-file", value_name = "FILE", num_args = 1..)]
     features: Vec<PathBuf>,
     /// The column to predict, or several of numbers
@@ -32,16 +38,19 @@ pub struct DataFlags {
     /// What the labels are [default: a guess, which the report shows]
     #[arg(long, value_name = "KIND", value_parser = ["class", "multi-label", "regression"])]
     label_kind: Option<String>,
-    /// The edges' sources [default: by its name, or the first column]
+    /// Labels that mean that there is none, such as `unknown` or -1
+    #[arg(long, value_name = "LABELS", value_delimiter = ',', allow_hyphen_values = true)]
+    missing_label: Vec<String>,
+    /// The edges' sources; for one of several files, FILE=COLUMN [default: found by names and values]
     #[arg(long, value_name = "COLUMN", allow_negative_numbers = true)]
-    src: Option<String>,
-    /// The edges' destinations [default: by its name, or the second column]
+    src: Vec<String>,
+    /// The edges' destinations; for one of several files, FILE=COLUMN [default: found by names and values]
     #[arg(long, value_name = "COLUMN", allow_negative_numbers = true)]
-    dst: Option<String>,
+    dst: Vec<String>,
     /// The edges' weights: a column, an edge feature, or `data` for a matrix's entries
     #[arg(long, value_name = "COLUMN", allow_negative_numbers = true)]
     weight: Option<String>,
-    /// The nodes' ids [default: the first column]
+    /// The nodes' ids, or `none` for rows in the nodes' order [default: found by names and values]
     #[arg(long, value_name = "COLUMN", allow_negative_numbers = true)]
     id: Option<String>,
     /// The only columns that are features [default: all that have no other job]
@@ -50,7 +59,7 @@ pub struct DataFlags {
     /// Columns that are not features
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     ignore: Vec<String>,
-    /// Columns of categories, whatever they look like
+    /// Columns of categories, whatever they look like; an array's go by number, or `all`
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     categorical: Vec<String>,
     /// Columns of lists, whatever they look like
@@ -86,9 +95,24 @@ pub struct DataFlags {
     /// Each row of edges is a source and then all its destinations
     #[arg(long)]
     adjacency: bool,
-    /// The separator of text tables: one character, `tab` or `space` [default: a guess]
+    /// The two ends are two types of node, such as users and items, whose ids may be the same
+    #[arg(long)]
+    bipartite: bool,
+    /// A workbook's sheet; for one table, edges=NAME or nodes=NAME [default: by its name, or the only one]
+    #[arg(long, value_name = "NAME")]
+    sheet: Vec<String>,
+    /// The encoding of text, such as windows-1252 [default: UTF-8, or what a byte-order mark says]
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<String>,
+    /// The format of dates that can be read in several ways, such as %d/%m/%Y
+    #[arg(long, value_name = "FORMAT")]
+    date_format: Option<String>,
+    /// The mark before the decimals, in numbers such as 1,200 that can be read either way
+    #[arg(long, value_name = "MARK", value_parser = [".", ","])]
+    decimal: Option<String>,
+    /// The separator of text tables: one character, `::`, `tab` or `space` [default: a guess]
     #[arg(long, value_name = "CHAR", value_parser = separator)]
-    separator: Option<char>,
+    separator: Option<String>,
     /// The tables that have a header [default: a guess]
     #[arg(long, value_name = "TABLES", value_parser = TABLES, value_delimiter = ',', num_args = 0..=1, require_equals = true, default_missing_value = "all")]
     header: Vec<String>,
@@ -98,15 +122,15 @@ pub struct DataFlags {
     /// Add every edge's reverse, and merge repeated edges
     #[arg(long)]
     pub undirected: bool,
-    /// One of the source's splits, or the shares of labelled nodes that train, validate and test
+    /// One of the source's splits, by name or number from 0, or the shares of labelled nodes that train, validate and test
     #[arg(long, value_name = "NAME|0.6,0.2,0.2", value_parser = split)]
     split: Option<SplitChoice>,
-    /// The column that says `train`, `valid` or `test`
+    /// The column that says `train`, `valid` or `test` [default: such a column, or masks]
     #[arg(long, value_name = "COLUMN", allow_negative_numbers = true)]
     split_column: Option<String>,
     /// Hold out no fifth of the training nodes where the source has no validation split
     #[arg(long)]
-    no_validation: bool,
+    pub no_validation: bool,
     /// The seed of a random split [default: 0]
     #[arg(long, value_name = "N")]
     pub split_seed: Option<u64>,
@@ -118,11 +142,12 @@ fn split(text: &str) -> Result<SplitChoice, FormatError> {
     text.parse()
 }
 
-fn separator(text: &str) -> Result<char, &'static str> {
+fn separator(text: &str) -> Result<String, &'static str> {
     match text {
-        "tab" | "\\t" => Ok('\t'),
-        "space" => Ok(' '),
-        _ => text.parse().map_err(|_| "not one character, `tab` or `space`"),
+        "tab" | "\\t" => Ok("\t".into()),
+        "space" => Ok(" ".into()),
+        _ if text == "::" || text.chars().count() == 1 => Ok(text.into()),
+        _ => Err("not one character, `::`, `tab` or `space`"),
     }
 }
 
@@ -130,7 +155,8 @@ impl DataFlags {
     /// The flags that were given, by name.
     pub fn given(&self) -> Result<Map<String, Value>> {
         let mut given = entries(self)?;
-        let is_switch = |key: &str| matches!(key, "adjacency" | "undirected" | "no-validation");
+        let is_switch =
+            |key: &str| matches!(key, "adjacency" | "bipartite" | "undirected" | "no-validation");
         given.retain(|key, value| {
             !(is_switch(key) && *value == false)
                 && value.as_array().is_none_or(|list| !list.is_empty())

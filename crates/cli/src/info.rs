@@ -130,6 +130,8 @@ pub struct Report {
     relation_names: Vec<String>,
     columns: Vec<Column>,
     remarks: Vec<String>,
+    #[serde(skip)]
+    column_lines: Vec<String>,
 }
 
 impl Report {
@@ -160,6 +162,7 @@ impl Report {
                 .map(|(name, guess)| Column { name, guess })
                 .collect(),
             remarks: notes.remarks().into(),
+            column_lines: notes.column_lines(),
         })
     }
 
@@ -227,19 +230,7 @@ impl Display for Report {
                 some(classes.iter().map(|class| format!("{} {}", class.name, class.nodes)))
             )?;
         }
-        self.remarks.iter().try_for_each(|remark| write!(f, "\n{remark}"))?;
-        let mut columns = Vec::from_iter(&self.columns);
-        columns.sort_by_key(|column| &column.guess);
-        for alike in columns.chunk_by(|a, b| a.guess == b.guess) {
-            let plural = if alike.len() > 1 { "s" } else { "" };
-            write!(
-                f,
-                "\ncolumn{plural} {}: {}",
-                some(alike.iter().map(|column| &column.name)),
-                alike[0].guess
-            )?;
-        }
-        Ok(())
+        self.remarks.iter().chain(&self.column_lines).try_for_each(|line| write!(f, "\n{line}"))
     }
 }
 

@@ -19,8 +19,17 @@ use crate::settings::entries;
 /// From this share of labelled nodes without an in-edge, the graph looks one-directional.
 const CUT_OFF_WARNING: f64 = 0.1;
 const BUILT_IN_NODES: usize = 20_000;
-const FOR_TRAINING: [&str; 8] =
-    ["label", "labels", "split", "split-column", "columns", "ignore", "categorical", "list"];
+const FOR_TRAINING: [&str; 9] = [
+    "missing-label",
+    "label",
+    "labels",
+    "split",
+    "split-column",
+    "columns",
+    "ignore",
+    "categorical",
+    "list",
+];
 
 /// Where data comes from. It is kept with a run, which can then find the data again, and read other
 /// tables in the same way.

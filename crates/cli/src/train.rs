@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use nhop_formats::Notes;
-use nhop_graph::{Dataset, Splits};
+use nhop_graph::{Dataset, Split, Splits};
 use nhop_train::{
     Config, Job, Report, Run, Settings, TaskKind, Trainer, Worker, cross_validate_with,
 };
@@ -108,7 +108,7 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Work)> {
     let mut data = source.load_to_train()?;
     tell_news(&data)?;
     source.edge_split = args.edge_split.or(source.edge_split);
-    let mut leaking_share = None;
+    let (mut leaking_share, keeps_links) = (None, source.keeps_split_of(&data));
     let task = given
         .all
         .task
@@ -117,9 +117,8 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Work)> {
         .task();
     if task.holds_out_links() {
         let weighted = given.all.weighted.or(earlier.map(|run| run.config().weighted));
-        let is_given = source.keeps_split_of(&data);
         data = source.for_links(data, weighted == Some(true))?;
-        leaking_share = is_given.then(|| warn_of_leaks(&data)).transpose()?.flatten();
+        leaking_share = keeps_links.then(|| warn_of_leaks(&data)).transpose()?.flatten();
     }
     if let Some(labels) = data.labels().filter(|_| folds > 2) {
         // The defaults follow the size of a fold's split, and not of the one that folds replace.
@@ -136,11 +135,24 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Work)> {
         .into());
     }
     given.warn_of_unused(&config, &defaults, &data);
+    let (flags, is_new) = (&args.flags, earlier.is_none());
+    let draws_links = task.holds_out_links() && !keeps_links;
+    let is_drawn = draws_links || (task.uses_labels() && Notes::of(&data)?.has_drawn_split());
     let unused = [
         (
             "split-seed",
+            "a random split, such as --split 0.6,0.2,0.2",
+            is_new && folds == 0 && flags.split_seed.is_some() && !is_drawn,
+        ),
+        (
+            "no-validation",
+            "a split that lacks validation nodes",
+            is_new && flags.no_validation && !data.splits().nodes(Split::Valid).is_empty(),
+        ),
+        (
+            "split-seed",
             "a random split, which --folds replaces; use --seed",
-            folds > 0 && args.flags.split_seed.is_some(),
+            folds > 0 && flags.split_seed.is_some(),
         ),
         ("edge-split", "--task link", args.edge_split.is_some() && !task.holds_out_links()),
         (

@@ -109,6 +109,11 @@ fn inert(text: &str) -> Cow<'_, str> {
     if is_formula && !is_number { format!("'{text}").into() } else { text.into() }
 }
 
+/// The text that `written` stands for in a CSV file that nhop wrote.
+pub(crate) fn unescaped(written: &str) -> &str {
+    written.strip_prefix('\'').filter(|text| inert(text) == written).unwrap_or(written)
+}
+
 fn type_of(types: &[NodeType], node: NodeId) -> &NodeType {
     &types[types[1..].partition_point(|own| own.range().start <= node.index())]
 }

@@ -3,15 +3,17 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use nhop_graph::{LabelKind, Storage};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::sheet::{Reading, Role};
-use crate::tables::{Encoding, split_name};
-use crate::{FormatError, Notes, Result};
+use crate::container::files::{split_name, with_name};
+use crate::container::sheet::{DOUBLE_COLON, Reading, Role};
+use crate::encoder::{Codes, Encoding};
+use crate::{FormatError, Result};
 
-/// Which nodes train, validate and test. Parsed from `0.6,0.2,0.2` or a name.
+/// Which nodes train, validate and test. Parsed from `0.6,0.2,0.2`, a name or a number.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
 #[non_exhaustive]
@@ -26,7 +28,7 @@ impl FromStr for SplitChoice {
     type Err = FormatError;
 
     fn from_str(text: &str) -> Result<Self> {
-        if !text.contains(',') && text.parse::<f64>().is_err() {
+        if !text.contains(',') && (text.parse::<f64>().is_err() || text.parse::<u32>().is_ok()) {
             return Ok(Self::Named(text.into()));
         }
         let shares: Option<Vec<f64>> =
@@ -74,9 +76,40 @@ pub enum Which {
     Only(Role),
 }
 
+/// What one reading has to tell the user. The copies of an import that its stages make share it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Remarks(Arc<Mutex<Vec<String>>>);
+
+impl Remarks {
+    pub fn all(&self) -> MutexGuard<'_, Vec<String>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Remarks are no setting, so they make no difference between imports.
+impl PartialEq for Remarks {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+/// A list of columns, which release 0.1.0 stored as one or none.
+fn one_or_many<'de, D: Deserializer<'de>>(stored: D) -> Result<Vec<String>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Columns {
+        One(Option<String>),
+        Many(Vec<String>),
+    }
+    Ok(match Columns::deserialize(stored)? {
+        Columns::One(column) => column.into_iter().collect(),
+        Columns::Many(columns) => columns,
+    })
+}
+
 /// Defines [`Import`] with a private field and a method for each setting.
 macro_rules! settings {
-    ($($(#[$doc:meta])* $name:ident: $type:ty = |$value:ident: $given:ty| $stored:expr;)*) => {
+    ($($(#[doc = $doc:literal])* $(#[serde $stored_as:tt])? $name:ident: $type:ty = |$value:ident: $given:ty| $stored:expr;)*) => {
         /// Reads a data set from tables, or from any layout that nhop knows, its own included.
         ///
         /// It serialises to an object whose keys are the flags of `nhop import`.
@@ -85,14 +118,30 @@ macro_rules! settings {
         #[must_use]
         pub struct Import {
             pub(crate) source: Option<PathBuf>,
-            $(pub(crate) $name: $type,)*
+            $($(#[serde $stored_as])? pub(crate) $name: $type,)*
             /// The encoders of an earlier import, to use in place of fitting new ones.
             #[serde(skip)]
-            pub(crate) encoding: Option<Encoding>,
+            pub(crate) fitted: Option<Encoding>,
+            #[serde(skip)]
+            pub(crate) fitted_codes: Codes,
+            /// It repeats an earlier import, from which some of its settings come.
+            #[serde(skip)]
+            pub(crate) is_repeat: bool,
+            /// The files of held-out links are those of a published layout.
+            #[serde(skip)]
+            pub(crate) is_published: bool,
+            /// A layout has said that the table of nodes may hold the labels.
+            #[serde(skip)]
+            pub(crate) finds_label: bool,
+            /// The arrays that a layout has for training, validation and test nodes.
+            #[serde(skip)]
+            pub(crate) split_files: [Option<PathBuf>; 3],
+            #[serde(skip)]
+            pub(crate) remarks: Remarks,
             #[serde(skip)]
             pub(crate) scratch: Option<PathBuf>,
             #[serde(skip)]
-            pub(crate) splits_as_first_release: bool,
+            pub(crate) as_first_release: bool,
             #[serde(skip)]
             pub(crate) fits_on_all_rows: bool,
             /// What `reverse_relations` is, for a graph that has relations, unless it is set.
@@ -100,7 +149,7 @@ macro_rules! settings {
         }
 
         impl Import {
-            $($(#[$doc])*
+            $($(#[doc = $doc])*
             pub fn $name(self, $value: $given) -> Self {
                 Self { $name: $stored, ..self }
             })*
@@ -115,6 +164,10 @@ fn all<T: Into<U>, U>(items: impl IntoIterator<Item = T>) -> Vec<U> {
 settings! {
     /// Takes the edges from a table in these parts, or from a matrix.
     edges: Vec<PathBuf> = |parts: impl IntoIterator<Item: Into<PathBuf>>| all(parts);
+    /// Takes the links that validate from files like those of the edges.
+    valid_edges: Vec<PathBuf> = |parts: impl IntoIterator<Item: Into<PathBuf>>| all(parts);
+    /// Takes the links that test from files like those of the edges.
+    test_edges: Vec<PathBuf> = |parts: impl IntoIterator<Item: Into<PathBuf>>| all(parts);
     /// Takes ids, features and perhaps labels from a table in these parts.
     nodes: Vec<PathBuf> = |parts: impl IntoIterator<Item: Into<PathBuf>>| all(parts);
     /// Takes labels from a table that is joined by id, or from an array.
@@ -122,15 +175,19 @@ settings! {
     /// Takes features from a table or JSON file that is joined by id, or from a matrix.
     features: Vec<PathBuf> = |parts: impl IntoIterator<Item: Into<PathBuf>>| all(parts);
     /// Names the column of sources. Columns go by name, or by number from 1.
-    src: Option<String> = |column: &str| Some(column.into());
+    #[serde(deserialize_with = "one_or_many")]
+    src: Vec<String> = |column: &str| vec![column.into()];
     /// Names the column of destinations.
-    dst: Option<String> = |column: &str| Some(column.into());
+    #[serde(deserialize_with = "one_or_many")]
+    dst: Vec<String> = |column: &str| vec![column.into()];
     /// Names the column, or the edge feature, that holds the weights.
     weight: Option<String> = |column: &str| Some(column.into());
-    /// Names the column of ids.
+    /// Names the column of ids. With `none`, the rows are the nodes 0, 1, 2 and so on.
     id: Option<String> = |column: &str| Some(column.into());
     /// Names the column of labels, or several that hold numbers.
     label: Vec<String> = |columns: impl IntoIterator<Item: Into<String>>| all(columns);
+    /// Names the labels that mean that there is none, such as `unknown` or `-1`.
+    missing_label: Vec<String> = |labels: impl IntoIterator<Item: Into<String>>| all(labels);
     /// Says what the labels are, in place of a guess.
     label_kind: Option<LabelKind> = |kind: LabelKind| Some(kind);
     /// Names the column that puts each node in `train`, `valid` or `test`.
@@ -139,7 +196,7 @@ settings! {
     columns: Vec<String> = |columns: impl IntoIterator<Item: Into<String>>| all(columns);
     /// Makes no features of these columns.
     ignore: Vec<String> = |columns: impl IntoIterator<Item: Into<String>>| all(columns);
-    /// Takes the values in these columns for categories, whatever they look like.
+    /// Takes the values in these columns for categories, whatever they look like. An array's go by number, or `all`.
     categorical: Vec<String> = |columns: impl IntoIterator<Item: Into<String>>| all(columns);
     /// Takes the values in these columns for lists.
     list: Vec<String> = |columns: impl IntoIterator<Item: Into<String>>| all(columns);
@@ -165,15 +222,25 @@ settings! {
     no_validation: bool = |no_validation: bool| no_validation;
     /// Reads each row of edges as a source followed by all its destinations.
     adjacency: bool = |adjacency: bool| adjacency;
+    /// Makes the two ends of the edges two types of node, whose ids may be the same.
+    bipartite: bool = |bipartite: bool| bipartite;
+    /// Chooses the sheets of workbooks, each as `NAME` or, for one table, as `nodes=NAME`.
+    sheet: Vec<String> = |sheets: impl IntoIterator<Item: Into<String>>| all(sheets);
+    /// Names the encoding of text that is neither UTF-8 nor marked, such as `windows-1252`.
+    encoding: Option<String> = |name: &str| Some(name.into());
+    /// Gives the format of dates that could be read in several ways, such as `%d/%m/%Y`.
+    date_format: Option<String> = |format: &str| Some(format.into());
+    /// Says whether a point or a comma marks decimals, in numbers that could be read either way.
+    decimal: Option<char> = |mark: char| Some(mark);
     /// Sets the separator of text tables, an ASCII character. A space is any run of blanks.
-    separator: Option<char> = |separator: char| Some(separator);
+    separator: Option<String> = |separator: char| Some(separator.into());
     /// Says which tables have a header.
     header: Vec<Which> = |tables: impl IntoIterator<Item = Which>| all(tables);
     /// Says which tables have none.
     no_header: Vec<Which> = |tables: impl IntoIterator<Item = Which>| all(tables);
     /// Adds every edge's reverse and merges repeated edges.
     undirected: bool = |undirected: bool| undirected;
-    /// Chooses the split. By default it is the source's only one, or else 60/20/20.
+    /// Chooses the split. By default it is the source's first, or else 60/20/20.
     split: Option<SplitChoice> = |split: SplitChoice| Some(split);
     /// Sets the seed of a random split.
     split_seed: u64 = |seed: u64| seed;
@@ -190,31 +257,16 @@ impl Import {
         Self::default().edges(edges)
     }
 
-    /// Reads as the import that left `notes` did: with its encoders, and unless others are named,
-    /// with its columns of ids and types, and its additions to the graph.
-    pub fn like(self, notes: &Notes) -> Self {
-        let (earlier, says_headers) =
-            (notes.import.clone(), !self.header.is_empty() || !self.no_header.is_empty());
-        Self {
-            src: self.src.or(earlier.src),
-            dst: self.dst.or(earlier.dst),
-            id: self.id.or(earlier.id),
-            graph: self.graph.or(earlier.graph),
-            relation: self.relation.or(earlier.relation),
-            node_type: self.node_type.or(earlier.node_type),
-            src_type: self.src_type.or(earlier.src_type),
-            dst_type: self.dst_type.or(earlier.dst_type),
-            reverse_relations: self.reverse_relations.or(earlier.reverse_relations),
-            mean_features: self.mean_features.or(earlier.mean_features),
-            feature_type: self.feature_type.or(earlier.feature_type),
-            undirected: self.undirected || earlier.undirected,
-            adjacency: self.adjacency || earlier.adjacency,
-            separator: self.separator.or(earlier.separator),
-            header: if says_headers { self.header } else { earlier.header },
-            no_header: if says_headers { self.no_header } else { earlier.no_header },
-            encoding: notes.encoding.clone(),
-            ..self
-        }
+    /// Names the columns of sources and destinations in one table of edges, which goes by its file or its relation.
+    pub fn ends_of(mut self, table: &str, source: &str, destination: &str) -> Self {
+        self.src.push(format!("{table}={source}"));
+        self.dst.push(format!("{table}={destination}"));
+        self
+    }
+
+    /// Sets the separator of text tables to `::`.
+    pub fn separated_by_double_colons(self) -> Self {
+        Self { separator: Some("::".into()), ..self }
     }
 
     /// Adds reverse relations if the graph has relations, is directed, and nothing else is said.
@@ -228,9 +280,9 @@ impl Import {
     }
 
     /// Splits as release 0.1.0 did, for a run that it stored: rounding each class alone, and passing over the
-    /// published splits that it could not read.
+    /// splits that it could not read. One-hot labels and the codes of atoms stay as they were then, too.
     pub fn splitting_as_first_release(self) -> Self {
-        Self { splits_as_first_release: true, ..self }
+        Self { as_first_release: true, ..self }
     }
 
     /// Fits the encoders on all rows, for data whose split is yet to be chosen. See [`Notes::rescale`].
@@ -240,7 +292,14 @@ impl Import {
 
     /// The files and folders that it names.
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
-        let tables = [&self.edges, &self.nodes, &self.labels, &self.features];
+        let tables = [
+            &self.edges,
+            &self.valid_edges,
+            &self.test_edges,
+            &self.nodes,
+            &self.labels,
+            &self.features,
+        ];
         tables.into_iter().flatten().chain(&self.source).map(|path| split_name(path).1)
     }
 
@@ -251,20 +310,41 @@ impl Import {
 
     /// The same import, whatever the working directory.
     pub fn with_absolute_paths(mut self) -> Self {
-        let tables = [&mut self.edges, &mut self.nodes, &mut self.labels, &mut self.features];
-        for path in tables.into_iter().flatten().chain(&mut self.source) {
+        let source = self.source.take();
+        self.source = source.map(|source| source.canonicalize().unwrap_or(source));
+        for path in self.tables_mut().into_iter().flatten() {
             let (name, file) = split_name(path);
-            let mut absolute =
-                std::ffi::OsString::from(name.map(|name| format!("{name}=")).unwrap_or_default());
-            absolute.push(file.canonicalize().unwrap_or(file.into()));
-            *path = absolute.into();
+            *path = with_name(name, &file.canonicalize().unwrap_or(file.into()));
         }
         self
     }
 
+    /// The files that it names for each role.
+    pub(crate) fn tables_mut(&mut self) -> [&mut Vec<PathBuf>; 6] {
+        [
+            &mut self.edges,
+            &mut self.valid_edges,
+            &mut self.test_edges,
+            &mut self.nodes,
+            &mut self.labels,
+            &mut self.features,
+        ]
+    }
+
+    /// Tells the user `remark`, once.
+    pub(crate) fn remark(&self, remark: impl Into<String>) {
+        let (mut all, remark) = (self.remarks.all(), remark.into());
+        if !all.contains(&remark) {
+            all.push(remark);
+        }
+    }
+
     /// The path that messages about the whole import name.
     pub(crate) fn path(&self) -> &Path {
-        self.source.as_ref().or(self.edges.first()).map_or(Path::new(""), |path| path)
+        self.source
+            .as_deref()
+            .or(self.edges.first().map(|path| split_name(path).1))
+            .unwrap_or(Path::new(""))
     }
 
     /// How to read the table for `role`, in which `named` columns are expected.
@@ -277,12 +357,29 @@ impl Import {
             (true, true) => Err(FormatError::Options("--header contradicts --no-header".into())),
             (has, lacks) => Ok((has || lacks).then_some(has)),
         };
-        let usable = |separator: char| match separator {
-            '\t' | ' ' | '!' | '#'..='~' | '\x01' | '\x1f' => Ok(separator as u8),
+        let usable = |separator: &str| match separator.as_bytes() {
+            b"::" => Ok(DOUBLE_COLON),
+            &[byte @ (b'\t' | b' ' | b'!' | b'#'..=b'~' | 0x01 | 0x1f)] => Ok(byte),
             _ => Err(FormatError::Options(format!("--separator cannot be {separator:?}"))),
         };
+        let encoding = |name: &String| {
+            // Python's spellings have marks where the web's have none.
+            let spellings = [
+                name.clone(),
+                name.replace('_', "-"),
+                name.replace(['-', '_'], ""),
+                name.to_lowercase().replace("-sig", "").replace("cp932", "shift_jis"),
+            ];
+            let found = spellings
+                .iter()
+                .find_map(|name| encoding_rs::Encoding::for_label_no_replacement(name.as_bytes()));
+            found.ok_or_else(|| FormatError::Options(format!("--encoding does not know {name:?}; give a name such as windows-1252, shift_jis or gbk")))
+        };
         Ok(Reading {
-            separator: self.separator.map(usable).transpose()?,
+            separator: self.separator.as_deref().map(usable).transpose()?,
+            encoding: self.encoding.as_ref().map(encoding).transpose()?,
+            sheets: self.sheet.clone(),
+            date_format: self.date_format.clone(),
             header: (said(Which::Only(role))?, said(Which::All)?),
             named: named.into_iter().map(String::as_str).collect(),
             ..Reading::new(role)

@@ -5,7 +5,8 @@ use std::ops::Range;
 use nhop_graph::Dataset;
 use serde::{Deserialize, Serialize};
 
-use crate::tables::Encoding;
+use crate::encoder::{Codes, Encoding};
+use crate::error::listed;
 use crate::{FormatError, Import, Result};
 
 /// How a data set was made. [`Import::like`] repeats that on other tables.
@@ -15,7 +16,10 @@ pub struct Notes {
     /// The settings, without the paths.
     pub(crate) import: Import,
     pub(crate) encoding: Option<Encoding>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) codes: Codes,
     pub(crate) remarks: Vec<String>,
+    pub(crate) has_drawn_split: bool,
     /// The validation nodes were taken from the source's training nodes.
     pub(crate) is_held_out: bool,
     /// The held-out links came with a published layout.
@@ -39,16 +43,8 @@ impl Notes {
     }
 
     pub(crate) fn new(import: &Import) -> Self {
-        let (edges, nodes, labels, features) = Default::default();
-        let import = Import {
-            source: None,
-            encoding: None,
-            edges,
-            nodes,
-            labels,
-            features,
-            ..import.clone()
-        };
+        let mut import = Import { source: None, fitted: None, ..import.clone() };
+        import.tables_mut().into_iter().for_each(Vec::clear);
         Self { import, ..Self::default() }
     }
 
@@ -72,11 +68,27 @@ impl Notes {
         &self.remarks
     }
 
-    /// What no import has reported yet: the remarks, and the columns that were left out.
+    /// What no import has reported yet: the remarks, and what became of the columns.
     pub fn news(&self) -> Vec<String> {
-        let left_out =
-            self.encoding.iter().filter(|_| self.reported.is_none()).flat_map(Encoding::left_out);
-        self.remarks.iter().skip(self.reported.unwrap_or(0)).cloned().chain(left_out).collect()
+        let columns = self.column_lines().into_iter().filter(|_| self.reported.is_none());
+        self.remarks.iter().skip(self.reported.unwrap_or(0)).cloned().chain(columns).collect()
+    }
+
+    /// The [`columns`](Self::columns) as sentences, one for all that fared alike.
+    pub fn column_lines(&self) -> Vec<String> {
+        let mut alike = std::collections::BTreeMap::<_, Vec<_>>::new();
+        self.columns()
+            .into_iter()
+            .for_each(|(name, fate)| alike.entry(fate).or_default().push(name));
+        let line = |(fate, names): (_, Vec<_>)| {
+            format!("column{} {}: {fate}", if names.len() > 1 { "s" } else { "" }, listed(&names))
+        };
+        alike.into_iter().map(line).collect()
+    }
+
+    /// Whether the split of the nodes, or a part of it, was drawn at random by this import.
+    pub fn has_drawn_split(&self) -> bool {
+        self.has_drawn_split
     }
 
     /// Whether the held-out links are a published split, which is to be kept as it is.
@@ -92,7 +104,12 @@ impl Notes {
     /// How columns became the features of each type of node, in their order, for other programs to do the
     /// same. `docs/runs.md` gives the keys. It is empty if the features were given as they are.
     pub fn recipe(&self) -> Vec<serde_json::Value> {
-        self.encoding.as_ref().map(Encoding::recipe).unwrap_or_default()
+        let codes = self.codes.iter().map(|(column, values)| serde_json::json!({ "type": "node", "array_column": column, "codes": values }));
+        let columns = self
+            .encoding
+            .iter()
+            .flat_map(|encoding| encoding.recipe(self.import.date_format.as_deref()));
+        columns.chain(codes).collect()
     }
 
     /// Each column that could have been a feature, and what became of it.
@@ -102,6 +119,47 @@ impl Notes {
 
     /// Whether the same values became the same features here and in `other`, as far as is known.
     pub fn encodes_as(&self, other: &Self) -> bool {
-        self.encoding.as_ref().zip(other.encoding.as_ref()).is_none_or(|(own, other)| own == other)
+        self.encoding
+            .as_ref()
+            .zip(other.encoding.as_ref())
+            .is_none_or(|(this, other)| this == other)
+            && self.codes == other.codes
+    }
+}
+
+impl Import {
+    /// Reads as the import that left `notes` did: with its encoders, and unless others are named,
+    /// with its columns of ids and types, and its additions to the graph.
+    pub fn like(self, notes: &Notes) -> Self {
+        let (earlier, says_headers) =
+            (notes.import.clone(), !self.header.is_empty() || !self.no_header.is_empty());
+        let or = |given: Vec<String>, earlier| if given.is_empty() { earlier } else { given };
+        Self {
+            src: or(self.src, earlier.src),
+            dst: or(self.dst, earlier.dst),
+            id: self.id.or(earlier.id),
+            graph: self.graph.or(earlier.graph),
+            relation: self.relation.or(earlier.relation),
+            node_type: self.node_type.or(earlier.node_type),
+            src_type: self.src_type.or(earlier.src_type),
+            dst_type: self.dst_type.or(earlier.dst_type),
+            reverse_relations: self.reverse_relations.or(earlier.reverse_relations),
+            mean_features: self.mean_features.or(earlier.mean_features),
+            feature_type: self.feature_type.or(earlier.feature_type),
+            undirected: self.undirected || earlier.undirected,
+            adjacency: self.adjacency || earlier.adjacency,
+            separator: self.separator.or(earlier.separator),
+            header: if says_headers { self.header } else { earlier.header },
+            no_header: if says_headers { self.no_header } else { earlier.no_header },
+            bipartite: self.bipartite || earlier.bipartite,
+            missing_label: or(self.missing_label, earlier.missing_label),
+            sheet: or(self.sheet, earlier.sheet),
+            encoding: self.encoding.or(earlier.encoding),
+            date_format: self.date_format.or(earlier.date_format),
+            fitted: notes.encoding.clone(),
+            fitted_codes: notes.codes.clone(),
+            is_repeat: true,
+            ..self
+        }
     }
 }

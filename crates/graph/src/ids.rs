@@ -65,7 +65,7 @@ impl Link {
     }
 }
 
-/// One of the three parts of [`Splits`].
+/// One of the three parts of [`Splits`](crate::Splits).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[allow(missing_docs)]
 pub enum Split {

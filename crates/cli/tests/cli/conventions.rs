@@ -102,7 +102,7 @@ fn messages_name_what_is_wrong() {
         ("embed edges.csv --method gatne --dim 0 --out v.txt", 2, "--dimensions is 0"),
         ("embed edges.csv --method node2vec -p inf --out v.txt", 2, "not a finite number"),
         ("embed edges.csv --lr nan --out v.txt", 2, "not a finite number"),
-        ("train --config wild.toml", 2, "lr is not a finite number"),
+        ("train --config wild.toml", 2, "--lr is NaN, but must be finite"),
         ("info tu", 1, "an id from 1 to 2"),
         ("info ogbg", 1, "graph-label.csv.gz: is missing"),
     ] {

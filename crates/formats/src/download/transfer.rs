@@ -11,7 +11,7 @@ use ureq::Agent;
 use ureq::http::StatusCode;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
-use super::{Progress, Watch};
+use crate::container::archive::{Progress, Watch};
 use crate::{FormatError, Result};
 
 /// How long a server may be silent.

@@ -38,7 +38,7 @@ impl ModelKind {
 pub enum TaskKind {
     /// The labels of nodes.
     Node,
-    /// Whether two nodes are joined. The data must come from [`Dataset::for_links`].
+    /// Whether two nodes are joined. The data must come from [`Dataset::for_links`](nhop_graph::Dataset::for_links).
     Link,
     /// The labels of the graphs in a set.
     Graph,

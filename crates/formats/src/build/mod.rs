@@ -1,0 +1,152 @@
+//! The third stage: columns that have their roles become a graph, its features, its labels and its split.
+//!
+//! Edges are read once. A table of nodes is read for its ids and labels, which decide the split; then for the kinds
+//! of its columns, for their figures on the training rows, and to encode it. So memory holds the result but never the
+//! text.
+
+pub mod additions;
+mod edges;
+mod features;
+mod given;
+mod graphs;
+pub mod held_out;
+pub mod ids;
+mod join;
+mod labels;
+mod nodes;
+pub mod raw;
+pub mod rdf;
+pub mod splits;
+mod typed;
+pub mod typed_graph;
+mod untyped;
+mod warnings;
+
+use nhop_graph::{Graph, NodeId, NodeType, Split, Splits};
+
+use self::held_out::HeldOut;
+use self::nodes::Nodes;
+use self::raw::RawDataset;
+use crate::encoder::Encoding;
+use crate::roles::splits::split_column;
+use crate::{FormatError, Import, Notes, Result};
+
+/// Reads the tables that `import` names.
+pub fn read(import: &Import) -> Result<RawDataset> {
+    let mut held_out = HeldOut { is_published: import.is_published, ..HeldOut::default() };
+    let is_typed = typed::is_wanted(import);
+    if import.graph.is_some() {
+        if is_typed {
+            return Err(FormatError::Options("--graph is for one type of node".into()));
+        }
+        if import.labels.is_empty() && !import.label.is_empty() {
+            let problem =
+                "give the graphs' labels with --labels, in a table with a row for each graph";
+            return Err(FormatError::Options(problem.into()));
+        }
+        let of_nodes = Import {
+            labels: Vec::new(),
+            label: Vec::new(),
+            split_column: None,
+            split: None,
+            finds_label: false,
+            ..import.clone()
+        };
+        // A table of nodes may repeat its graph's label, which must not become a feature.
+        let mut unlabelled = of_nodes.clone();
+        unlabelled
+            .ignore
+            .extend(import.label.iter().filter(|name| name.parse::<i64>().is_err()).cloned());
+        let (graph, mut types) = untyped::read(&unlabelled, &mut held_out)?;
+        check_columns(&of_nodes, &types)?;
+        return graphs::conclude(import, &unlabelled, graph, types.swap_remove(0));
+    }
+    let (graph, types) = if is_typed { typed::read } else { untyped::read }(import, &mut held_out)?;
+    check_columns(import, &types)?;
+    Ok(RawDataset { held_out, ..conclude(import, graph, types)? })
+}
+
+/// Checks that each column that a flag names is in some table.
+fn check_columns(import: &Import, types: &[Nodes]) -> Result<()> {
+    let sheets = Vec::from_iter(
+        types
+            .iter()
+            .flat_map(|nodes| nodes.tables.iter().flatten())
+            .map(|joined| &joined.table.sheet),
+    );
+    let has_split =
+        types.iter().any(|nodes| nodes.has_split_column) || import.split_files[0].is_some();
+    let split = split_column(import).filter(|_| !has_split);
+    let label = import
+        .label
+        .first()
+        .filter(|_| import.labels.is_empty() && !rdf::is_triples(&import.edges[0]));
+    // Without a table, categories are columns of an array.
+    let are_codes = sheets.is_empty() && !import.features.is_empty();
+    let flags = [
+        ("--columns", &import.columns[..]),
+        ("--ignore", &import.ignore),
+        ("--categorical", if are_codes { &[] } else { &import.categorical }),
+        ("--list", &import.list),
+        ("--label", label.map_or(&[], std::slice::from_ref)),
+        ("the split", split.map_or(&[], std::slice::from_ref)),
+    ];
+    for (flag, name) in
+        flags.into_iter().flat_map(|(flag, names)| names.iter().map(move |name| (flag, name)))
+    {
+        match sheets.first() {
+            _ if sheets.iter().any(|sheet| sheet.find(name).is_some()) => {}
+            Some(sheet) => return Err(sheet.lacks(name, flag)),
+            None => {
+                return Err(FormatError::Options(format!(
+                    "the column `{name}` for {flag} needs a table; add --nodes FILE"
+                )));
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Makes the labels and the split, and then the features, whose scaling depends on the split.
+fn conclude(import: &Import, graph: Graph, types: Vec<Nodes>) -> Result<RawDataset> {
+    let (mut labels, mut splits, mut first) = (None, Splits::default(), 0);
+    for nodes in &types {
+        nodes.check_arrays()?;
+        warnings::of_ids(import, &nodes.ids);
+        if let Some(found) = nodes.labels(import, first, graph.node_count())? {
+            splits = nodes.splits(import, first, &found)?;
+            if labels.replace(found).is_some() {
+                return Err(FormatError::Options(
+                    "more than one type of node has labels; give them for one".into(),
+                ));
+            }
+        }
+        first += nodes.ids.count();
+    }
+    let mut notes = Notes::new(import);
+    let splits = import.final_splits(labels.as_ref(), splits, &mut notes)?;
+
+    let (mut node_types, mut encoding, mut first) = (Vec::new(), Encoding::default(), 0);
+    for nodes in types {
+        let count = nodes.ids.count();
+        let local = |node: &NodeId| node.index().checked_sub(first).filter(|&row| row < count);
+        let training =
+            splits.nodes(Split::Train).iter().filter_map(local).map(|row| NodeId::new(row as u32));
+        let (features, fitted) = nodes.features(import, &Vec::from_iter(training))?;
+        encoding.types.push(fitted);
+        node_types.push(
+            NodeType::new(nodes.name, count)
+                .with_features(features)?
+                .with_ids(nodes.ids.into_texts())?,
+        );
+        first += count;
+    }
+    encoding.relations = graph.relation_names().into();
+    let notes = Some(Notes { encoding: Some(encoding), ..notes });
+    Ok(RawDataset {
+        node_types,
+        splits: Some((splits, import.path().into())),
+        notes,
+        ..RawDataset::new(graph, None, labels)?
+    })
+}

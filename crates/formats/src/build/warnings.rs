@@ -1,0 +1,90 @@
+//! Ids and classes that can be read, but are probably not what was meant.
+
+use nhop_graph::{LabelKind, Labels};
+
+use super::ids::Ids;
+use crate::Import;
+use crate::container::sheet::spelling::whole_float;
+use crate::error::excerpt;
+use crate::roles::kinds::variants;
+
+/// Whether `id` is a long number whose last digits a spreadsheet or a float has lost.
+fn is_rounded(id: &str) -> bool {
+    let is_scientific = id.contains(['.', ','])
+        && id.to_lowercase().contains("e+")
+        && id.replace(',', ".").parse::<f64>().is_ok_and(|number| number >= 1e9);
+    let has_zeros = || {
+        id.len() > 16
+            && id.bytes().all(|digit| digit.is_ascii_digit())
+            && id.bytes().skip(if id.len() > 18 { 17 } else { 15 }).all(|digit| digit == b'0')
+    };
+    is_scientific || has_zeros()
+}
+
+pub fn of_ids(import: &Import, ids: &Ids) {
+    let all = || (0..ids.count() as u32).map(|node| ids.text(node));
+    // Most graphs have only short numbers, which need no second look.
+    let unusual =
+        || all().filter(|id| id.len() > 16 || !id.bytes().all(|byte| byte.is_ascii_digit()));
+    if unusual().next().is_none() {
+        return;
+    }
+    let has_twin =
+        |id: &&str| whole_float(id).is_some_and(|whole| ids.find(&whole.to_string()).is_some());
+    if let Some(id) = unusual().find(has_twin) {
+        let whole = whole_float(id).unwrap_or_default();
+        import.remark(format!("warning: `{id}` and `{whole}` are different nodes; if they are one, save the ids as integers"));
+    }
+    let long = || {
+        unusual().filter(|id| {
+            id.starts_with(|c: char| c.is_ascii_digit())
+                && id.replace(',', ".").parse::<f64>().is_ok_and(|number| number >= 1e9)
+        })
+    };
+    if let Some(id) = long().find(|id| is_rounded(id))
+        && 2 * long().filter(|id| is_rounded(id)).count() > long().count()
+    {
+        import.remark(format!("warning: ids such as `{}` look like rounded numbers, so different nodes may have merged; save the ids as text", excerpt(id)));
+    }
+    if let Some(id) = unusual().find(|id| id.contains('\n') && id.contains(['\t', ',', ';'])) {
+        import.remark(format!("warning: the id `{}` runs over {} lines, so a stray quote may have swallowed rows; check the file", excerpt(id), id.lines().count()));
+    }
+    let is_unmatched = |id: &&str| {
+        ["()", "[]", "{}"].iter().any(|pair| id.contains(&pair[..1]) != id.contains(&pair[1..]))
+    };
+    if let Some(id) = unusual().find(is_unmatched)
+        && 4 * unusual().filter(is_unmatched).count() > ids.count()
+    {
+        import.remark(format!("warning: ids such as `{}` have unmatched brackets, so the rows were probably cut wrongly; check --separator", excerpt(id)));
+    }
+}
+
+/// Warns if the last row of a table, whose id is `id`, is called as a row of totals is.
+pub fn of_last_row(import: &Import, id: &str, table: &str) {
+    if ["total", "totals", "grand total", "sum"]
+        .contains(&id.trim_end_matches(':').to_lowercase().as_str())
+    {
+        import.remark(format!("warning: the last row of the {table} holds the totals of the rows above it, and is read as a node; remove it"));
+    }
+}
+
+pub fn of_classes(import: &Import, labels: &Labels) {
+    if labels.kind() != LabelKind::Class {
+        return;
+    }
+    let (names, sizes) = (labels.names(), labels.class_sizes());
+    let is_among_numbers =
+        names.iter().filter(|name| name.parse::<f64>().is_ok()).count() + 1 == names.len();
+    let means_none = |(name, size): &(&String, &usize)| match name.to_lowercase().as_str() {
+        "-1" => names.len() > 2 && sizes.iter().all(|other| other <= size),
+        "unknown" | "unlabeled" | "unlabelled" | "missing" | "?" => true,
+        "none" | "-" | "nan" | "na" | "null" => is_among_numbers,
+        _ => false,
+    };
+    if let Some((name, size)) = names.iter().zip(&sizes).find(means_none) {
+        import.remark(format!("warning: `{name}` is read as a class, of {size} members; if it means that there is no label, pass --missing-label={name}"));
+    }
+    if let Some([first, second]) = variants(names) {
+        import.remark(format!("warning: `{first}` and `{second}` are two classes that differ only in case, blanks or Unicode form; spell them alike"));
+    }
+}
