@@ -10,6 +10,9 @@ import json
 import math
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import date, datetime, timezone
+from itertools import product
 from os import PathLike
 from typing import Any
 
@@ -20,6 +23,8 @@ from safetensors.torch import load_file
 
 BLANKS = {"", "na", "nan", "n/a", "#n/a", "null", "<na>", "\\n"}
 WORDS = {"true": 1.0, "false": 0.0, "none": math.nan}
+CLOCKS = ["%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
+TIMES = ["", *map("".join, product([" ", "T", ", "], CLOCKS, ["", "%z", " %z", " %Z"]))]
 
 
 def _category(cell: object) -> str:
@@ -30,6 +35,26 @@ def _category(cell: object) -> str:
 def _number(cell: object) -> float:
     text = _category(cell).lower() or "nan"
     return WORDS[text] if text in WORDS else float(text.replace(",", "."))
+
+
+def _formatted(cell: object, decimal: str) -> float:
+    if not isinstance(cell, str) or not _category(cell):
+        return _number(cell)
+    text = re.sub(rf"[^\deE+(\u2212{decimal}-]", "", cell)
+    return float(re.sub("[(\u2212]", "-", text).replace(",", "."))
+
+
+def _seconds(cell: object, formats: Iterable[str]) -> float:
+    text = cell.isoformat() if isinstance(cell, date) else _category(cell)
+    if text in ("", "NaT"):
+        return math.nan
+    # nhop's %B takes a month's short name too.
+    days = (spelling for day in formats for spelling in (day, day.replace("%B", "%b")))
+    for form in map("".join, product(days, TIMES)):
+        with suppress(ValueError, re.error):
+            time = datetime.strptime(text, form)
+            return time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp()
+    raise ValueError(f"{text!r} is no date like those that the run was trained on")
 
 
 def _items(cell: object) -> list[str]:
@@ -48,13 +73,19 @@ def _items(cell: object) -> list[str]:
 
 def _encode(column: Mapping[str, Any], cell: object) -> list[float]:
     if "categories" in column:
-        present = set(_items(cell) if column["list"] else [_category(cell)])
+        # A typed table can have a category that a table of text would take for a blank.
+        is_known = isinstance(cell, str) and cell in column["categories"]
+        present = set(_items(cell) if column["list"] else [cell if is_known else _category(cell)])
         return [float(value in present) for value in column["categories"]]
     scales, limit = column["scales"], column["limit"]
-    values = [_number(item) for item in (_items(cell) if column["list"] else [cell])]
-    values = values or [math.nan] * len(scales)
-    filled = (own["mean"] if math.isnan(value) else value for value, own in zip(values, scales, strict=True))
-    scaled = ((value - own["centre"]) / own["spread"] for value, own in zip(filled, scales, strict=True))
+    if column["list"]:
+        values = [_number(item) for item in _items(cell)] or [math.nan] * len(scales)
+    elif "dates" in column:
+        values = [_seconds(cell, column["dates"])]
+    else:
+        values = [_formatted(cell, column["decimal"]) if "decimal" in column else _number(cell)]
+    filled = (scale["mean"] if math.isnan(value) else value for value, scale in zip(values, scales, strict=True))
+    scaled = ((value - scale["centre"]) / scale["spread"] for value, scale in zip(filled, scales, strict=True))
     flag = [float(all(map(math.isnan, values)))] if column["flags_blanks"] else []
     return [max(-limit, min(limit, value)) for value in scaled] + flag
 
@@ -96,8 +127,15 @@ class Model(torch.nn.Module):
 
     def encode(self, table: Mapping[str, Iterable[object]], node_type: str = "node") -> torch.Tensor:
         """The features of a DataFrame's rows, or a dictionary's columns. Any that came as an array follow them."""
-        columns = [own for own in self.spec["columns"] if own["type"] == node_type]
-        return torch.cat([torch.tensor([_encode(own, cell) for cell in table[own["column"]]]) for own in columns], 1)
+        steps = [step for step in self.spec["columns"] if step["type"] == node_type and "column" in step]
+        return torch.cat([torch.tensor([_encode(step, cell) for cell in table[step["column"]]]) for step in steps], 1)
+
+    def encode_array(self, array: torch.Tensor) -> torch.Tensor:
+        """The features of an array's rows, in which the run took some columns for categories."""
+        codes = {step["array_column"]: step["codes"] for step in self.spec["columns"] if "codes" in step}
+        columns = array.split(1, 1)
+        encoded = (part == torch.tensor(codes[at]) if at in codes else part for at, part in enumerate(columns))
+        return torch.cat([part.float() for part in encoded], 1)
 
     def forward(self, x: torch.Tensor, edge_index: torch.Tensor) -> torch.Tensor:
         """Each node's logits or numbers; for a run on links, its embedding."""

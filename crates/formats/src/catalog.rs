@@ -68,11 +68,11 @@ pub(crate) fn names() -> String {
 
 /// The name that `name` gives a set of TUDataset: `tu/NAME`, or one of the best known.
 pub fn tu_name(name: &str) -> Option<&str> {
-    let is_plain = |own: &&str| {
-        !own.is_empty() && own.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+    let is_plain = |known: &&str| {
+        !known.is_empty() && known.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
     };
     name.strip_prefix("tu/").filter(is_plain).or_else(|| {
         TU.into_iter()
-            .find(|own| *own == name || (*own != "MUTAG" && own.eq_ignore_ascii_case(name)))
+            .find(|known| *known == name || (*known != "MUTAG" && known.eq_ignore_ascii_case(name)))
     })
 }

@@ -115,7 +115,7 @@ pub(crate) fn unescaped(written: &str) -> &str {
 }
 
 fn type_of(types: &[NodeType], node: NodeId) -> &NodeType {
-    &types[types[1..].partition_point(|own| own.range().start <= node.index())]
+    &types[types[1..].partition_point(|node_type| node_type.range().start <= node.index())]
 }
 
 impl Export {
@@ -182,7 +182,7 @@ impl Export {
         groups: &[Columns],
         mut values: impl FnMut(Range<usize>) -> io::Result<Vec<Vec<f32>>>,
     ) -> io::Result<()> {
-        let has_ids = types.iter().any(|own| own.ids().is_some());
+        let has_ids = types.iter().any(|node_type| node_type.ids().is_some());
         let id_kind = if has_ids { Kind::Named(Vec::new()) } else { Kind::Whole };
         let mut fields = vec![("id", &id_kind)];
         fields.extend(groups.iter().flat_map(|group| {

@@ -34,25 +34,25 @@ fn rescale(
     let (mut sums, mut row) = (vec![[0.0f64; 4]; scaled.len()], vec![0.0; table.width()]);
     for &index in training {
         table.read(index, &mut row)?;
-        for (own, [count, sum, squares, largest]) in scaled.iter().zip(&mut sums) {
-            if let Some(value) = own.value(&row) {
+        for (feature, [count, sum, squares, largest]) in scaled.iter().zip(&mut sums) {
+            if let Some(value) = feature.value(&row) {
                 (*count, *sum, *squares) = (*count + 1.0, *sum + value, *squares + value * value);
                 *largest = largest.max(value.abs());
             }
         }
     }
-    let fit = |(own, [count, sum, squares, largest]): (&Scaled, [f64; 4])| {
+    let fit = |(feature, [count, sum, squares, largest]): (&Scaled, [f64; 4])| {
         let mean = sum / count.max(1.0);
         let deviation = (squares / count.max(1.0) - mean * mean).max(0.0).sqrt();
-        let (centre, spread) = if own.is_centred { (mean, deviation) } else { (0.0, largest) };
-        (*own, [mean, centre, if spread > 1e-6 { spread } else { 1.0 }])
+        let (centre, spread) = if feature.is_centred { (mean, deviation) } else { (0.0, largest) };
+        (*feature, [mean, centre, if spread > 1e-6 { spread } else { 1.0 }])
     };
     let fitted = Vec::from_iter(scaled.iter().zip(sums).map(fit));
     let fill = |index: usize, row: &mut [f32]| {
         table.read(index, row)?;
-        for &(own, [mean, centre, spread]) in &fitted {
-            let value = (own.value(row).unwrap_or(mean) - centre) / spread;
-            row[own.at] = value.clamp(-LIMIT, LIMIT) as f32;
+        for &(feature, [mean, centre, spread]) in &fitted {
+            let value = (feature.value(row).unwrap_or(mean) - centre) / spread;
+            row[feature.at] = value.clamp(-LIMIT, LIMIT) as f32;
         }
         Ok(())
     };
@@ -70,20 +70,21 @@ fn rescale(
 }
 
 impl Notes {
-    fn scaled(&self, own: &NodeType) -> Vec<Scaled> {
+    fn scaled(&self, node_type: &NodeType) -> Vec<Scaled> {
         let standardised = |at| Scaled { at, is_centred: true, flag: None };
         let mut scaled = Vec::from_iter(self.standardised.clone().map(standardised));
         let types = self.encoding.iter().flat_map(|all| &all.types);
         for (_, encoder, span) in
-            types.filter(|other| other.name == own.name()).flat_map(|fitted| fitted.spans())
+            types.filter(|other| other.name == node_type.name()).flat_map(|fitted| fitted.spans())
         {
             if let Encoder::Numbers { scales, marks_blanks, .. } = encoder {
                 let flag = marks_blanks.then_some(span.end - 1);
-                let changed =
-                    span.zip(scales).filter(|(_, own)| [own.centre, own.spread] != [0.0, 1.0]);
-                scaled.extend(changed.map(|(at, own)| Scaled {
+                let changed = span
+                    .zip(scales)
+                    .filter(|(_, scale)| [scale.centre, scale.spread] != [0.0, 1.0]);
+                scaled.extend(changed.map(|(at, scale)| Scaled {
                     at,
-                    is_centred: own.centre == own.mean,
+                    is_centred: scale.centre == scale.mean,
                     flag,
                 }));
             }
@@ -99,18 +100,22 @@ impl Notes {
             let nodes = training.iter().map(|&graph| set.nodes(graph));
             training = nodes.collect::<Result<Vec<_>, _>>()?.concat();
         }
-        let refit = |own: &NodeType| {
-            let rows = training.iter().filter(|node| own.range().contains(&node.index()));
+        let refit = |node_type: &NodeType| {
+            let rows = training.iter().filter(|node| node_type.range().contains(&node.index()));
             let (rows, scaled) = (
-                Vec::from_iter(rows.map(|node| node.index() - own.range().start)),
-                self.scaled(own),
+                Vec::from_iter(rows.map(|node| node.index() - node_type.range().start)),
+                self.scaled(node_type),
             );
             let fits = |table: &&Features| {
-                scaled.iter().all(|own| own.flag.unwrap_or(own.at) < table.width())
+                scaled.iter().all(|feature| feature.flag.unwrap_or(feature.at) < table.width())
             };
-            match own.features().filter(fits).filter(|_| !rows.is_empty() && !scaled.is_empty()) {
-                Some(table) => own.clone().with_features(rescale(table, &scaled, &rows)?),
-                None => Ok(own.clone()),
+            match node_type
+                .features()
+                .filter(fits)
+                .filter(|_| !rows.is_empty() && !scaled.is_empty())
+            {
+                Some(table) => node_type.clone().with_features(rescale(table, &scaled, &rows)?),
+                None => Ok(node_type.clone()),
             }
         };
         let types = data.node_types().iter().map(refit).collect::<Result<_, _>>()?;

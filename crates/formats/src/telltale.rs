@@ -61,8 +61,8 @@ impl Notes {
     /// The columns of `data`, whose notes these are, each of which nearly fixes a label. Features that came as an
     /// array go by their number. In a set of graphs, each graph's first node stands for it.
     pub fn telltale_columns(&self, data: &Dataset) -> Result<Vec<String>, GraphError> {
-        let own = data.labelled_type();
-        let Some((labels, table)) = data.labels().zip(own.features()) else {
+        let labelled = data.labelled_type();
+        let Some((labels, table)) = data.labels().zip(labelled.features()) else {
             return Ok(Vec::new());
         };
         let step = labels.labelled().count().div_ceil(EXAMPLES).max(1);
@@ -72,8 +72,8 @@ impl Notes {
             .encoding
             .iter()
             .flat_map(|all| &all.types)
-            .filter(|other| other.name == own.name());
-        let spans = Vec::from_iter(encoded.flat_map(|own| own.spans()));
+            .filter(|other| other.name == labelled.name());
+        let spans = Vec::from_iter(encoded.flat_map(|encoding| encoding.spans()));
         let span_of = |at: usize| spans.get(spans.partition_point(|span| span.2.end <= at));
         // By the column's first feature: the examples in which it is not zero, and its value there.
         let mut columns = BTreeMap::<usize, Vec<(usize, f32)>>::new();
@@ -82,10 +82,10 @@ impl Notes {
                 Some(set) => set.nodes(example)?.first().copied(),
                 None => Some(example),
             };
-            let Some(node) = node.filter(|node| own.range().contains(&node.index())) else {
+            let Some(node) = node.filter(|node| labelled.range().contains(&node.index())) else {
                 continue;
             };
-            table.for_nonzeros(node.index() - own.range().start, |at, value| {
+            table.for_nonzeros(node.index() - labelled.range().start, |at, value| {
                 let (first, value) = match span_of(at as usize) {
                     Some((_, Encoder::Categories { is_list: false, .. }, span)) => {
                         (span.start, at as f32 + 1.0)

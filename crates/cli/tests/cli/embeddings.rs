@@ -5,10 +5,13 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 use libtest_mimic::Trial;
+use nhop_graph::{Dataset, NodeType};
 use rustix::process::Signal;
 use safetensors::SafeTensors;
 
-use crate::support::{EMBED, Sandbox, graph_with_seeds, hubs, multiplex, signal, trials};
+use crate::support::{
+    EMBED, SMALL_TABLES, Sandbox, graph_with_seeds, hubs, multiplex, signal, small_tables, trials,
+};
 
 pub fn trials() -> Vec<Trial> {
     trials![
@@ -16,6 +19,7 @@ pub fn trials() -> Vec<Trial> {
         a_high_rate_or_a_wide_window_trains_on_hubs,
         a_chain_and_a_lone_node_get_finite_vectors,
         every_format_holds_the_same_vectors_and_ids,
+        every_format_serves_as_features,
         an_interrupted_embedding_resumes_to_the_same_bits,
         gatne_learns_on_any_number_of_ranks,
         embed_refuses_what_it_cannot_do,
@@ -54,6 +58,41 @@ fn a_high_rate_or_a_wide_window_trains_on_hubs() {
     ] {
         let report = sandbox.json(&format!("{EMBED} {flags}"));
         assert!(report["micro_f1"].as_f64() > Some(0.9), "{flags}: {report}");
+    }
+}
+
+fn every_format_serves_as_features() {
+    let sandbox = small_tables();
+    sandbox.run(&format!("import {SMALL_TABLES} --out data"), 0);
+    // The columns of a table are scaled and those of an array are not, so only each row's place is compared.
+    let order = |source: &str, file: &str| {
+        sandbox.run(&format!("import {source} --features {file} --out more --force"), 0);
+        let data = Dataset::open(sandbox.path("more")).unwrap();
+        let ranked = |node_type: &NodeType| {
+            let (table, mut nodes) =
+                (node_type.features().unwrap(), Vec::from_iter(0..node_type.range().len()));
+            let last = |node: usize| table.values().unwrap()[(node + 1) * table.width() - 1];
+            nodes.sort_by(|&a, &b| last(a).total_cmp(&last(b)));
+            let id = |node: usize| {
+                node_type.id(node_type.nodes().nth(node).unwrap()).unwrap().to_string()
+            };
+            Vec::from_iter(nodes.into_iter().map(id))
+        };
+        Vec::from_iter(data.node_types().iter().map(ranked))
+    };
+    let bipartite = "--edges edges.csv --bipartite";
+    for (embedded, sources) in
+        [("edges.csv", &[SMALL_TABLES, "data"][..]), (bipartite, &[bipartite])]
+    {
+        let mut orders = Vec::new();
+        for file in ["v.txt", "v.csv", "v.parquet", "v.npy", "v.safetensors"] {
+            sandbox.run(&format!("embed {embedded} --dim 4 --walks 2 --threads 1 --out {file}"), 0);
+            orders.extend(sources.iter().map(|source| order(source, file)));
+        }
+        assert!(
+            orders.iter().all(|order| *order == orders[0] && order[0].len() == 60),
+            "{embedded}"
+        );
     }
 }
 

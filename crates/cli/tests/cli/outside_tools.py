@@ -18,7 +18,7 @@ def pyg(weights: str, data: str) -> object:
         spec = json.loads(file.metadata()["model"])
     model = torch.nn.Module()
     model.convs = torch.nn.ModuleList(
-        getattr(torch_geometric.nn, spec["conv"])(**own) for own in spec["layers"]
+        getattr(torch_geometric.nn, spec["conv"])(**arguments) for arguments in spec["layers"]
     )
     model.load_state_dict(load_file(weights))
 
@@ -36,7 +36,7 @@ def tensorboard(run: str) -> object:
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     events = EventAccumulator(run).Reload()
-    return {tag: [[own.step, own.value] for own in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+    return {tag: [[at.step, at.value] for at in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
 
 
 def tables(weights: str) -> object:

@@ -70,16 +70,19 @@ fn pyg_gets_the_same_answers_from_the_raw_tables() {
     let node = |at| {
         let income = if at % 7 == 0 { String::new() } else { (900 * draw(1, at, 99)).to_string() };
         format!(
-            r#"{at},{income},c{},a{}|b{},"[{at}.5, -{}]",{}"#,
+            r#"{at},{income},c{},a{}|b{},"[{at}.5, -{}]",{}/03/2024 0{}:30,"1.{at:03},5 €",{}"#,
             at % 5,
             at % 2,
             at % 3,
             at % 4,
+            1 + at % 28,
+            at % 9,
             at % 2
         )
     };
-    let sandbox =
-        Sandbox::new().file("nodes.csv", table("id,income,city,tags,vector,y", 50, node)).file(
+    let sandbox = Sandbox::new()
+        .file("nodes.csv", table("id,income,city,tags,vector,joined,price,y", 50, node))
+        .file(
             "edges.csv",
             table("src,dst", 90, |at| format!("{},{}", draw(2, at, 45), draw(3, at, 45))),
         );

@@ -30,7 +30,7 @@ pub fn relation_name(triple: [&str; 3]) -> String {
 impl TypedGraph {
     /// `path` is the file that lists the `types`.
     pub fn new(import: &Import, path: &Path, types: Vec<(String, usize)>) -> Result<Self> {
-        let nodes = types.iter().fold(0usize, |sum, own| sum.saturating_add(own.1));
+        let nodes = types.iter().fold(0usize, |sum, node_type| sum.saturating_add(node_type.1));
         if nodes > Graph::MAX_NODES {
             return Err(FormatError::content(path)(GraphError::TooManyNodes { nodes }));
         }
@@ -47,10 +47,10 @@ impl TypedGraph {
         let found = self
             .types
             .iter()
-            .position(|own| own.0 == name)
+            .position(|node_type| node_type.0 == name)
             .map(|index| (index, self.types[index].1));
         found.ok_or_else(|| {
-            let names = listed(&Vec::from_iter(self.types.iter().map(|own| &own.0)));
+            let names = listed(&Vec::from_iter(self.types.iter().map(|node_type| &node_type.0)));
             FormatError::table(
                 &self.path,
                 format!("has no node type `{name}`, only {names}"),
@@ -60,7 +60,7 @@ impl TypedGraph {
     }
 
     fn first(&self, index: usize) -> usize {
-        self.types[..index].iter().map(|own| own.1).sum()
+        self.types[..index].iter().map(|node_type| node_type.1).sum()
     }
 
     /// Adds `ends`, which count within their types, to the relation `triple`.
@@ -73,7 +73,7 @@ impl TypedGraph {
     ) -> Result<()> {
         let name = relation_name(triple);
         let relation =
-            self.relations.iter().position(|own| *own == name).unwrap_or(self.relations.len());
+            self.relations.iter().position(|known| *known == name).unwrap_or(self.relations.len());
         if relation == Graph::MAX_RELATIONS {
             return Err(FormatError::content(path)(GraphError::TooManyRelations {
                 relations: relation + 1,
@@ -109,7 +109,7 @@ impl TypedGraph {
     /// Renumbers `links` of the relation `triple`, whose ends count within their types.
     pub fn renumber(&self, triple: [&str; 3], links: &mut [Link]) -> Result<()> {
         let name = relation_name(triple);
-        let relation = self.relations.iter().position(|own| *own == name).ok_or_else(|| {
+        let relation = self.relations.iter().position(|known| *known == name).ok_or_else(|| {
             FormatError::table(&self.path, format!("has no relation `{name}`"), "check the split")
         })?;
         let types = [self.find(triple[0])?, self.find(triple[2])?];

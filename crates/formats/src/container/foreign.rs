@@ -48,8 +48,8 @@ pub fn refuse(path: &Path, input: &Input) -> Result<()> {
             || ["pkl", "pickle", "gpickle"].contains(&&*ending) =>
         {
             (
-                "a Python pickle, whose loading would run code",
-                "if you trust it, load it in Python and save its tables with .to_parquet(path), or its arrays with numpy.save",
+                "a Python pickle",
+                "loading it would run code, so if you trust it, do that in Python and save its tables with .to_parquet(path), or its arrays with numpy.save",
             )
         }
         _ if head.starts_with(b"\x89HDF") => {

@@ -21,10 +21,10 @@ pub(crate) fn resolve(name: &Path, import: &Import, watch: Watch) -> Result<Impo
             ..import.clone()
         })
     };
-    if let Some(own) = name.to_str().and_then(tu_name) {
+    if let Some(set) = name.to_str().and_then(tu_name) {
         let (name, address) = (
-            format!("tu-{own}"),
-            format!("https://www.chrsmrrs.com/graphkerneldatasets/{own}.zip"),
+            format!("tu-{set}"),
+            format!("https://www.chrsmrrs.com/graphkerneldatasets/{set}.zip"),
         );
         return of(&Public { name: &name, address: &address, undirected: false }, watch);
     }

@@ -43,8 +43,8 @@ fn retry_after(text: &str) -> Option<Duration> {
 
 /// The public authorities, and the system's or those of `SSL_CERT_FILE` and `SSL_CERT_DIR`.
 fn authorities() -> RootCerts {
-    let own = rustls_native_certs::load_native_certs().certs;
-    let all = own.iter().chain(webpki_root_certs::TLS_SERVER_ROOT_CERTS);
+    let system = rustls_native_certs::load_native_certs().certs;
+    let all = system.iter().chain(webpki_root_certs::TLS_SERVER_ROOT_CERTS);
     all.map(|der| Certificate::from_der(der).to_owned()).into()
 }
 

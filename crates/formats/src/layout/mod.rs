@@ -90,12 +90,8 @@ fn refuse_by_name(folder: &Path, entries: &[std::path::PathBuf]) -> Result<()> {
     let has =
         |test: &dyn Fn(&str) -> bool| entries.iter().any(|path| test(&files::plain_name(path)));
     if has(&|name| name.starts_with("ind.") && name.ends_with(".graph")) {
-        let remedy = "load it with torch_geometric.datasets.Planetoid, and give numpy.savez its edge_index, x, y and three masks under those names";
-        return Err(FormatError::unsupported(
-            folder,
-            "Planetoid's pickles, whose loading would run code",
-            remedy,
-        ));
+        let remedy = "loading them would run code, so do that with torch_geometric.datasets.Planetoid, and give numpy.savez its edge_index, x, y and three masks under those names";
+        return Err(FormatError::unsupported(folder, "Planetoid's pickles", remedy));
     }
     if has(&|name| name == "schema.json") && !has(&|name| name.contains("edge")) {
         return Err(FormatError::unsupported(

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use nhop_graph::{LabelKind, Split};
 
+use super::edge_files::EdgeFiles;
 use super::splits::{SplitColumns, split_column};
 use super::{IdColumn, IsKnown, counts_rows, id_column};
 use crate::container::files;
@@ -146,8 +147,18 @@ impl Keyed {
         let has_edges =
             ["_id", "_start", "_end"].iter().all(|name| names.iter().any(|other| other == name));
         let is_chosen = |at: usize| import.columns.iter().any(|name| sheet.find(name) == Some(at));
+        let edges = EdgeFiles::all(import);
+        let shared =
+            edges.iter().filter(|files| files.paths.iter().any(|path| path == sheet.path()));
+        let ends = Vec::from_iter(
+            shared
+                .flat_map(|files| files.ends.iter().flatten().filter_map(|name| sheet.find(name))),
+        );
         let reason = |at: usize| match names[at].as_str() {
             _ if id == Some(at) || !sheet.has_header() => None,
+            _ if ends.contains(&at) && !is_chosen(at) && !import.as_first_release => {
+                Some("an end of the edges")
+            }
             name if is_index_name(name)
                 || (is_counter_name(name) && counts_rows(&sheet, at) && !is_chosen(at)) =>
             {

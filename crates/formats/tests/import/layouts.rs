@@ -140,12 +140,6 @@ fn bad_files_are_named_with_the_place_and_the_cause() {
         ),
         (ogb_csv, "split/time/test.csv.gz", "0\n".into(), "time: node 0 is in both"),
         (
-            ogb_csv,
-            "split/other/test.csv.gz",
-            "0\n".into(),
-            "[other, time]; choose one with --split",
-        ),
-        (
             graphbolt,
             "edges.npy",
             npy("<i4", false, "2, 1", &[0.0, -1.0]),

@@ -2,9 +2,14 @@
 
 mod archives;
 mod columns;
+mod containers;
+mod folders;
+mod habits;
 mod layouts;
 mod matrices;
+mod roles;
 mod support;
 mod tables;
 mod tasks;
 mod typed;
+mod writers;

@@ -65,7 +65,7 @@ impl Files {
             let (key, value) = flag.split_once('=').unwrap_or((flag, ""));
             let value = match key {
                 "source" => serde_json::json!(self.path(value)),
-                "edges" | "nodes" | "labels" | "features" => {
+                "edges" | "valid-edges" | "test-edges" | "nodes" | "labels" | "features" => {
                     let part = |part: &str| {
                         part.rsplit_once('=').map_or(self.path(part), |(name, file)| {
                             format!("{name}={}", self.path(file).display()).into()
@@ -74,7 +74,9 @@ impl Files {
                     serde_json::json!(Vec::from_iter(value.split(',').map(part)))
                 }
                 "label" | "columns" | "ignore" | "categorical" | "list" | "header"
-                | "no-header" => value.split(',').collect(),
+                | "no-header" | "missing-label" | "sheet" | "src" | "dst" => {
+                    value.split(',').collect()
+                }
                 _ if value.is_empty() => true.into(),
                 _ => value.into(),
             };
@@ -137,7 +139,7 @@ pub fn edges(data: &Dataset) -> String {
                 .in_relations(node)
                 .unwrap()
                 .get(index)
-                .map(|&own| &graph.relation_names()[own as usize]);
+                .map(|&number| &graph.relation_names()[number as usize]);
             let relation = relation.map(|name| format!("-{name}")).unwrap_or_default();
             edges.push(format!("{}{relation}>{}", id(data, source), id(data, node)));
         }
@@ -149,10 +151,10 @@ pub fn edges(data: &Dataset) -> String {
 /// Each node's features, to three decimals.
 pub fn features(data: &Dataset) -> Vec<Vec<f32>> {
     let row = |node: NodeId| {
-        let own = &data.node_types()[data.type_of(node)];
-        let Some(table) = own.features() else { return Vec::new() };
+        let node_type = &data.node_types()[data.type_of(node)];
+        let Some(table) = node_type.features() else { return Vec::new() };
         let mut row = vec![0.0; table.width()];
-        table.read(node.index() - own.range().start, &mut row).unwrap();
+        table.read(node.index() - node_type.range().start, &mut row).unwrap();
         row.iter().map(|value| (value * 1e3).round() / 1e3 + 0.0).collect()
     };
     data.graph().nodes().map(row).collect()
@@ -165,4 +167,39 @@ pub fn describe(data: &Dataset) -> String {
     let splits = Split::ALL
         .map(|split| Vec::from_iter(data.splits().nodes(split).iter().map(|&node| id(data, node))));
     format!("{:?} {} x {:?} y {labels:?} {splits:?}", ids(data), edges(data), features(data))
+}
+
+/// All that the import of `data` reported, a line each.
+pub fn report(data: &Dataset) -> String {
+    nhop_formats::Notes::of(data).unwrap().news().join("\n")
+}
+
+#[track_caller]
+pub fn reports(data: &Dataset, message: &str) {
+    assert!(report(data).contains(message), "{}", report(data));
+}
+
+/// The ids of the nodes in each split.
+pub fn split_ids(data: &Dataset) -> [String; 3] {
+    Split::ALL.map(|split| {
+        Vec::from_iter(data.splits().nodes(split).iter().map(|&node| id(data, node))).join(" ")
+    })
+}
+
+/// The links that `split` holds out, each as `source>destination`.
+pub fn links(data: &Dataset, split: Split) -> String {
+    let links = data
+        .links(split)
+        .iter()
+        .map(|link| format!("{}>{}", id(data, link.source), id(data, link.destination)));
+    Vec::from_iter(links).join(" ")
+}
+
+/// Each type's name and number of nodes.
+pub fn types(data: &Dataset) -> String {
+    let types = data
+        .node_types()
+        .iter()
+        .map(|node_type| format!("{} {}", node_type.range().len(), node_type.name()));
+    Vec::from_iter(types).join(", ")
 }

@@ -11,8 +11,12 @@ const EDGES: &str = "0-author:writes:paper>0 0-author:writes:paper>1 1-paper:cit
 type Kind<'a> = (&'a str, usize, usize);
 
 fn summary(data: &Dataset) -> (String, Vec<Kind<'_>>, [String; 3]) {
-    let types = data.node_types().iter().map(|own| {
-        (own.name(), own.range().len(), own.features().map_or(0, |table| table.width()))
+    let types = data.node_types().iter().map(|node_type| {
+        (
+            node_type.name(),
+            node_type.range().len(),
+            node_type.features().map_or(0, |table| table.width()),
+        )
     });
     let splits = Split::ALL
         .map(|split| data.splits().nodes(split).iter().map(|&node| id(data, node)).collect());
@@ -140,7 +144,11 @@ fn mag240ms_authors_and_institutions_get_means_in_f16() {
     ]);
     let data = files.read("source=");
     assert_eq!(features(&data).concat(), [1.0, 2.0, 6.0, 9.0, 1.5, 0.0, 6.0, 3.75]);
-    assert!(data.node_types().iter().all(|own| own.features().unwrap().storage() == Storage::F16));
+    assert!(
+        data.node_types()
+            .iter()
+            .all(|node_type| node_type.features().unwrap().storage() == Storage::F16)
+    );
     assert_eq!(
         (summary(&data).2, data.graph().relation_count()),
         (["0", "1", ""].map(String::from), 6)

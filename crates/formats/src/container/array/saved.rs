@@ -84,7 +84,9 @@ impl<'a> Saved<'a> {
     fn in_sequence(path: &'a Path, mut bytes: &'a [u8]) -> Option<Self> {
         let (mut pickle, mut storages) = (Pickle::default(), HashMap::new());
         let [_, _, _, root, keys] = [(); 5].map(|()| pickle.read(&mut bytes));
-        let size = |own: &[Id]| Some((pickle.text(*own.get(2)?)?, size_in(pickle.text(own[1])?)?));
+        let size = |storage: &[Id]| {
+            Some((pickle.text(*storage.get(2)?)?, size_in(pickle.text(storage[1])?)?))
+        };
         let sizes: HashMap<_, _> = pickle.outside().map(size).collect::<Option<_>>()?;
         for &key in pickle.items(keys?)? {
             let (key, count) = (pickle.text(key)?, bytes.split_off(..8)?.try_into().ok()?);

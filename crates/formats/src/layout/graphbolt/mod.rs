@@ -219,7 +219,7 @@ impl Layout<'_> {
             let first = task.types().next().filter(|_| types.len() > 1);
             // A task on edges has a relation for its type.
             let Some(index) = first.map_or(Some(0), |name| {
-                types.iter().position(|own| own.r#type.as_ref() == Some(name))
+                types.iter().position(|listed| listed.r#type.as_ref() == Some(name))
             }) else {
                 continue;
             };
@@ -280,8 +280,10 @@ impl Layout<'_> {
             )
         };
         let Topology { nodes, edges } = &self.metadata.graph;
-        let types: Option<Vec<_>> =
-            nodes.iter().map(|own| Some((own.r#type.clone()?, own.num as usize))).collect();
+        let types: Option<Vec<_>> = nodes
+            .iter()
+            .map(|listed| Some((listed.r#type.clone()?, listed.num as usize)))
+            .collect();
         let mut graph = TypedGraph::new(
             self.import,
             &self.path,
@@ -311,8 +313,8 @@ impl Layout<'_> {
                 &self.root.join(&entry.path),
             )?;
         }
-        for (index, own) in nodes.iter().enumerate() {
-            self.features(own.r#type.as_ref(), own.num as usize)?
+        for (index, listed) in nodes.iter().enumerate() {
+            self.features(listed.r#type.as_ref(), listed.num as usize)?
                 .into_iter()
                 .for_each(|table| graph.set_features(index, table));
         }
