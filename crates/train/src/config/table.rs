@@ -151,13 +151,16 @@ settings! {
     "Attention" => needs("--model gat or rgat", |c| c.model.has_heads()) {
         /// The heads in hidden layers, which share the width and are concatenated.
         heads: usize = 4 => alias("num-heads").by_data().within(Between(1, 256));
-        /// The heads in the last layer, which are averaged.
-        output_heads: usize = 4 => default_is("--heads if that is given, else 4").within(Between(1, 256))
-            .follows("heads", |c, _| c.output_heads = c.heads).needs("--model gat", |c| c.model == Gat);
-        /// Add a linear map of each layer's input to its output.
-        skip: bool = true => by_data().needs("--model gat", |c| c.model == Gat);
         /// The rate of dropout on the attention weights.
         attention_dropout: f64 = 0.0 => by_data().within(Rate);
+    }
+
+    "GAT" => needs("--model gat", |c| c.model == Gat) {
+        /// The heads in the last layer, which are averaged.
+        output_heads: usize = 4 => default_is("--heads if that is given, else 4").within(Between(1, 256))
+            .follows("heads", |c, _| c.output_heads = c.heads);
+        /// Add a linear map of each layer's input to its output.
+        skip: bool = true => by_data();
     }
 
     "R-GCN" => needs("--model rgcn", |c| c.model == Rgcn) {
