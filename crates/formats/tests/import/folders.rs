@@ -103,11 +103,7 @@ fn ogbs_molecules_have_codes_bonds_both_ways_and_blank_labels() {
         Vec::from_iter(features(&data).iter().map(|row| row[..3].to_vec())),
         [[1.0, 0.0, 0.0], [0.0, 0.0, 1.0], [1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
     );
-    assert!(
-        data.labels()
-            .unwrap()
-            .row(nhop_graph::NodeId::new(0))
-            .is_some_and(|row| row[0] == 1.0 && row[1].is_nan())
-    );
+    let labels = data.labels().unwrap().row(nhop_graph::NodeId::new(0));
+    assert!(labels[0] == 1.0 && labels[1].is_nan(), "{labels:?}");
     reports(&data, "raw/edge-feat.csv.gz (features of edges");
 }

@@ -120,7 +120,7 @@ fn files_as_users_save_them_read_as_clean_ones() {
 #[test]
 fn bad_files_are_named_with_the_place_and_the_cause() {
     type Layout = fn() -> TempDir;
-    let cases: [(Layout, _, Vec<u8>, _); 11] = [
+    let cases: [(Layout, _, Vec<u8>, _); 10] = [
         (ogb_csv, "raw/edge.csv.gz", "0,1\n1,9\n".into(), "edge.csv.gz:2: column 2 holds `9`"),
         (ogb_csv, "raw/edge.csv.gz", "0,1\n1,2,3\n".into(), "edge.csv.gz:2: has 3 columns"),
         (ogb_csv, "raw/edge.csv.gz", "#REF!,1\n".into(), "edge.csv.gz:1: column 1 holds `#REF!`"),
