@@ -48,7 +48,9 @@ pub struct Args {
     /// The folder for the settings, the metrics and the checkpoint
     #[arg(long, value_name = "RUN")]
     out: Option<PathBuf>,
-    /// Continue the run in --out, with its data and settings, or start it if there is none
+    /// Continue the run in --out, or start it if there is none
+    ///
+    /// It keeps its data and settings.
     #[arg(long, requires = "out", conflicts_with = "force")]
     resume: bool,
     /// Replace the run in --out

@@ -76,7 +76,7 @@ impl Notes {
 
     /// The [`columns`](Self::columns) as sentences, one for all that fared alike.
     pub fn column_lines(&self) -> Vec<String> {
-        let mut alike = std::collections::BTreeMap::<_, Vec<_>>::new();
+        let mut alike = indexmap::IndexMap::<_, Vec<_>>::new();
         self.columns()
             .into_iter()
             .for_each(|(name, fate)| alike.entry(fate).or_default().push(name));

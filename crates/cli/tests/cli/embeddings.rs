@@ -81,11 +81,12 @@ fn every_format_serves_as_features() {
         Vec::from_iter(data.node_types().iter().map(ranked))
     };
     let bipartite = "--edges edges.csv --bipartite";
-    for (embedded, sources) in
-        [("edges.csv", &[SMALL_TABLES, "data"][..]), (bipartite, &[bipartite])]
+    for (stem, embedded, sources) in
+        [("v", "edges.csv", &[SMALL_TABLES, "data"][..]), ("w", bipartite, &[bipartite])]
     {
         let mut orders = Vec::new();
-        for file in ["v.txt", "v.csv", "v.parquet", "v.npy", "v.safetensors"] {
+        for ending in ["txt", "csv", "parquet", "npy", "safetensors"] {
+            let file = &format!("{stem}.{ending}");
             sandbox.run(&format!("embed {embedded} --dim 4 --walks 2 --threads 1 --out {file}"), 0);
             orders.extend(sources.iter().map(|source| order(source, file)));
         }

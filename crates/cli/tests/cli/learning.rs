@@ -117,7 +117,8 @@ fn the_scripts_flags_come_to_ours() {
     );
     for part in [
         "--hidden 15",
-        "--heads 3 --output-heads 3",
+        "--heads 3",
+        "--output-heads 3",
         "--fanouts 4,2",
         "--batch-size 16",
         "--epochs 2",

@@ -113,8 +113,17 @@ pub struct Input {
 
 impl Input {
     pub fn open(path: &Path) -> Result<Self> {
+        Self::of(open_input(path), path)
+    }
+
+    /// The start of a file that may prove to be no input, and so stays free to be replaced.
+    pub fn glance(path: &Path) -> Result<String> {
+        Ok(Self::of(File::open(path), path)?.start())
+    }
+
+    fn of(file: io::Result<File>, path: &Path) -> Result<Self> {
         let failed = FormatError::io::<io::Error>(path);
-        let file = open_input(path).map_err(&failed)?;
+        let file = file.map_err(&failed)?;
         let limit = limit(&file).map_err(&failed)?;
         let (magic, raw) = peek(Box::new(file), 10).map_err(&failed)?;
         let limited = |inner: Bytes| Box::new(Limited { inner, limit, given: 0 });

@@ -16,7 +16,7 @@ fn header(start: &str) -> Vec<String> {
 /// The header of `path`, if that is a file of text.
 fn header_of(path: &Path) -> Result<Vec<String>> {
     let is_text = path.is_file() && ["csv", "tsv", "txt"].contains(&&*files::ending(path));
-    Ok(if is_text { header(&Input::open(path)?.start()) } else { Vec::new() })
+    Ok(if is_text { header(&Input::glance(path)?) } else { Vec::new() })
 }
 
 /// If `header` has a column with `keyword`, its id space, or nothing.

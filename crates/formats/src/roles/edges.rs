@@ -286,10 +286,10 @@ impl EdgeSheet {
                 && cell.parse::<f64>().is_ok_and(|number| (4e8..4e9).contains(&number))
         };
         let kind = match () {
+            () if names::is_time_name(name) || all(&time::is_date) || all(&is_stamp) => " (times)",
             () if is_index_name(name) || (sheet.sample.len() > 2 && counts_rows(sheet, column)) => {
                 " (row numbers)"
             }
-            () if names::is_time_name(name) || all(&time::is_date) || all(&is_stamp) => " (times)",
             () if names_splits(sheet, column) => " (for --edge-split-column)",
             () if names::is_weight_name(name) => " (for --weight)",
             () if is_relation_name(name)

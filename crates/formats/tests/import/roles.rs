@@ -182,3 +182,18 @@ fn an_arrays_columns_may_be_categories() {
     );
     files.refuses("edges=e.txt features=x.npy categorical=all", "feature 2 has fractions");
 }
+
+#[test]
+fn a_header_above_text_is_known_by_its_words_or_by_naming_no_node() {
+    let rows = String::from_iter((0..30).map(|node| format!("u{node},u{}\n", node + 1)));
+    let nodes = String::from_iter((0..31).map(|node| format!("u{node},{node}.5\n")));
+    let files = Files::new(&[
+        ("follows.csv", format!("follower,followee\n{rows}")),
+        ("mentors.csv", format!("mentor,pupil\n{rows}")),
+        ("n.csv", format!("id,age\n{nodes}")),
+    ]);
+    for flags in ["edges=follows.csv", "edges=mentors.csv nodes=n.csv"] {
+        assert_eq!(files.read(flags).graph().edge_count(), 30, "{flags}");
+    }
+    files.refuses("edges=mentors.csv", "could be a header or data");
+}

@@ -197,7 +197,12 @@ fn bad_tables_are_named_with_the_place_and_the_remedy() {
             "n.csv:4: column 2 (x) holds `two`, but must be a finite",
         ),
         (EDGES, "id,x,y\nann,1,a\nbo,-inf,b\n", "", "n.csv:3: column 2 (x) holds `-inf`"),
-        (EDGES, "id,x,y\nann,\"1,200\",a\nbo,5%,b\n", "", "n.csv:2: column 2 (x) holds `1,200`"),
+        (
+            EDGES,
+            "id,x,y\nann,\"1,200\",a\nbo,5%,b\n",
+            "",
+            "say which marks decimals with --decimal",
+        ),
         (
             EDGES,
             "id;x;y\nann;1.200;a\nbo;0,5;b\n",
@@ -213,7 +218,7 @@ fn bad_tables_are_named_with_the_place_and_the_remedy() {
         (EDGES, "id,x,x,y\nann,1,2,a\n", "", "two columns called `x`"),
         (
             EDGES,
-            "rank,id,y\n1,ann,a\n",
+            "rank,id,y\nbo,ann,a\n",
             "",
             "the ids could be in the first column, `rank`, or in `id`",
         ),

@@ -11,6 +11,8 @@ use crate::{FormatError, Result};
 
 /// How far down a header is looked for.
 const MAX_TITLE_ROWS: usize = 10;
+/// So many edges between listed nodes show that a row above them, which names none, is a header.
+const MANY_EDGES: usize = 10;
 
 /// A row near the top of a table, and its line.
 pub type Sampled = (u64, Vec<String>);
@@ -96,7 +98,7 @@ impl Top<'_> {
                 let few = &row[..row.len().min(16)];
                 let is_end = |first: &String| {
                     let is_pair = |second: &String| {
-                        matches!(pair(first, second), Some(Pair::Directed | Pair::UserItem))
+                        pair(first, second).is_some_and(|pair| pair != Pair::Alike)
                             && !is_data(second)
                     };
                     few.iter().any(is_pair) && !is_data(first)
@@ -152,9 +154,15 @@ impl Top<'_> {
                 && is_text(&row[at])
                 && count(is_number) > 10 * count(is_text)
         };
-        // A node may be in the edges alone, but a row that is joined to none is no use.
+        // A row that is joined to no node is no use. An edge may bring its own nodes, but hardly as the only one of many.
         let joins = |known: &dyn Fn(&str) -> bool| {
-            role != Role::Edges && !below.is_empty() && column(0).all(|id| known(id))
+            let names_nodes = |&at: &usize| !known(&row[at]) && column(at).all(|id| known(id));
+            match role {
+                Role::Edges => {
+                    below.len() >= MANY_EDGES && (0..row.len()).filter(names_nodes).count() > 1
+                }
+                _ => !below.is_empty() && names_nodes(&0),
+            }
         };
         if (0..row.len()).any(is_above_numbers) || known.is_some_and(joins) {
             return Some(true);

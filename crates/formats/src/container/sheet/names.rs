@@ -141,6 +141,8 @@ pub enum Pair {
     Directed,
     /// They are two of a kind, as `txId1` and `txId2` are.
     Alike,
+    /// They are parts that nodes play, as `follower` and `followee` are, and say nothing of the edges' direction.
+    Roles,
     /// The first is a user, and the second an item.
     UserItem,
 }
@@ -159,16 +161,13 @@ pub fn pair(first: &str, second: &str) -> Option<Pair> {
         ["sender", "receiver"],
         ["sender", "recipient"],
     ];
-    const ALIKE: [[&str; 2]; 12] = [
-        ["1", "2"],
-        ["0", "1"],
-        ["a", "b"],
-        ["x", "y"],
-        ["u", "v"],
-        ["u", "i"],
-        ["i", "j"],
+    const ALIKE: [[&str; 2]; 7] =
+        [["1", "2"], ["0", "1"], ["a", "b"], ["x", "y"], ["u", "v"], ["u", "i"], ["i", "j"]];
+    const ROLES: [[&str; 2]; 7] = [
         ["left", "right"],
         ["follower", "followee"],
+        ["follower", "followed"],
+        ["caller", "callee"],
         ["parent", "child"],
         ["citing", "cited"],
         ["user", "friend"],
@@ -186,6 +185,7 @@ pub fn pair(first: &str, second: &str) -> Option<Pair> {
         .contains(&only)
         .then_some(Pair::Directed)
         .or(ALIKE.contains(&only).then_some(Pair::Alike))
+        .or(ROLES.contains(&only).then_some(Pair::Roles))
 }
 
 /// Whether the two columns hold the ids of different things, going by their names.

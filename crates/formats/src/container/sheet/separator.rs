@@ -1,7 +1,7 @@
 //! Guessing what separates the cells of a text table.
 
 use super::names::is_id_name;
-use super::reading::DOUBLE_COLON;
+use super::reading::{DOUBLE_COLON, Reading, Role};
 use super::spelling::{is_comment, whole_number};
 
 /// On a tie the earlier one wins. A space, the last resort, stands for any run of spaces and tabs.
@@ -26,25 +26,39 @@ pub fn first_lines(mut text: &str) -> Vec<&str> {
     rows
 }
 
-/// The separator that cuts most lines of `start`, and cuts the most of them alike. If the table
-/// `is_ragged`, lines of one cell say nothing.
-pub fn guess(start: &[u8], is_ragged: bool) -> u8 {
-    let text = String::from_utf8_lossy(start);
-    let mut lines = first_lines(&text);
-    lines.retain(|line| {
-        !is_ragged || line.trim().bytes().any(|byte| byte == b' ' || SEPARATORS.contains(&byte))
-    });
-    // Addresses of IPv6 and names of C++ have double colons too, but do not start with a whole number and one.
-    let has_colons = |line: &&str| {
+fn has_usual_separator(line: &str) -> bool {
+    line.trim().bytes().any(|byte| byte == b' ' || SEPARATORS.contains(&byte))
+}
+
+/// Whether `::` parts the cells of `lines`, and is not a piece of IPv6's addresses or C++'s names.
+fn has_double_colons(lines: &[&str], role: Role) -> bool {
+    let [first, _, ..] = lines else { return false };
+    // The last line may be cut short.
+    let mut rows = lines[1..lines.len().max(3) - 1].iter();
+    let starts_with_number = |line: &&str| {
         let mut cells = line.split("::");
         cells.next().and_then(whole_number).is_some()
             && cells.next().is_some_and(|second| !second.contains('\t'))
             && (cells.next().is_some() || !line.contains([',', ';', ' ']))
     };
-    if lines.len() > 1
-        && lines[0].contains("::")
-        && lines[1..lines.len().max(3) - 1].iter().all(has_colons)
-    {
+    let is_cut_alike = |line: &&str| line.matches("::").count() == first.matches("::").count();
+    // Edges need two cells, and a list of ids has no `id` before its colons.
+    let needs_cells = role == Role::Edges || first.split("::").any(is_id_name);
+    first.contains("::")
+        && (rows.clone().all(starts_with_number)
+            || (needs_cells
+                && !first.contains(SEPARATORS.map(char::from))
+                && rows.all(is_cut_alike)
+                && !lines.iter().all(|line| has_usual_separator(line))))
+}
+
+/// The separator that cuts most lines of `start`, and cuts the most of them alike. If the table
+/// is ragged, lines of one cell say nothing.
+pub fn guess(start: &[u8], reading: &Reading) -> u8 {
+    let text = String::from_utf8_lossy(start);
+    let mut lines = first_lines(&text);
+    lines.retain(|line| !reading.is_ragged || line.contains("::") || has_usual_separator(line));
+    if has_double_colons(&lines, reading.role) {
         return DOUBLE_COLON;
     }
     let merit = |separator: u8| {

@@ -93,9 +93,7 @@ impl TextReader {
         }
         reader.separator = match reader.edge_list {
             Some(_) => networkx::SEPARATOR,
-            None => reading
-                .separator
-                .unwrap_or_else(|| separator::guess(&reader.pending, reading.is_ragged)),
+            None => reading.separator.unwrap_or_else(|| separator::guess(&reader.pending, reading)),
         };
         Ok(reader)
     }
