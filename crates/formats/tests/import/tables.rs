@@ -218,9 +218,9 @@ fn bad_tables_are_named_with_the_place_and_the_remedy() {
         (EDGES, "id,x,x,y\nann,1,2,a\n", "", "two columns called `x`"),
         (
             EDGES,
-            "rank,id,y\nbo,ann,a\n",
+            ",code,y\n0,7,a\n1,8,b\n",
             "",
-            "the ids could be in the first column, `rank`, or in `id`",
+            "the ids could be in the unnamed first column or in `code`",
         ),
         (EDGES, NODES, "ignore=size", "no column `size` for --ignore"),
         (EDGES, NODES, "split=city", "n.csv:2: column 3 (city) holds `Rome`, but must be train"),
