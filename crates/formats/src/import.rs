@@ -285,7 +285,7 @@ impl Import {
         Self { as_first_release: true, ..self }
     }
 
-    /// Fits the encoders on all rows, for data whose split is yet to be chosen. See [`Notes::rescale`].
+    /// Fits the encoders on all rows, for data whose split is yet to be chosen. See [`Notes::rescale`](crate::Notes::rescale).
     pub fn fitting_on_all_rows(self) -> Self {
         Self { fits_on_all_rows: true, ..self }
     }

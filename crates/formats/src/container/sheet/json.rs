@@ -14,6 +14,8 @@ use crate::container::bytes::Bytes;
 use crate::{FormatError, Result};
 
 const FORMAT: &str = "a table in JSON";
+/// Python writes NaN into JSON, which does not have it.
+const REMEDY: &str = "fix or remove it; NaN must be null";
 /// The most keys that the rows may have among them.
 pub const MAX_KEYS: usize = 1 << 14;
 /// The most bytes of a document, which is held whole, and of one line.
@@ -203,12 +205,7 @@ impl Lines {
                         "is not one whole value of JSON, from character {}",
                         cause.column()
                     );
-                    FormatError::line(
-                        path,
-                        self.line,
-                        problem,
-                        "fix or remove it; NaN must be null",
-                    )
+                    FormatError::line(path, self.line, problem, REMEDY)
                 })?;
                 records.push((self.line, row.into_cells(&mut self.names)));
                 check_keys(path, self.names.len())?;
@@ -305,9 +302,8 @@ pub fn read(path: &Path, text: Bytes, role: Role) -> Result<Document> {
             "save it as JSON lines or Parquet",
         ));
     }
-    let rows = match serde_json::from_slice(&bytes)
-        .map_err(|cause| FormatError::malformed(path, FORMAT, cause))?
-    {
+    let refuse = |cause| FormatError::table(path, format!("not {FORMAT}: {cause}"), REMEDY);
+    let rows = match serde_json::from_slice(&bytes).map_err(refuse)? {
         Json::Array(rows) => rows,
         Json::Object(entries) => rows_of(entries, role),
         Json::Plain(_) => Vec::new(),
