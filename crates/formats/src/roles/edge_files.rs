@@ -26,9 +26,12 @@ impl<'a> EdgeFiles<'a> {
             .iter()
             .any(|names| names.len() > 1 || names.iter().any(|name| name.contains('=')));
         let mut all = Vec::<Self>::new();
-        for (paths, split) in
-            [&import.edges, &import.valid_edges, &import.test_edges].into_iter().zip(Split::ALL)
-        {
+        // Nodes are numbered as they come, and release 0.1.0 read the test links before those that validate.
+        for (paths, split) in [
+            (&import.edges, Split::Train),
+            (&import.test_edges, Split::Test),
+            (&import.valid_edges, Split::Valid),
+        ] {
             for (name, path) in paths.iter().map(|path| split_name(path)) {
                 match all
                     .iter_mut()

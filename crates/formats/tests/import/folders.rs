@@ -2,7 +2,7 @@
 
 use nhop_graph::Split;
 
-use crate::support::{Files, edges, features, links, npy, npz, reports, split_ids, types};
+use crate::support::{Files, edges, features, ids, links, npy, npz, reports, split_ids, types};
 
 #[test]
 fn openke_has_a_count_on_top_and_the_relation_last() {
@@ -106,4 +106,14 @@ fn ogbs_molecules_have_codes_bonds_both_ways_and_blank_labels() {
     let labels = data.labels().unwrap().row(nhop_graph::NodeId::new(0));
     assert!(labels[0] == 1.0 && labels[1].is_nan(), "{labels:?}");
     reports(&data, "raw/edge-feat.csv.gz (features of edges");
+}
+
+#[test]
+fn nodes_of_held_out_links_alone_keep_the_numbers_of_the_first_release() {
+    let files = Files::new(&[
+        ("train.txt", "a\tr\tb\nb\tr\tc\n"),
+        ("valid.txt", "a\tr\tv\n"),
+        ("test.txt", "a\tr\tt\n"),
+    ]);
+    assert_eq!(ids(&files.read("source=")).concat(), "abctv");
 }
