@@ -76,7 +76,8 @@ impl VectorFile {
         self.table.fill(file, rows, &[], |_| Ok(Vec::new()))
     }
 
-    /// Refuses to change the table of ids if a matrix in the other format has it too.
+    /// Refuses to change the table of ids if a matrix in the other format has it too, or if no matrix does, so that
+    /// it is the user's own.
     fn check_sibling(&self, all: &NodeType) -> Result<()> {
         let sibling = match self.format {
             Format::Npy => self.path.with_extension("safetensors"),
@@ -84,15 +85,19 @@ impl VectorFile {
             _ => return Ok(()),
         };
         let (ids, mut new) = (self.table.path(), Vec::new());
-        let Some(old) = sibling.exists().then(|| std::fs::read(ids).ok()).flatten() else {
+        let is_of_another = sibling.exists() || !self.path.exists();
+        let Some(old) = is_of_another.then(|| std::fs::read(ids).ok()).flatten() else {
             return Ok(());
         };
         self.write_ids(&mut new, all).map_err(FormatError::io(ids))?;
-        let why = format!(
-            "would change {}, which lists the rows of {}",
-            ids.display(),
-            sibling.display()
-        );
+        let why = match sibling.exists() {
+            true => format!(
+                "would change {}, which lists the rows of {}",
+                ids.display(),
+                sibling.display()
+            ),
+            false => format!("would replace {}, which lists other ids", ids.display()),
+        };
         if new == old {
             Ok(())
         } else {

@@ -14,7 +14,7 @@ use crate::container::files;
 use crate::container::sheet::Row;
 use crate::roles::edge_files::EdgeFiles;
 use crate::roles::edges::{EdgeSheet, Side};
-use crate::roles::splits::split_of;
+use crate::roles::splits::split_named;
 use crate::{FormatError, Import, Result};
 
 /// Edges of an array that are numbered at a time.
@@ -77,7 +77,7 @@ impl EdgeBlock {
                 return Ok(());
             }
         }
-        let split = table.split.map(|column| split_of(row, column)).transpose()?.flatten();
+        let split = if table.split.is_empty() { None } else { table.split.of(row)? };
         self.push(
             [&source.key(row, table.graph)?, &destination.key(row, table.graph)?],
             split.or(Some(usual)),
@@ -123,6 +123,27 @@ impl EdgeSource {
         }
     }
 
+    /// If `files`, whose edges all train, came with a split: how to have it read.
+    pub fn unused_split(&self, files: &EdgeFiles) -> Option<String> {
+        let is_held_out = |path: &&PathBuf| {
+            split_named(&files::stem(path)).is_some_and(|split| split != Split::Train)
+        };
+        match (self, files.paths.iter().find(is_held_out)) {
+            _ if files.split != Split::Train => None,
+            (Self::Table(table), _) if !table.unused_split.is_empty() => {
+                let name = table.sheet.name(table.unused_split[0]);
+                Some(format!(
+                    "it is in the edges' column {name}, which --edge-split-column must name"
+                ))
+            }
+            (_, Some(path)) if files.paths.len() > 1 => Some(format!(
+                "{} is among the --edges, and belongs after --valid-edges or --test-edges",
+                files::name(path)
+            )),
+            _ => None,
+        }
+    }
+
     /// Gives `take` all edges of `files` in order, with their lines if `has_places`, and reports how it read them.
     pub fn scan(
         &self,
@@ -138,7 +159,7 @@ impl EdgeSource {
                 return paths.iter().try_for_each(|path| scan_triples(path, files.split, take));
             }
         };
-        let (mut skipped, usual) = (0, files.split);
+        let (mut rows, mut skipped, usual) = (0, 0, files.split);
         table.sheet.scan(
             EdgeBlock::default,
             #[inline(always)]
@@ -156,6 +177,7 @@ impl EdgeSource {
             },
             |blocks| {
                 skipped += blocks.iter().map(|block| block.skipped).sum::<usize>();
+                rows += blocks.iter().map(EdgeBlock::count).sum::<usize>();
                 take(blocks)
             },
         )?;
@@ -164,6 +186,7 @@ impl EdgeSource {
             .name
             .map_or(subject.into(), |name| format!("{subject} {}", crate::error::excerpt(name)));
         table.report(import, &subject);
+        table.check_first_row(import, rows);
         if skipped > 0 {
             import.remark(format!(
                 "{subject}: {skipped} rows in which both ends are empty are skipped"

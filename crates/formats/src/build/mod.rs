@@ -63,6 +63,7 @@ pub fn read(import: &Import) -> Result<RawDataset> {
     }
     let (graph, types) = if is_typed { typed::read } else { untyped::read }(import, &mut held_out)?;
     check_columns(import, &types)?;
+    held_out.unread.take_if(|_| held_out.links.iter().any(|links| !links.is_empty()));
     Ok(RawDataset { held_out, ..conclude(import, graph, types)? })
 }
 

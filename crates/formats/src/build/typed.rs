@@ -54,6 +54,7 @@ struct Types<'a> {
     listed: Vec<usize>,
     /// Whether a table of edges has had the column of splits.
     has_split: bool,
+    unused_split: Option<String>,
 }
 
 /// The edges of one relation, whose ends count within their types.
@@ -280,7 +281,8 @@ impl Types<'_> {
         }
         let (edges, mut words, mut meets_listed, mut count) =
             (self.open_edges(files, stated)?, Ids::default(), [false; 2], 0);
-        self.has_split |= matches!(&edges, EdgeSource::Table(table) if table.split.is_some());
+        self.has_split |= matches!(&edges, EdgeSource::Table(table) if !table.split.is_empty());
+        self.unused_split = self.unused_split.take().or(edges.unused_split(files));
         edges.scan(import, files, stated.contains(&None), &mut |blocks| {
             blocks.into_iter().try_for_each(|block| {
                 count += block.count();
@@ -342,6 +344,7 @@ pub fn read(import: &Import, held_out: &mut HeldOut) -> Result<(Graph, Vec<Nodes
         relations: Relations::new(),
         listed: Vec::new(),
         has_split: false,
+        unused_split: None,
     };
     // Types and relations keep the numbers that an earlier import gave them.
     for nodes in import.fitted.iter().flat_map(|earlier| &earlier.types) {
@@ -388,6 +391,7 @@ pub fn read(import: &Import, held_out: &mut HeldOut) -> Result<(Graph, Vec<Nodes
             "no table of edges has the column `{name}` for --edge-split-column; check its name"
         )));
     }
+    held_out.unread = types.unused_split;
     let counts =
         Vec::from_iter(types.all.iter().map(|(name, nodes)| (name.clone(), nodes.ids.count())));
     if counts.iter().all(|(_, count)| *count == 0) {

@@ -189,6 +189,12 @@ impl Collector<'_> {
         }
         import
             .remark(format!("{} nodes, such as `{unlisted}`, appear only in edges", count - known));
+        let is_row_number =
+            |node| ids.text(node as u32).parse().is_ok_and(|row: usize| row < known);
+        if 10 * (count - known) > known && import.id.is_none() && (known..count).all(is_row_number)
+        {
+            import.remark("warning: each of those is the number of a row of the nodes; if the rows have no ids and go by their position, pass --id none");
+        }
         Ok(())
     }
 }
@@ -232,7 +238,8 @@ pub fn read(import: &Import, held_out: &mut HeldOut) -> Result<(Graph, Vec<Nodes
         .iter()
         .flat_map(|earlier| &earlier.relations)
         .try_for_each(|name| relations.intern(name).map(drop))?;
-    let (list, held_out) = (EdgeList::new(import.undirected), &mut held_out.links);
+    let (list, unread, held_out) =
+        (EdgeList::new(import.undirected), &mut held_out.unread, &mut held_out.links);
     let mut edges = Collector {
         import,
         list,
@@ -257,6 +264,7 @@ pub fn read(import: &Import, held_out: &mut HeldOut) -> Result<(Graph, Vec<Nodes
     let mut first = None;
     for files in EdgeFiles::all(import).iter().skip(matrix.iter().len()) {
         let source = edges.read(files, &mut nodes.ids, first.as_ref())?;
+        *unread = unread.take().or(source.unused_split(files));
         first.get_or_insert(source);
     }
     let count = nodes.ids.count();

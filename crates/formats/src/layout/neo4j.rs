@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use crate::container::bytes::Input;
 use crate::container::files::{self, with_name};
 use crate::container::sheet::names::neo4j;
-use crate::{Import, Result};
+use crate::{FormatError, Import, Result};
 
 /// The cells of the first line of `start`.
 fn header(start: &str) -> Vec<String> {
@@ -34,6 +34,14 @@ pub fn tables(import: &Import, entries: &[PathBuf]) -> Result<Option<Import>> {
     let (mut edges, mut nodes) = (Vec::new(), Vec::new());
     for path in entries.iter().take(1000) {
         let header = header_of(path).unwrap_or_default();
+        let is_neo4j = space(&header, "START_ID").or(space(&header, "ID")).is_some();
+        if is_neo4j
+            && Input::glance(path)?.trim().lines().count() == 1
+            && files::stem(path).contains("head")
+        {
+            let remedy = "put each header above its rows, as `cat roles_header.csv roles.csv` does";
+            return Err(FormatError::table(path, "is one of Neo4j's separate headers", remedy));
+        }
         edges.extend(space(&header, "START_ID").map(|_| path.clone()));
         nodes.extend(space(&header, "ID").map(|_| path.clone()));
     }

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use super::edge_files::EdgeFiles;
 pub use super::ends::Side;
 use super::ends::{self, Evidence};
-use super::splits::names_splits;
+use super::splits::SplitColumns;
 use super::{IdColumn, counts_rows, distinct};
 use crate::container::files;
 use crate::container::sheet::names::{self, is_index_name, is_relation_name};
@@ -23,7 +23,9 @@ pub struct EdgeSheet {
     pub weight: Option<usize>,
     pub is_adjacency: bool,
     pub graph: Option<usize>,
-    pub split: Option<usize>,
+    pub split: SplitColumns,
+    /// The columns of a split that no flag names, and whose edges are therefore all in the graph.
+    pub unused_split: Vec<usize>,
 }
 
 /// `sheet` with a row for each edge, if it is PyG's `edge_index`: a row of sources above one of destinations.
@@ -85,6 +87,39 @@ fn are_triples(sheet: &Sheet, head: usize) -> bool {
         && relations.is_disjoint(&heads)
         && relations.is_disjoint(&tails)
         && !heads.is_disjoint(&tails)
+}
+
+/// Refuses the tables that have no row for each edge, but could be read as if they had.
+fn refuse_other_shapes(sheet: &Sheet, ends: [usize; 2], is_unflagged: bool) -> Result<()> {
+    const LEAST_MATRIX: usize = 6;
+    /// A matrix of more columns may have more rows than the sample.
+    const WIDE: usize = 64;
+    let is_list = |cell: &str| cell.starts_with('[') && cell.ends_with(']');
+    let are_lists = |end: usize| sheet.sampled(ends[end]).all(is_list);
+    if are_lists(0) != are_lists(1) {
+        let column = sheet.name(ends[usize::from(are_lists(1))]);
+        let problem = format!("has a list of nodes in each cell of column {column}");
+        return Err(FormatError::table(
+            sheet.path(),
+            problem,
+            "give each edge a row, as DataFrame.explode does",
+        ));
+    }
+    let first = usize::from(sheet.has_header() && is_index_name(&sheet.names[0]));
+    let (rows, width) = (sheet.sample.len(), sheet.names.len() - first);
+    let is_zero = |cell: &String| cell.parse::<f64>().ok().map(|value| usize::from(value == 0.0));
+    let zeros =
+        || sheet.sample.iter().flat_map(|row| &row[first..]).map(is_zero).sum::<Option<usize>>();
+    let is_square = (width..=width + 1).contains(&rows) || (width > WIDE && rows < width);
+    if is_unflagged && width >= LEAST_MATRIX && is_square && zeros() >= Some(rows * width / 3) {
+        let remedy = "save it with scipy.sparse.save_npz('edges.npz', scipy.sparse.csr_array(matrix)); or if each row is an edge, pass --src and --dst";
+        return Err(FormatError::table(
+            sheet.path(),
+            "looks like a dense adjacency matrix",
+            remedy,
+        ));
+    }
+    Ok(())
 }
 
 impl EdgeSheet {
@@ -185,8 +220,14 @@ impl EdgeSheet {
                 || names[at] == "index"
                 || (names::is_counter_name(&names[at]) && counts_rows(&sheet, at))
         };
+        let unused_split = match split {
+            None => SplitColumns::unflagged(&sheet),
+            Some(_) => Vec::new(),
+        };
+        let split = split.map(|column| SplitColumns::around(&sheet, column)).unwrap_or_default();
         let is_free = |at: &usize| {
-            !([ends[0], ends[1], weight, graph, split].contains(&Some(*at))
+            !([ends[0], ends[1], weight, graph].contains(&Some(*at))
+                || split.columns().contains(at)
                 || triple.contains(&Some(*at))
                 || (names.len() > 2 && is_index(*at)))
         };
@@ -207,6 +248,9 @@ impl EdgeSheet {
                     ));
                 }
             };
+        if !is_adjacency && !sheet.sample.is_empty() {
+            refuse_other_shapes(&sheet, ends, is_unflagged)?;
+        }
         let may_have_relations =
             import.fitted.as_ref().is_none_or(|fitted| !fitted.relations.is_empty());
         if triple[1].is_none()
@@ -222,7 +266,7 @@ impl EdgeSheet {
             let is_in_other = |id: &str| other.contains(id) && sides[0].names == sides[1].names;
             IdColumn::new(&sheet, ends[end], sides[end].is_known.unwrap_or(&is_in_other))
         });
-        Ok(Self { sheet, ends, evidence, triple, weight, is_adjacency, graph, split })
+        Ok(Self { sheet, ends, evidence, triple, weight, is_adjacency, graph, split, unused_split })
     }
 
     /// The ids that the first rows of the edges name, as far as they can be read without the nodes.
@@ -290,7 +334,7 @@ impl EdgeSheet {
             () if is_index_name(name) || (sheet.sample.len() > 2 && counts_rows(sheet, column)) => {
                 " (row numbers)"
             }
-            () if names_splits(sheet, column) => " (for --edge-split-column)",
+            () if self.unused_split.contains(&column) => " (for --edge-split-column)",
             () if names::is_weight_name(name) => " (for --weight)",
             () if is_relation_name(name)
                 || (names::has_word(name, &["type"]) && distinct(sheet, column).len() > 1) =>
@@ -321,8 +365,9 @@ impl EdgeSheet {
             (self.triple[2], "the destinations' types"),
             (self.weight, "weights"),
             (self.graph, "graphs"),
-            (self.split, "the split"),
         ];
+        let of_split = self.split.columns().into_iter().map(|at| (Some(at), "the split"));
+        let roles = Vec::from_iter(roles.into_iter().chain(of_split));
         line.extend(roles.iter().filter_map(|(at, role)| {
             Some(format!(", {role} in column {}", self.sheet.name((*at)?)))
         }));
@@ -341,5 +386,37 @@ impl EdgeSheet {
         );
         line.extend((!unused.is_empty()).then(|| format!("; not used: {}", listed(&unused))));
         import.remark(line);
+        let ends = self.ends.map(|end| end.at);
+        if let Some(rival) =
+            ends::rival(&self.sheet, ends).filter(|_| self.evidence != Evidence::Flags)
+        {
+            let [first, second] = rival.map(|at| self.sheet.name(at));
+            import.remark(format!(
+                "warning: the columns {first} and {second} of the {subject} could also be their ends; choose with --src and --dst"
+            ));
+        }
+    }
+
+    /// Warns if the first of its `rows` only counts the nodes and the other rows.
+    pub fn check_first_row(&self, import: &Import, rows: usize) {
+        const MANY: usize = 20;
+        if let Some([nodes, edges]) = self.sheet.sample.first().map(Vec::as_slice)
+            && !self.sheet.has_header()
+            && !self.is_adjacency
+            && rows > MANY
+            && *edges == (rows - 1).to_string()
+            && self.sheet.sampled(1).filter(|id| id == edges).count() == 1
+            && self
+                .sheet
+                .sample
+                .iter()
+                .skip(1)
+                .flatten()
+                .all(|id| whole_number(id) <= whole_number(nodes))
+        {
+            import.remark(format!(
+                "warning: the first row, `{nodes} {edges}`, seems to count the nodes and the edges, and is read as an edge; if it is none, pass --header=edges"
+            ));
+        }
     }
 }

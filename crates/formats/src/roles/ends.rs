@@ -42,6 +42,7 @@ struct Columns<'a> {
 fn is_implausible(sheet: &Sheet, column: usize) -> bool {
     let (name, mut cells) = (&sheet.names[column], sheet.sampled(column).take(20).peekable());
     has_word(name, &["relation", "predicate"])
+        || ["year", "month", "step", "timestep"].contains(&&*simplified(name))
         || [names::is_relation_name, names::is_time_name, names::is_weight_name]
             .iter()
             .any(|test| test(name))
@@ -156,6 +157,28 @@ impl Columns<'_> {
         }
         (ends, if evidence == Evidence::None && are_known { Evidence::Values } else { evidence })
     }
+}
+
+/// Two other columns than `ends` that share their values, and have the names of ends or far more values.
+pub fn rival(sheet: &Sheet, ends: [usize; 2]) -> Option<[usize; 2]> {
+    let others = (0..sheet.names.len().min(COMPARED)).filter(|at| !ends.contains(at));
+    let plausible =
+        Vec::from_iter(others.filter(|&at| {
+            sheet.has_header() && !is_implausible(sheet, at) && !counts_rows(sheet, at)
+        }));
+    if plausible.len() < 2 {
+        return None;
+    }
+    let values = plausible.iter().map(|&column| distinct(sheet, column)).collect();
+    let columns = Columns { sheet, sides: &Default::default(), plausible, values };
+    let most = ends.map(|end| distinct(sheet, end).len()).into_iter().max().unwrap_or(0);
+    let is_rival = |&pair: &[usize; 2]| {
+        let fewest = pair.map(|column| columns.values(column).len()).into_iter().min().unwrap_or(0);
+        let is_directed = columns.named(pair).is_some_and(|(_, pair)| pair == Pair::Directed);
+        columns.overlap(pair) >= SHARED
+            && (fewest >= 3 * most || (is_directed && 8 * fewest > most && fewest > 8))
+    };
+    columns.pairs().find(is_rival)
 }
 
 /// The ends among the `free` columns, of which flags have `chosen` some. `None` if there are too few.

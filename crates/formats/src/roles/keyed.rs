@@ -8,7 +8,7 @@ use nhop_graph::{LabelKind, Split};
 
 use super::edge_files::EdgeFiles;
 use super::splits::{SplitColumns, split_column};
-use super::{IdColumn, IsKnown, counts_rows, id_column};
+use super::{IdColumn, IsKnown, counts_rows, distinct, id_column};
 use crate::container::files;
 use crate::container::sheet::names::{self, is_counter_name, is_index_name};
 use crate::container::sheet::spelling::whole_number;
@@ -154,13 +154,21 @@ impl Keyed {
             shared
                 .flat_map(|files| files.ends.iter().flatten().filter_map(|name| sheet.find(name))),
         );
+        // Rows keep their numbers when they are shuffled or filtered.
+        let numbers_rows = |at: usize| {
+            counts_rows(&sheet, at)
+                || (["index", "level_0"].contains(&&*names[at])
+                    && !import.as_first_release
+                    && sheet.sampled(at).all(|cell| whole_number(cell).is_some())
+                    && distinct(&sheet, at).len() == sheet.sample.len())
+        };
         let reason = |at: usize| match names[at].as_str() {
             _ if id == Some(at) || !sheet.has_header() => None,
             _ if ends.contains(&at) && !is_chosen(at) && !import.as_first_release => {
                 Some("an end of the edges")
             }
             name if is_index_name(name)
-                || (is_counter_name(name) && counts_rows(&sheet, at) && !is_chosen(at)) =>
+                || (is_counter_name(name) && numbers_rows(at) && !is_chosen(at)) =>
             {
                 Some("row numbers")
             }

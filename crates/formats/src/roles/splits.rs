@@ -17,29 +17,45 @@ pub fn split_named(word: &str) -> Option<Split> {
 }
 
 fn is_no_split(word: &str) -> bool {
-    is_blank(word) || word.eq_ignore_ascii_case("none")
+    is_blank(word)
+        || ["none", "unlabeled", "unlabelled", "unused"]
+            .iter()
+            .any(|none| word.eq_ignore_ascii_case(none))
 }
 
-pub fn split_of(row: &Row, column: usize) -> Result<Option<Split>> {
+fn split_of(row: &Row, column: usize) -> Result<Option<Split>> {
     let word = row.cell(column).text();
     match split_named(&word) {
-        None if !is_no_split(&word) => {
-            Err(row.refuse(column, "train, valid, test or blank", "fix it"))
-        }
+        None if !is_no_split(&word) => Err(row.refuse(
+            column,
+            "train, valid, test or blank",
+            "fix it; if the column is no split, name it in --ignore or --categorical",
+        )),
         split => Ok(split),
     }
 }
 
 /// Whether `column` holds the names of splits, going by its first values and its name.
-pub fn names_splits(sheet: &Sheet, column: usize) -> bool {
+fn names_splits(sheet: &Sheet, column: usize) -> bool {
     let has = |split| sheet.sampled(column).any(|word| split_named(word) == Some(split));
     let is_named = || {
         words(&sheet.names[column])
             .iter()
             .any(|word| ["split", "set", "part", "partition", "fold"].contains(&word.as_str()))
     };
-    sheet.sampled(column).all(|word| is_no_split(word) || split_named(word).is_some())
-        && Split::ALL.into_iter().filter(|&split| has(split)).count() > usize::from(!is_named())
+    let are_all_known =
+        sheet.sampled(column).all(|word| is_no_split(word) || split_named(word).is_some());
+    let parts = Split::ALL.into_iter().filter(|&split| has(split)).count();
+    // A split with a word that nhop does not know, or with codes, is still one, and is refused at that cell.
+    let has_codes = || {
+        words(&sheet.names[column]) == ["split"]
+            && sheet.sampled(column).all(|code| ["-1", "0", "1", "2", "3"].contains(&code))
+            && super::distinct(sheet, column).len() > 2
+    };
+    match are_all_known {
+        true => parts > usize::from(!is_named()),
+        false => (is_named() && has(Split::Train)) || has_codes(),
+    }
 }
 
 /// The column that a flag names for the split.
@@ -135,10 +151,27 @@ impl SplitColumns {
         found
     }
 
+    /// The columns of `sheet` that hold a split, if no flag speaks of any.
+    pub fn unflagged(sheet: &Sheet) -> Vec<usize> {
+        let found = Self::find(&Import::default(), sheet, &Vec::from_iter(0..sheet.names.len()));
+        [found.columns(), found.others].concat()
+    }
+
+    /// `column`; or if that is a mask, it and the others of its split.
+    pub fn around(sheet: &Sheet, column: usize) -> Self {
+        let Some(chosen) = Mask::of(sheet, column) else {
+            return Self { names: Some(column), ..Self::default() };
+        };
+        let masks = (0..sheet.names.len()).filter_map(|at| Mask::of(sheet, at));
+        let masks = masks.filter(|mask| mask.number == chosen.number);
+        Self { masks: masks.map(|mask| (mask.column, mask.split)).collect(), ..Self::default() }
+    }
+
     pub fn columns(&self) -> Vec<usize> {
         self.masks.iter().map(|mask| mask.0).chain(self.names).collect()
     }
 
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.names.is_none() && self.masks.is_empty()
     }

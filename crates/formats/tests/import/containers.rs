@@ -248,3 +248,42 @@ fn damage_to_any_container_never_panics() {
         );
     }
 }
+
+#[test]
+fn the_index_of_pandas_split_form_holds_the_ids() {
+    let split = br#"{"columns": ["x"], "index": ["c", "a", "b"], "data": [[1.5], [2.5], [2.5]]}"#;
+    let files = Files::new(&[("e.csv", EDGES), ("n.json", split)]);
+    assert_eq!(ids(&files.read("edges=e.csv nodes=n.json")).concat(), "cab");
+}
+
+#[test]
+fn edges_in_lists_of_json_are_read_or_refused_by_name() {
+    let expected = "0>1 0>2 1>2 2>0 3>0";
+    for text in [
+        "[[0, 0, 1, 2, 3], [1, 2, 2, 0, 0]]",
+        r#"{"edge_index": [[0, 0, 1, 2, 3], [1, 2, 2, 0, 0]]}"#,
+        r#"{"0": [1, 2], "1": [2], "2": [0], "3": [0]}"#,
+        r#"{"src": [0, 0, 1, 2, 3], "dst": [1, 2, 2, 0, 0]}"#,
+    ] {
+        assert_eq!(
+            edges(&Files::new(&[("e.json", text)]).read("edges=e.json")),
+            expected,
+            "{text}"
+        );
+    }
+    for text in [
+        r#"{"nodes": [{"id": 0}], "adjacency": [[{"id": 0}]]}"#,
+        r#"{"elements": {"nodes": [], "edges": []}}"#,
+    ] {
+        Files::new(&[("g.json", text)]).refuses("source=g.json", "networkx.node_link_data");
+    }
+}
+
+#[test]
+fn an_attribute_of_graphml_may_be_called_id() {
+    let text = r#"<graphml><key id="k" for="node" attr.name="id" attr.type="double"/><graph edgedefault="directed">
+        <node id="a"><data key="k">0.5</data></node><node id="b"><data key="k">2.5</data></node>
+        <edge source="a" target="b"/></graph></graphml>"#;
+    let data = Files::new(&[("g.graphml", text)]).read("source=g.graphml");
+    assert_eq!((edges(&data), features(&data)), ("a>b".into(), vec![vec![-1.0], vec![1.0]]));
+}

@@ -52,6 +52,8 @@ fn neo4j_exports_one_file_or_one_for_each_kind() {
     ]);
     let data = bulk.read("source=");
     assert_eq!([types(&data), edges(&data)], ["1 Actor, 2 Film", "1-Actor:ACTED_IN:Film>2"]);
+    Files::new(&[("roles_header.csv", ":START_ID,:END_ID\n"), ("roles.csv", "1,2\n")])
+        .refuses("source=", "separate headers");
 }
 
 #[test]

@@ -197,3 +197,75 @@ fn a_header_above_text_is_known_by_its_words_or_by_naming_no_node() {
     }
     files.refuses("edges=mentors.csv", "could be a header or data");
 }
+
+#[test]
+fn a_split_with_a_strange_word_is_refused_and_never_a_feature() {
+    for rows in ["p;train / q;trian / p;test / q;val", "p;Training / q;holdout", "p;0 / q;1 / p;2"]
+    {
+        nodes("y;split", rows).refuses("edges=e.csv nodes=n.csv label=y", "(split) holds");
+    }
+    let data = read(&nodes("y;split", "p;train / q;val / p;test / ;unlabeled"), "label=y");
+    assert_eq!(split_ids(&data), ["a", "b", "c"]);
+}
+
+#[test]
+fn a_split_among_the_edges_is_read_on_request_and_otherwise_remembered() {
+    let files = Files::new(&[
+        ("masks.csv", "src,dst,train_mask,val_mask,test_mask\na,b,1,0,0\nb,c,0,1,0\nc,a,0,0,1\n"),
+        ("train.csv", EDGES),
+        ("test.csv", "src,dst\na,d\n"),
+    ]);
+    let data = files.read("edges=masks.csv edge-split-column=test_mask");
+    assert_eq!(
+        [edges(&data), links(&data, Split::Valid), links(&data, Split::Test)],
+        ["a>b", "b>c", "c>a"]
+    );
+    for (flags, remedy) in
+        [("edges=masks.csv", "--edge-split-column"), ("edges=train.csv,test.csv", "--test-edges")]
+    {
+        let notes = nhop_formats::Notes::of(&files.read(flags)).unwrap();
+        assert!(notes.unread_split().is_some_and(|cause| cause.contains(remedy)), "{flags}");
+    }
+}
+
+#[test]
+fn columns_that_only_look_like_ends_are_passed_over_or_warned_of() {
+    let rows = |row: &dyn Fn(usize) -> String| String::from_iter((0..40).map(|at| row(at) + "\n"));
+    let files = Files::new(&[
+        (
+            "cites.csv",
+            "paper,year,reference\n".to_string()
+                + &rows(&|at| format!("{at},{},{}", 20 + at % 9, 39 - at)),
+        ),
+        (
+            "follows.csv",
+            "fan,idol,source,target\n".to_string()
+                + &rows(&|at| format!("u{at},u{},s{},t", 39 - at, at % 2)),
+        ),
+        ("counted.txt", "41 40\n".to_string() + &rows(&|at| format!("{at} {}", at / 2))),
+        ("ring.txt", rows(&|at| format!("{at} {}", (at + 1) % 40))),
+        ("ages.csv", "age,x\n".to_string() + &rows(&|at| format!("{},0.5", 18 + at))),
+    ]);
+    reports(&files.read("edges=cites.csv"), "from column paper to column reference");
+    reports(&files.read("edges=follows.csv"), "fan and idol of the edges could also be their ends");
+    reports(&files.read("edges=counted.txt"), "seems to count the nodes and the edges");
+    reports(&files.read("edges=ring.txt nodes=ages.csv"), "pass --id none");
+}
+
+#[test]
+fn tables_without_a_row_for_each_edge_are_refused() {
+    let row = |row: usize| {
+        Vec::from_iter((0..8).map(|at| u8::from(at == (row + 1) % 8).to_string())).join(" ") + "\n"
+    };
+    let files = Files::new(&[
+        ("dense.txt", String::from_iter((0..8).map(row))),
+        ("lists.jsonl", "{\"src\": 1, \"dst\": [2, 3]}\n{\"src\": 2, \"dst\": [3]}\n".into()),
+    ]);
+    files.refuses("edges=dense.txt", "dense adjacency matrix");
+    files.refuses("edges=lists.jsonl", "DataFrame.explode");
+}
+
+#[test]
+fn a_shuffled_index_is_no_feature() {
+    reports(&read(&nodes("index;x", "7;0.5 / 2;1.5 / 9;2 / 0;4"), ""), "index (row numbers)");
+}

@@ -75,6 +75,12 @@ impl Table {
                     let is_text = attribute(tag, "attr.type")?.is_none_or(|kind| kind == "string");
                     // NetworkX declares a name again for each type that its values have.
                     let fixed = if self.element == "node" { 1 } else { 2 };
+                    // An attribute may be called as the element's own id or ends are.
+                    let name = if self.names[..fixed].contains(&name) {
+                        format!("data.{name}")
+                    } else {
+                        name
+                    };
                     let column = self.names[fixed..]
                         .iter()
                         .position(|other| *other == name)

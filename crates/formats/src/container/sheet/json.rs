@@ -16,6 +16,8 @@ use crate::{FormatError, Result};
 const FORMAT: &str = "a table in JSON";
 /// Python writes NaN into JSON, which does not have it.
 const REMEDY: &str = "fix or remove it; NaN must be null";
+/// An index without a name, as pandas would write it to CSV and read it back.
+const INDEX: &str = "Unnamed: 0";
 /// The most keys that the rows may have among them.
 pub const MAX_KEYS: usize = 1 << 14;
 /// The most bytes of a document, which is held whole, and of one line.
@@ -225,14 +227,23 @@ fn rows_of(entries: Vec<(String, Json)>, role: Role) -> Vec<Json> {
         && let Some(Json::Array(mut rows)) = entries.swap_remove(key)
     {
         let names = entries.swap_remove("columns").map(Json::into_value);
+        let mut index = match entries.swap_remove("index") {
+            Some(Json::Array(index)) => index.into_iter(),
+            _ => Vec::new().into_iter(),
+        };
         for (position, row) in (0..).zip(&mut rows) {
             match (&mut *row, &names) {
                 (Json::Array(cells), Some(Value::List(names))) => {
+                    let cells = names
+                        .iter()
+                        .map(|name| Cell::from(name).text().into())
+                        .zip(cells.drain(..));
                     *row = Json::Object(
-                        names
-                            .iter()
-                            .map(|name| Cell::from(name).text().into())
-                            .zip(cells.drain(..))
+                        index
+                            .next()
+                            .map(|id| (INDEX.into(), id))
+                            .into_iter()
+                            .chain(cells)
                             .collect(),
                     );
                 }
@@ -278,13 +289,59 @@ fn rows_of(entries: Vec<(String, Json)>, role: Role) -> Vec<Json> {
         };
         for (key, cell) in cells {
             let (row, column) = if are_rows { (outer.clone(), key) } else { (key, outer.clone()) };
-            // The keys of the rows are an index without a name, as pandas would write it to CSV.
             rows.entry(row)
-                .or_insert_with_key(|row| vec![("Unnamed: 0".into(), id(row.clone()).1)])
+                .or_insert_with_key(|row| vec![(INDEX.into(), id(row.clone()).1)])
                 .push((column, cell));
         }
     }
     rows.into_values().map(Json::Object).collect()
+}
+
+/// The edges of `json` as rows, if it is PyG's `edge_index` or has each node's destinations under its key.
+fn edges_in_lists(json: Json) -> Result<Vec<Json>, Json> {
+    let edge = |(source, destination)| {
+        Json::Object(vec![("src".into(), source), ("dst".into(), destination)])
+    };
+    fn ids(list: &Json) -> Option<&[Json]> {
+        let Json::Array(items) = list else { return None };
+        items.iter().all(|item| matches!(item, Json::Plain(_))).then_some(items)
+    }
+    let items = |list| if let Json::Array(items) = list { items } else { Vec::new() };
+    let is_adjacency = |entries: &[(String, Json)]| {
+        let keys = IndexSet::<_>::from_iter(entries.iter().map(|(key, _)| key.as_str()));
+        let is_key =
+            |item: &Json| matches!(item, Json::Plain(id) if keys.contains(&*Cell::from(id).text()));
+        let lists = entries
+            .iter()
+            .map(|(_, list)| ids(list))
+            .collect::<Option<Vec<_>>>()
+            .unwrap_or_default();
+        // Columns are as long as each other, and do not name each other.
+        lists.iter().any(|list| list.len() != lists[0].len())
+            || (lists.len() > 2 && lists.iter().all(|list| list.iter().all(is_key)))
+    };
+    match json {
+        Json::Array(rows) if matches!(&rows[..], [first, second] if ids(first).zip(ids(second)).is_some_and(|(first, second)| first.len() > 4 && first.len() == second.len())) =>
+        {
+            let mut rows = rows.into_iter().map(items);
+            let [sources, destinations] = [(); 2].map(|()| rows.next().unwrap_or_default());
+            Ok(sources.into_iter().zip(destinations).map(edge).collect())
+        }
+        Json::Object(mut entries)
+            if let Some(at) = entries.iter().position(|(key, _)| key == "edge_index") =>
+        {
+            edges_in_lists(entries.swap_remove(at).1)
+        }
+        Json::Object(entries) if is_adjacency(&entries) => {
+            let of_node = |(key, list): (String, Json)| {
+                items(list)
+                    .into_iter()
+                    .map(move |item| (Json::Plain(Value::String(key.as_str().into())), item))
+            };
+            Ok(entries.into_iter().flat_map(of_node).map(edge).collect())
+        }
+        other => Err(other),
+    }
 }
 
 /// The table for `role` in a file that is one value.
@@ -303,20 +360,39 @@ pub fn read(path: &Path, text: Bytes, role: Role) -> Result<Document> {
         ));
     }
     let refuse = |cause| FormatError::table(path, format!("not {FORMAT}: {cause}"), REMEDY);
-    let rows = match serde_json::from_slice(&bytes).map_err(refuse)? {
-        Json::Array(rows) => rows,
-        Json::Object(entries) => rows_of(entries, role),
-        Json::Plain(_) => Vec::new(),
+    let json = serde_json::from_slice(&bytes).map_err(refuse)?;
+    if let Json::Object(entries) = &json {
+        let remedy = "load it with networkx, and save it with networkx.node_link_data";
+        for (key, value) in entries {
+            let what = match (key.as_str(), value) {
+                ("adjacency", Json::Array(rows))
+                    if matches!(rows.first(), Some(Json::Array(_))) =>
+                {
+                    "NetworkX's adjacency data"
+                }
+                ("elements", Json::Object(parts))
+                    if parts.iter().any(|(part, _)| part == "edges") =>
+                {
+                    "a Cytoscape graph"
+                }
+                _ => continue,
+            };
+            return Err(FormatError::unsupported(path, what, remedy));
+        }
+    }
+    let listed = if role == Role::Edges { edges_in_lists(json) } else { Err(json) };
+    let remark = listed
+        .is_ok()
+        .then(|| "edges: the file has lists of ids, which name no node without an edge".into());
+    let rows = match listed {
+        Ok(rows) | Err(Json::Array(rows)) => rows,
+        Err(Json::Object(entries)) => rows_of(entries, role),
+        Err(Json::Plain(_)) => Vec::new(),
     };
     let (mut names, mut records) = (IndexSet::new(), Vec::new());
     for (number, row) in (1..).zip(rows) {
         records.push((number, row.into_cells(&mut names)));
         check_keys(path, names.len())?;
     }
-    Ok(Document {
-        width: names.len(),
-        names: Some(names.into_iter().collect()),
-        records,
-        remark: None,
-    })
+    Ok(Document { width: names.len(), names: Some(names.into_iter().collect()), records, remark })
 }

@@ -14,6 +14,8 @@ const CLEAR: [&str; 9] = [
     "%B %d %Y",
     "%A, %B %d, %Y",
 ];
+/// Those that do not start with a whole date, or put nothing in their time: Twitter's, C's and ISO's basic one.
+const WHOLE: [&str; 3] = ["%a %b %d %H:%M:%S %z %Y", "%a %b %d %H:%M:%S %Y", "%Y%m%dT%H%M%S"];
 const CLOCKS: [&str; 4] = ["%I:%M:%S %p", "%I:%M %p", "%H:%M:%S%.f", "%H:%M"];
 
 /// What comes first in a date such as `01/02/2024`.
@@ -40,6 +42,10 @@ impl First {
 
 /// The formats of dates that can be read only one way, and of those in which `first` comes first.
 pub fn formats(first: Option<First>) -> impl Iterator<Item = &'static str> {
+    days(first).chain(WHOLE)
+}
+
+fn days(first: Option<First>) -> impl Iterator<Item = &'static str> {
     CLEAR.iter().chain(first.map_or(&[][..], First::formats)).copied()
 }
 
@@ -68,12 +74,16 @@ fn in_format(text: &str, format: &str) -> Option<f64> {
     Some(seconds(date.and_time(clock)) - f64::from(east))
 }
 
+/// `text` as a date and a time, all of which `format` describes.
+fn whole(text: &str, format: &str) -> Option<f64> {
+    let zoned = DateTime::parse_from_str(text, format).map(|time| time.naive_utc());
+    zoned.or_else(|_| NaiveDateTime::parse_from_str(text, format)).ok().map(seconds)
+}
+
 /// `text` in the user's `format`, which is one of `strftime`.
 pub fn stated(text: &str, format: &str) -> Option<f64> {
-    let zoned = || DateTime::parse_from_str(text, format).ok().map(|time| time.naive_utc());
-    let whole = zoned().or_else(|| NaiveDateTime::parse_from_str(text, format).ok());
     let month = || in_format(&format!("1 {text}"), &format!("%d {format}"));
-    whole.map(seconds).or_else(|| in_format(text, format)).or_else(month)
+    whole(text, format).or_else(|| in_format(text, format)).or_else(month)
 }
 
 /// `text`, if it is a date that can be read only one way, or one in which `first` comes first.
@@ -83,7 +93,8 @@ pub fn parse(text: &str, first: Option<First>) -> Option<f64> {
         return None;
     }
     let of_mail = || DateTime::parse_from_rfc2822(text).ok().map(|time| seconds(time.naive_utc()));
-    formats(first).find_map(|format| in_format(text, format)).or_else(of_mail)
+    let other = || WHOLE.iter().find_map(|format| whole(text, format));
+    days(first).find_map(|format| in_format(text, format)).or_else(of_mail).or_else(other)
 }
 
 /// Whether `text` is a date in any reading.
@@ -114,6 +125,9 @@ mod tests {
             "Feb 9, 2024 1:30 PM",
             "9 February 2024, 13:30 UTC",
             "Fri, 9 Feb 2024 08:30:00 -0500",
+            "Fri Feb 09 14:30:00 +0100 2024",
+            "Fri Feb  9 13:30:00 2024",
+            "20240209T133000",
         ] {
             assert_eq!(parse(text, None), Some(1_707_485_400.0), "{text}");
         }
