@@ -9,10 +9,10 @@ It needs torch_geometric and safetensors, and nothing else of nhop.
 import json
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, timezone
-from itertools import product
+from itertools import count, product, takewhile
 from os import PathLike
 from typing import Any
 
@@ -112,16 +112,59 @@ class Scorer(torch.nn.Module):
         return self.output(self.hidden(products).relu()).squeeze(-1)
 
 
+def _part(weights: Mapping[str, torch.Tensor], prefix: str) -> dict[str, torch.Tensor]:
+    return {name.removeprefix(prefix): values for name, values in weights.items() if name.startswith(prefix)}
+
+
+def _linear(weights: Mapping[str, torch.Tensor]) -> torch.nn.Module:
+    if not weights:
+        return torch.nn.Identity()
+    return torch.nn.Linear(*weights["weight"].T.shape, bias="bias" in weights)
+
+
+def _linears(weights: Mapping[str, torch.Tensor]) -> torch.nn.ModuleList:
+    return torch.nn.ModuleList(map(_linear, takewhile(bool, (_part(weights, f"{at}.") for at in count()))))
+
+
+def _norm(weights: Mapping[str, torch.Tensor]) -> torch.nn.Module:
+    if not weights:
+        return torch.nn.Identity()
+    kind = torch.nn.BatchNorm1d if "running_mean" in weights else torch.nn.LayerNorm
+    return kind(len(weights["weight"]))
+
+
+class Block(torch.nn.Module):
+    """What goes around one layer. A part that has no weights does nothing."""
+
+    def __init__(self, weights: Mapping[str, torch.Tensor]) -> None:
+        super().__init__()
+        self.skip, self.norm = _linear(_part(weights, "skip.")), _norm(_part(weights, "norm."))
+        self.head, self.feed_forward = _linears(_part(weights, "head.")), _linears(_part(weights, "feed_forward."))
+        self.head_norm = _norm(_part(weights, "head_norm."))
+        if self.feed_forward:
+            self.feed_forward.add_module("norm", _norm(_part(weights, "feed_forward.norm.")))
+
+    def forward(
+        self, output: torch.Tensor, residual: torch.Tensor | None, activation: Callable[[torch.Tensor], torch.Tensor]
+    ) -> torch.Tensor:
+        """The hidden layer, from the layer's `output`."""
+        x = activation(self.norm(output)) + (0 if residual is None else self.skip(residual))
+        if not self.feed_forward:
+            return x
+        widen, narrow, norm = self.feed_forward
+        return x + activation(norm(narrow(activation(widen(x)))))
+
+
 class Model(torch.nn.Module):
     """An exported run. `spec` is the file's metadata."""
 
     def __init__(self, spec: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) -> None:
         super().__init__()
         self.spec = spec
-        first = weights.get("input.weight")
-        self.input = torch.nn.Identity() if first is None else torch.nn.Linear(*first.T.shape, bias=False)
+        self.input = _linear(_part(weights, "input."))
         conv = getattr(torch_geometric.nn, spec["conv"])
         self.convs = torch.nn.ModuleList(conv(**arguments) for arguments in spec["layers"])
+        self.blocks = torch.nn.ModuleList(Block(_part(weights, f"blocks.{at}.")) for at in range(len(self.convs)))
         self.scorer = Scorer(weights)
         self.load_state_dict(weights)
 
@@ -145,11 +188,19 @@ class Model(torch.nn.Module):
             edge_index = torch.cat([edge_index, edge_index.flip(0)], 1)
         x = self.input(x)
         activation = getattr(torch.nn.functional, self.spec["activation"], torch.nn.Identity())
-        for index, conv in enumerate(self.convs):
+        head, hidden = self.blocks[-1].head, []
+        for index, (conv, block) in enumerate(zip(self.convs, self.blocks, strict=True)):
             edges = edge_index if self.spec.get("uses_edges", [True] * len(self.convs))[index] else edge_index[:, :0]
             if self.spec["add_self_loops_first"]:
                 edges, _ = torch_geometric.utils.add_self_loops(edges, num_nodes=len(x))
-            x = conv(activation(x) if index > 0 else x, edges)
+            output = conv(x) if self.spec["conv"] == "Linear" else conv(x, edges)
+            if conv is self.convs[-1] and not head:
+                return output
+            x = block(output, x if self.spec.get("residual") else None, activation)
+            hidden.append(x)
+        x = self.blocks[-1].head_norm(torch.stack(hidden).sum(0) if self.spec.get("jumping_knowledge") else x)
+        for index, linear in enumerate(head):
+            x = linear(activation(x) if index > 0 else x)
         return x
 
 

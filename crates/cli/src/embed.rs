@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use nhop_formats::VectorFile;
-use nhop_graph::Dataset;
+use nhop_formats::{Notes, VectorFile};
 use nhop_graph::output::{FileKind, FolderKind, check_file};
+use nhop_graph::{Dataset, Split};
 use nhop_models::tch::Tensor;
 use nhop_train::{
     Config, Embedder, Embedding, Job, Location, Metric, ModelKind, Run, Settings, TaskKind,
@@ -153,7 +153,13 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Work)> {
         return Err(Usage("this is a set of graphs; `nhop embed` takes one graph".into()).into());
     }
     source.edge_split = args.edge_split;
-    data = if args.edge_split.is_some() { source.for_links(data, true)? } else { data };
+    // A published split stays as it is. One from the user's own files or column leaves the graph, as it does to train.
+    let has_own_split = source.keeps_split_of(&data)
+        && !Notes::of(&data)?.has_published_links()
+        && data.non_links(Split::Test).is_empty();
+    if args.edge_split.is_some() || has_own_split {
+        data = source.for_links(data, true)?;
+    }
     file.iter().try_for_each(|file| file.check_ids(&data))?;
     tell(format!("data: {}", Summary::of(&data).for_run(data.labels().is_none())));
     if args.edge_split.is_none() {

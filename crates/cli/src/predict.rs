@@ -121,6 +121,15 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
     let mut data = source.load()?;
     check()?;
     run.check_applies_to(&data)?;
+    let [is_resplit, is_other_data] = [&["split", "split-seed", "split-column"][..], &["edges"]]
+        .map(|keys| {
+            args.flags.given().is_ok_and(|given| keys.iter().any(|&key| given.contains_key(key)))
+        });
+    if is_resplit && !is_other_data && args.data.is_none() {
+        tell(
+            "warning: the flags ask for another split than the run had, so what is held out here may have trained there",
+        );
+    }
     let mut config = run.config().clone();
     let task = config.task.task();
     let is_link = task.holds_out_links();

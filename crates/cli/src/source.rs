@@ -75,6 +75,18 @@ pub fn warn_of_leaks(data: &Dataset) -> Result<Option<f64>> {
     Ok(share)
 }
 
+/// Warns if most test links of `data` are in its graph under the name of another relation.
+pub fn warn_of_twins(data: &Dataset) -> Result<()> {
+    let (twins, all) = (data.links_beside_edges(Split::Test)?, data.links(Split::Test).len());
+    if 2 * twins > all {
+        tell(format!(
+            "warning: {twins} of the {all} test links join nodes that another relation joins too; if that states the \
+             same fact, it flatters the scores, so leave that relation out"
+        ));
+    }
+    Ok(())
+}
+
 impl Source {
     pub fn of(run: &Run) -> Result<Self> {
         let mut source =

@@ -1,12 +1,13 @@
 //! `nhop train`.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail};
 use nhop_formats::Notes;
 use nhop_graph::{Dataset, Split, Splits};
 use nhop_train::{
-    Config, Job, Report, Run, Settings, TaskKind, Trainer, Worker, cross_validate_with,
+    Config, Job, Report, Run, Settings, TaskKind, Trainer, Worker, cross_validate_with, over_seeds,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -19,7 +20,7 @@ use crate::placement::{self, PlacementFlags};
 use crate::progress::Progress;
 use crate::runs::{self, Destination};
 use crate::settings::{self, SettingFlags};
-use crate::source::{Source, fractions, tell_news, warn_of_leaks};
+use crate::source::{Source, fractions, tell_news, warn_of_leaks, warn_of_twins};
 
 /// The flags that `-h` shows, beside the common settings.
 const COMMON: [&str; 9] =
@@ -56,6 +57,9 @@ pub struct Args {
     /// Replace the run in --out
     #[arg(long, requires = "out")]
     force: bool,
+    /// Train from this many seeds in a row, and report the mean and the spread of their scores
+    #[arg(long, value_name = "N", default_value = "1")]
+    runs: NonZeroUsize,
     /// For --task link: the shares of links that train, validate and test [default: the data's, or 0.85,0.05,0.1]
     #[arg(long, value_name = "0.85,0.05,0.1", value_parser = fractions)]
     edge_split: Option<[f64; 3]>,
@@ -71,6 +75,7 @@ pub struct Args {
 struct Work {
     run: Option<Run>,
     config: Config,
+    runs: NonZeroUsize,
     leaking_share: Option<f64>,
 }
 
@@ -82,6 +87,7 @@ impl Settings for Work {
     fn terms(&self) -> serde_json::Result<Value> {
         let mut terms = serde_json::to_value(&self.config)?;
         terms["out"] = self.run.is_some().into();
+        terms["runs"] = self.runs.get().into();
         Ok(terms)
     }
 }
@@ -91,6 +97,12 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Work)> {
     let ranks = job.rank()?.map_or(job.rank_count(), |rank| rank.count());
     // Before the data is read, so that a wrong flag or folder is reported at once.
     let given = args.settings.given(ranks)?;
+    if args.runs.get() > 1 && args.out.is_some() {
+        return Err(Usage(
+            "--runs trains a model for each seed and keeps none; leave out --out".into(),
+        )
+        .into());
+    }
     let out = args
         .out
         .as_deref()
@@ -121,6 +133,7 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Work)> {
         let weighted = given.all.weighted.or(earlier.map(|run| run.config().weighted));
         data = source.for_links(data, weighted == Some(true))?;
         leaking_share = keeps_links.then(|| warn_of_leaks(&data)).transpose()?.flatten();
+        warn_of_twins(&data)?;
     }
     if let Some(labels) = data.labels().filter(|_| folds > 2) {
         // The defaults follow the size of a fold's split, and not of the one that folds replace.
@@ -183,21 +196,21 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Work)> {
     }
     tell(format!("data: {}", Summary::of(&data).for_run(!task.uses_labels())));
     tell(format!("settings: {}", settings::as_flags(&config, &data)));
-    Ok((data, Work { run, config, leaking_share }))
+    Ok((data, Work { run, config, runs: args.runs, leaking_share }))
 }
 
-fn train(worker: &Worker, Work { run, config, leaking_share }: Work) -> Result<Report> {
+fn train(worker: &Worker, Work { run, config, runs, leaking_share }: Work) -> Result<Report> {
     placement::announce(worker)?;
+    let notes = Notes::of(worker.data())?;
     let mut progress = Progress::new(worker, config.metric);
-    let observe = |event: nhop_train::Event| progress.show(event);
-    let mut report = match &run {
-        Some(run) => Trainer::new(worker, &config)?.fit_in(run, observe)?,
+    let mut observe = |event: nhop_train::Event| progress.show(event);
+    let mut report = over_seeds(&config, runs, |config| match &run {
+        Some(run) => Trainer::new(worker, config)?.fit_in(run, &mut observe),
         None if config.folds > 0 => {
-            let notes = Notes::of(worker.data())?;
-            cross_validate_with(worker, &config, |data| notes.rescale(data), observe)?
+            cross_validate_with(worker, config, |data| notes.rescale(data), &mut observe)
         }
-        None => Trainer::new(worker, &config)?.fit(observe)?,
-    };
+        None => Trainer::new(worker, config)?.fit(&mut observe),
+    })?;
     if report.interrupted {
         runs::tell_hosts_of_interrupt(worker)?;
     }
@@ -223,11 +236,14 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     }
     let [valid, test] =
         [report.valid, report.test].map(|score| score.map_or("none".into(), |x| format!("{x:.4}")));
-    let folds = if report.folds.is_empty() {
-        String::new()
-    } else {
-        format!(", the means of {} folds", report.folds.len())
-    };
+    let counts = [(report.runs.len(), "runs"), (report.folds.len(), "folds")];
+    let counts = counts
+        .iter()
+        .filter(|(count, _)| *count > 0)
+        .map(|(count, what)| format!("{count} {what}"));
+    let means = Some(Vec::from_iter(counts).join(" of ")).filter(|counts| !counts.is_empty());
+    let means = means.map(|counts| format!(", the means of {counts}")).unwrap_or_default();
+    let spread = report.test_std.map(|spread| format!(" ± {spread:.4}")).unwrap_or_default();
     let others =
         String::from_iter(report.scores.iter().map(|(name, score)| format!("\n{name} {score:.4}")));
     let sampled = settings::sampled_with(&report.eval_fanouts)
@@ -242,7 +258,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         .map(|(score, name)| format!("\nbaseline {score:.4} ({name})"));
     let [positive, baseline] = [positive, baseline].map(Option::unwrap_or_default);
     output::print(format!(
-        "test {} {test} (valid {valid}, at epoch {}){positive}{folds}{sampled}{baseline}{others}",
+        "test {} {test}{spread} (valid {valid}, at epoch {}){positive}{means}{sampled}{baseline}{others}",
         report.metric, report.best_epoch
     ))
 }

@@ -202,4 +202,15 @@ impl Dataset {
         };
         self.links(split).par_iter().map(leaks).sum()
     }
+
+    /// How many links of `split` have an edge of another relation beside them, from the same source to the same
+    /// destination. Whether that states the same fact, only the data's owner knows.
+    pub fn links_beside_edges(&self, split: Split) -> Result<usize, GraphError> {
+        let (graph, forward) = (&self.graph, self.graph.forward_relations() as u32);
+        let has_one = |link: &Link| {
+            let mut beside = graph.relations_between(link.source, link.destination)?;
+            Ok(usize::from(beside.any(|other| other != link.relation && other < forward)))
+        };
+        self.links(split).par_iter().map(has_one).sum()
+    }
 }

@@ -58,6 +58,9 @@ pub(crate) struct Mirrors<'a> {
     symmetric: bool,
     /// Further pairs of a relation and a reverse of it, in both orders.
     pairs: BTreeSet<[u32; 2]>,
+    /// For each relation that is not an added reverse, whether any such relation is a reverse of it.
+    spread: Vec<bool>,
+    has_spread: bool,
 }
 
 /// What is counted of a relation.
@@ -71,29 +74,51 @@ struct Tally {
 impl<'a> Mirrors<'a> {
     pub fn of(graph: &'a Graph, symmetric: bool) -> Result<Self, GraphError> {
         let symmetric = symmetric || graph.relations().is_none();
-        let mut mirrors = Self { graph, symmetric, pairs: BTreeSet::new() };
+        let mut mirrors = Self {
+            graph,
+            symmetric,
+            pairs: BTreeSet::new(),
+            spread: Vec::new(),
+            has_spread: false,
+        };
         if symmetric && graph.forward_relations() == 1 {
             return Ok(mirrors);
         }
         let tallies = tally(graph)?;
         let reverses = |(relation, counts): (usize, &Tally)| {
-            let mut hits = BTreeMap::<u32, usize>::new();
+            let is_open = |&other: &u32| {
+                (other as usize) < tallies.len() && !(symmetric && other as usize == relation)
+            };
+            let (mut hits, mut backs) = (BTreeMap::<u32, usize>::new(), Vec::new());
             for link in &counts.sample {
                 let back = graph.relations_between(link.destination, link.source)?;
-                back.for_each(|other| *hits.entry(other).or_default() += 1);
+                backs.push(Vec::from_iter(back.filter(is_open)));
             }
-            hits.retain(|&other, &mut hits| {
-                let Some(theirs) = tallies.get(other as usize) else { return false };
-                let chance =
-                    theirs.edges as f64 / (theirs.destinations * counts.destinations) as f64;
-                hits as f64 >= (SOME + 2.0 * chance).min(NEARLY_ALL) * counts.sample.len() as f64
-            });
-            Ok(Vec::from_iter(hits.into_keys().map(|other| [relation as u32, other])))
+            backs.iter().flatten().for_each(|&other| *hits.entry(other).or_default() += 1);
+            let chance = |other: u32| {
+                let theirs = &tallies[other as usize];
+                theirs.edges as f64 / (theirs.destinations * counts.destinations).max(1) as f64
+            };
+            let are_many = |hits: usize, chance: f64| {
+                hits > 0
+                    && hits as f64
+                        >= (SOME + 2.0 * chance).min(NEARLY_ALL) * counts.sample.len() as f64
+            };
+            hits.retain(|&other, &mut hits| are_many(hits, chance(other)));
+            // The reverses may be spread over so many relations that none has many, as with ratings both ways.
+            let is_found = |other: &u32| hits.contains_key(other);
+            let spread = backs.iter().filter(|back| !back.is_empty() && !back.iter().any(is_found));
+            let others =
+                (0..tallies.len() as u32).filter(|other| is_open(other) && !is_found(other));
+            let is_spread = are_many(spread.count(), others.map(chance).sum());
+            Ok((Vec::from_iter(hits.into_keys().map(|other| [relation as u32, other])), is_spread))
         };
-        let found: Vec<_> =
+        let found: Vec<_>;
+        (found, mirrors.spread) =
             tallies.par_iter().enumerate().map(reverses).collect::<Result<_, GraphError>>()?;
         let pairs = found.into_iter().flatten().flat_map(|[a, b]| [[a, b], [b, a]]);
-        mirrors.pairs.extend(pairs.filter(|[a, b]| !symmetric || a != b));
+        mirrors.pairs.extend(pairs);
+        mirrors.has_spread = mirrors.spread.contains(&true);
         Ok(mirrors)
     }
 
@@ -104,11 +129,14 @@ impl<'a> Mirrors<'a> {
 
     /// Whether any reverse was found, rather than given.
     pub fn has_pairs(&self) -> bool {
-        !self.pairs.is_empty()
+        self.has_spread || !self.pairs.is_empty()
     }
 
     fn are_reverses(&self, a: u32, b: u32) -> bool {
-        (self.symmetric && a == b) || self.pairs.contains(&[a, b])
+        let spread = self.spread.get(a as usize).zip(self.spread.get(b as usize));
+        (self.symmetric && a == b)
+            || self.pairs.contains(&[a, b])
+            || spread.is_some_and(|(a, b)| a | b)
     }
 
     /// `link`, the edges that mirror it, those that mirror them, and so on.

@@ -4,9 +4,9 @@ use nhop_graph::Purpose;
 
 use crate::epilogue::Dropout;
 use crate::tch::{Kind, Tensor};
-use crate::{Block, Pass, Result};
+use crate::{Block, Epilogue, Pass, Result};
 
-/// What batch norm adds to a variance.
+/// What a norm adds to a variance.
 pub(crate) const EPSILON: f64 = 1e-5;
 
 /// The share of a batch's statistics in the running ones.
@@ -157,6 +157,15 @@ pub enum EdgeNorm {
     Given(Tensor),
 }
 
+/// What both passes of a layer norm read.
+#[derive(Clone, Copy)]
+pub(crate) struct NormInput<'a> {
+    pub x: &'a Tensor,
+    pub weight: &'a Tensor,
+    pub bias: &'a Tensor,
+    pub epilogue: &'a Epilogue,
+}
+
 /// The constants of one step of Adam (Kingma and Ba, 2015), with PyTorch's betas and epsilon.
 #[derive(Clone, Copy, Debug)]
 pub struct AdamStep {
@@ -164,6 +173,8 @@ pub struct AdamStep {
     pub(crate) step_size: f32,
     pub(crate) variance_scale: f32,
     pub(crate) weight_decay: f32,
+    /// What the weights are multiplied by before they move.
+    pub(crate) shrinkage: f32,
 }
 
 impl AdamStep {
@@ -178,7 +189,14 @@ impl AdamStep {
             step_size: (rate / mean) as f32,
             variance_scale: variance.sqrt().recip() as f32,
             weight_decay: weight_decay as f32,
+            shrinkage: 1.0,
         }
+    }
+
+    /// The same step of AdamW (Loshchilov and Hutter, 2019), in which the weights lose `rate * weight_decay` of
+    /// themselves, whatever the gradient.
+    pub fn decoupled(number: u64, rate: f64, weight_decay: f64) -> Self {
+        Self { shrinkage: (1.0 - rate * weight_decay) as f32, ..Self::new(number, rate, 0.0) }
     }
 
     /// Multiplies the gradient by `scale` first, as to turn a sum over a batch into its mean.
@@ -207,7 +225,13 @@ impl RowStep {
         let [step_size, weight_decay, gradient_scale] =
             [rate, weight_decay, gradient_scale].map(|x| x as f32);
         Self {
-            constants: AdamStep { gradient_scale, step_size, variance_scale: 1.0, weight_decay },
+            constants: AdamStep {
+                gradient_scale,
+                step_size,
+                variance_scale: 1.0,
+                weight_decay,
+                shrinkage: 1.0,
+            },
             is_adagrad: true,
         }
     }

@@ -48,6 +48,9 @@ pub(crate) struct TrainingState {
     pub tally: Tally,
     pub seconds: f64,
     pub time: Timings,
+    /// The digest of the run that saved it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
 }
 
 impl TrainingState {

@@ -209,6 +209,12 @@ pub struct Report {
     /// After cross-validation, each fold's test score.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub folds: Vec<Option<f64>>,
+    /// After runs from several seeds, each one's test score.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub runs: Vec<Option<f64>>,
+    /// The standard deviation of those, as an estimate of one run's.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub test_std: Option<f64>,
     /// If the scores come from samples and not from exact inference, the fanouts of those.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub eval_fanouts: Vec<Fanout>,

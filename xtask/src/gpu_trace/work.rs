@@ -51,6 +51,8 @@ pub const WORK: &[Work] = &[
 
     step("gcn step", Plain, "--model gcn", GCN),
     step("sage step, pool", Plain, "--aggregator pool", POOL),
+    step("sage step, block", Plain, "--input-projection --norm layer --residual --head-layers 1 --clip-norm 1", SAGE),
+    step("sage step, batch norm", Plain, "--norm batch --residual --feed-forward 2 --jumping-knowledge", SAGE),
     step("sage step, max", Plain, "--aggregator max", SAGE),
     step("sage step, labor", Plain, "--sampler labor", SAGE.batch(Batch::Labor)),
     step("sage step, fanout -1", Plain, "--fanouts -1,10,10", SAGE.batch(Batch::AllOfFirstHop)),
@@ -83,6 +85,7 @@ pub const WORK: &[Work] = &[
     infer("sage inference, streamed", Plain, "--memory-budget 1MiB", SAGE.streamed()),
     infer("sage inference, two ranks", Plain, "--gpu 0,1", SAGE),
     other("sage inference, whole program", Task::Prediction, Plain, ""),
+    infer("sage inference, block", Plain, "--input-projection --norm layer --residual --jumping-knowledge", SAGE),
     infer("gat inference", Plain, "--model gat --heads 4", GAT),
     infer("rgcn inference", Relations, "--model rgcn --per-relation=false", RGCN),
 ];

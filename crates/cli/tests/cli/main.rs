@@ -1,5 +1,6 @@
 //! The `nhop` binary, run as a user runs it, with an empty environment.
 
+mod blocks;
 mod bystanders;
 mod chance;
 mod commands;
@@ -30,6 +31,7 @@ use libtest_mimic::Arguments;
 
 fn main() {
     let groups = [
+        blocks::trials(),
         bystanders::trials(),
         chance::trials(),
         commands::trials(),

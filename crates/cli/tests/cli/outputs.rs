@@ -88,6 +88,8 @@ fn an_input_is_protected_under_any_name() {
     ] {
         sandbox.refuses(command, 2, "is also an input");
     }
+    fs::write(sandbox.path("mine.ids.csv"), "id\nann\n").unwrap();
+    sandbox.refuses("embed edges.csv --out mine.npy", 2, "mine.ids.csv, which lists other ids");
     for _ in 0..2 {
         sandbox.run("embed tables --walks 1 --out tables/vectors.txt", 0);
     }

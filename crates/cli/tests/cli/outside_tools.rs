@@ -7,7 +7,9 @@ use libtest_mimic::Trial;
 use nhop_graph::{LabelKind, Labels, Link, Split};
 use serde::de::DeserializeOwned;
 
-use crate::support::{Sandbox, assert_close, draw, graph_with_seeds, losses, table, trials};
+use crate::support::{
+    BLOCK_MODELS, Sandbox, assert_close, draw, graph_with_seeds, losses, table, trials,
+};
 
 const PYTHON: &str = "NHOP_TEST_PYTHON";
 
@@ -95,6 +97,7 @@ fn pyg_gets_the_same_answers_from_the_raw_tables() {
         "--task link --score distmult --model gat --edge-split 1,0,0",
     ]
     .iter()
+    .chain(&BLOCK_MODELS)
     .enumerate()
     {
         sandbox.run(&format!("{train} {flags}"), 0);
@@ -105,7 +108,7 @@ fn pyg_gets_the_same_answers_from_the_raw_tables() {
             sandbox.predict(if flags.contains("link") { "run --pairs edges.csv" } else { "run" }).1;
         expected.push(Vec::from_iter(rows.into_iter().map(|row| row[2..].to_vec())));
     }
-    let found: [Vec<Vec<f64>>; 4] = read(&sandbox, "tables 0 1 2 3");
+    let found: [Vec<Vec<f64>>; 8] = read(&sandbox, "tables 0 1 2 3 4 5 6 7");
     found.iter().zip(&expected).for_each(|(found, expected)| assert_close(found, expected));
 }
 

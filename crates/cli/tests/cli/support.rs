@@ -335,6 +335,14 @@ pub const LINK_MODELS: [&str; 3] = [
     "--model gin --score distmult --negatives-by-degree --node-feats false",
 ];
 
+/// Flags that between them use every part of the block around a layer, and of the optimiser.
+pub const BLOCK_MODELS: [&str; 4] = [
+    "--input-projection --norm layer --residual --head-layers 1 --clip-norm 0.1 --warmup-epochs 1",
+    "--norm batch --residual --feed-forward 2 --jumping-knowledge --head-layers 2",
+    "--model gat --heads 2 --residual --jumping-knowledge --optimizer adamw --weight-decay 0.5",
+    "--model mlp --norm layer --feed-forward 1",
+];
+
 /// Flags that between them use every readout.
 pub const GRAPH_MODELS: [&str; 4] = [
     "",

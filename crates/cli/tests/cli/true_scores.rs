@@ -19,6 +19,8 @@ pub fn trials() -> Vec<Trial> {
         a_published_split_is_kept_or_refused,
         held_out_links_are_listed_on_request,
         a_run_of_the_first_release_keeps_its_split,
+        links_leave_with_mirrors_in_any_relation_and_twins_are_warned_of,
+        a_checkpoint_is_used_only_with_its_own_settings_and_encoders,
     ]
 }
 
@@ -216,4 +218,57 @@ fn a_run_of_the_first_release_keeps_its_split() {
     let manifest = fs::read_to_string(sandbox.path("run/run.json")).unwrap();
     let sandbox = sandbox.file("run/run.json", manifest.replace("is_of_first_release", "unknown"));
     assert_eq!(sandbox.json("predict run --only valid --out p.csv")["rows"], 12);
+}
+
+fn links_leave_with_mirrors_in_any_relation_and_twins_are_warned_of() {
+    let pair = |at| [1, 2].map(|end| draw(end, at, 400));
+    let both = |row: &dyn Fn(u64, [u64; 2]) -> String| {
+        table("src,relation,dst", 2000, |at| row(at, pair(at)))
+    };
+    let sandbox = Sandbox::new()
+        .file(
+            "rated.csv",
+            both(&|at, [a, b]| {
+                format!("{a},r{},{b}\n{b},r{},{a}", draw(3, at, 40), draw(4, at, 40))
+            }),
+        )
+        .file("twins.csv", both(&|_, [a, b]| format!("{a},bought,{b}\n{a},paid,{b}")))
+        .file("all.csv", table("src,dst", 2000, |at| format!("{},{}", pair(at)[0], pair(at)[1])))
+        .file("held.csv", table("src,dst", 300, |at| format!("{},{}", pair(at)[1], pair(at)[0])));
+    for data in ["rated.csv --edge-split 0.8,0,0.2", "--edges all.csv --test-edges held.csv"] {
+        let report =
+            sandbox.json(&format!("embed {data} --walks 10 --dim 16 --threads 1 --out v.csv"));
+        assert!(report["roc_auc"].as_f64().unwrap() < 0.58, "{data}: {report}");
+    }
+    let told = sandbox.run("train --edges twins.csv --task link --epochs 1 --hidden 4", 0).1;
+    assert!(told.contains("that another relation joins too"), "{told}");
+}
+
+fn a_checkpoint_is_used_only_with_its_own_settings_and_encoders() {
+    let sandbox = small_tables();
+    sandbox.run(&format!("train {SMALL_TABLES} --epochs 1 --out run"), 0);
+    for (file, old, new, is_harmless) in [
+        ("run/config.toml", "relu", "elu", false),
+        ("run/run.json", "\"spread\": ", "\"spread\": 1", false),
+        ("run/config.toml", "epochs = 1\n", "epochs = 2 # more\n", true),
+    ] {
+        let text = fs::read_to_string(sandbox.path(file)).unwrap();
+        assert!(text.contains(old));
+        fs::write(sandbox.path(file), text.replacen(old, new, 1)).unwrap();
+        for command in ["predict run --out rows.csv", "train --out run --resume"] {
+            match is_harmless {
+                true => drop(sandbox.run(command, 0)),
+                false => {
+                    sandbox.refuses(command, 1, "was saved with another run.json or config.toml")
+                }
+            }
+        }
+        fs::write(sandbox.path(file), text).unwrap();
+    }
+    assert!(
+        sandbox
+            .run("predict run --split-seed 4 --only test --out rows.csv", 0)
+            .1
+            .contains("may have trained")
+    );
 }

@@ -23,7 +23,9 @@ fn layers_that_are_kept_chunked_or_streamed_give_the_cpus_predictions(target: Ta
     // A table of 32 columns takes 384,000 bytes, and four must fit for layers to stay on the device.
     let data = Communities::new(3000).degree(4).features(20).generate(1).unwrap();
     let sandbox = target.hosting(Sandbox::with(&data));
-    for model in ["--model sage", "--model gat --heads 2"] {
+    for model in
+        ["--model sage", "--model gat --heads 2", "--norm layer --residual --jumping-knowledge"]
+    {
         sandbox.run(
             &format!("train data --fanouts 3,3 --hidden 32 --epochs 1 {model} --out run --force"),
             0,

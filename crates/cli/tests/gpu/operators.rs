@@ -16,6 +16,7 @@ pub fn trials() -> Vec<Trial> {
         kernel_dense_and_dropout_match_the_cpus,
         kernel_gradients_go_through_an_activation_in_one_pass,
         kernel_batch_norm_matches_the_cpus,
+        kernel_layer_norm_matches_the_cpus,
         kernel_gradients_of_rows_are_summed_by_row,
         kernel_adam_matches_the_cpus,
         kernel_attention_matches_the_cpus,
@@ -182,6 +183,20 @@ fn kernel_batch_norm_matches_the_cpus(target: Target) {
     }
 }
 
+fn kernel_layer_norm_matches_the_cpus(target: Target) {
+    for (width, has_residual) in [(5, true), (16, false), (47, false), (264, true)] {
+        let mut inputs =
+            vec![random(1, &[SOURCES, width]), random(2, &[width]), random(3, &[width])];
+        inputs.extend(has_residual.then(|| random(4, &[SOURCES, width])));
+        compare(target, &inputs, |pass, block, inputs| {
+            let epilogue = Epilogue::new(Activation::Elu).drop_destinations(pass, block, 0.3, 1)?;
+            let residual = inputs.get(3).map(|residual| block.own_rows(residual)).transpose()?;
+            let x = block.own_rows(&inputs[0])?;
+            ops::layer_norm(pass, &x, [&inputs[1], &inputs[2]], &epilogue, residual.as_ref())
+        });
+    }
+}
+
 fn kernel_gradients_of_rows_are_summed_by_row(target: Target) {
     let (gpu, step) = (target.open(), RowStep::adagrad(0.1, 0.01, 0.3));
     let pass = Pass::inference().on(Some(&gpu)).unwrap();
@@ -312,6 +327,7 @@ fn kernel_adam_matches_the_cpus(target: Target) {
                 AdamStep::new(step, 0.1, 0.01).scale_gradient(0.3),
             )
             .unwrap();
+            ops::adam(&pass, &mut state, &gradient, AdamStep::decoupled(step, 0.1, 0.5)).unwrap();
         }
         state
     };

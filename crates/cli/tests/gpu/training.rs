@@ -8,7 +8,7 @@ use nhop_graph::{Features, GraphBuilder, LabelKind, NodeType, SparseRows, Split,
 use serde_json::Value;
 
 use crate::support::{
-    GRAPH_MODELS, LINK_MODELS, SMALL_TABLES, Sandbox, TYPED_MODELS, assert_close,
+    BLOCK_MODELS, GRAPH_MODELS, LINK_MODELS, SMALL_TABLES, Sandbox, TYPED_MODELS, assert_close,
     assert_same_losses, draw, graph_with_seeds, losses, relabelled, rings_and_paths, small_tables,
     table, trials, typed_graph,
 };
@@ -99,7 +99,10 @@ fn every_model_gives_the_cpus_losses(target: Target) {
         "--model gcn --inductive --class-weights balanced",
         "--model gat --heads 2 --attention-dropout 0.3",
         "--model gin --activation elu",
-    ] {
+    ]
+    .into_iter()
+    .chain(BLOCK_MODELS)
+    {
         assert!(assert_like_the_cpu(&sandbox(target), flags, "--gpu 0").contains("replayed"));
     }
     let told = assert_like_the_cpu(&sandbox(target), "--fanouts -1,2", "--gpu 0");

@@ -23,7 +23,7 @@ fn adam_on([weights, means, variances]: [&mut [f32]; 3], gradient: &[f32], step:
         *mean = flush(beta1 * *mean + (1.0 - beta1) * gradient);
         *variance = flush(beta2 * *variance + (1.0 - beta2) * gradient * gradient);
         let spread = variance.sqrt() * step.variance_scale + AdamStep::EPSILON;
-        *weight = flush(*weight - step.step_size * *mean / spread);
+        *weight = flush(step.shrinkage * *weight - step.step_size * *mean / spread);
     }
 }
 

@@ -104,6 +104,32 @@ pub(super) fn build_rows(
     Ok(output)
 }
 
+/// As [`build_rows`], and also the `[count, columns]` sum of what `fill(index, row, sums, scratch)` adds for each row.
+/// `scratch` is as long as `sums`.
+pub(super) fn build_rows_and_sums(
+    [rows, columns]: [usize; 2],
+    count: usize,
+    fill: impl Fn(usize, &mut [f32], &mut [f32], &mut [f32]) + Sync,
+) -> Result<[Tensor; 2]> {
+    let (mut output, per_piece) = (allocate(rows, columns, Kind::Float)?, rows_per_piece(columns));
+    let mut parts = allocate(rows.div_ceil(per_piece), count * columns, Kind::Float)?;
+    let pieces = write::<f32>(&mut output).par_chunks_mut(per_piece * columns);
+    let pieces = pieces.zip(write::<f32>(&mut parts).par_chunks_mut(count * columns));
+    pieces.enumerate().for_each(|(piece, (rows, sums))| {
+        let mut scratch = vec![0.0; sums.len()];
+        sums.fill(0.0);
+        vectorised(
+            #[inline(always)]
+            || {
+                for (index, row) in rows.chunks_exact_mut(columns).enumerate() {
+                    fill(piece * per_piece + index, row, sums, &mut scratch);
+                }
+            },
+        );
+    });
+    Ok([output, sum_parts(read(&parts), count, columns)?])
+}
+
 /// The sum of the `[rows, columns]` matrices in `parts`, added in order.
 pub(super) fn sum_parts(parts: &[f32], rows: usize, columns: usize) -> Result<Tensor> {
     build_rows(

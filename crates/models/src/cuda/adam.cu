@@ -3,8 +3,8 @@
 
 #define STEP_PARAMETERS                                                                  \
   float gradient_scale, float weight_decay, float beta1, float beta2, float epsilon,     \
-      float step_size, float variance_scale
-#define STEP gradient_scale, weight_decay, beta1, beta2, epsilon, step_size, variance_scale
+      float step_size, float variance_scale, float shrinkage
+#define STEP gradient_scale, weight_decay, beta1, beta2, epsilon, step_size, variance_scale, shrinkage
 
 DEVICE void move(float* weight, u64 count, float gradient, u32 is_adagrad, STEP_PARAMETERS) {
   gradient = gradient_scale * gradient + weight_decay * *weight;
@@ -15,7 +15,7 @@ DEVICE void move(float* weight, u64 count, float gradient, u32 is_adagrad, STEP_
   }
   float mean = beta1 * weight[count] + (1.0f - beta1) * gradient;
   float variance = beta2 * weight[2 * count] + (1.0f - beta2) * gradient * gradient;
-  *weight -= step_size * mean / (sqrtf(variance) * variance_scale + epsilon);
+  *weight = shrinkage * *weight - step_size * mean / (sqrtf(variance) * variance_scale + epsilon);
   weight[count] = mean;
   weight[2 * count] = variance;
 }

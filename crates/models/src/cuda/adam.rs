@@ -8,10 +8,19 @@ use crate::arguments::{AdamStep, RowStep};
 use crate::tch::Tensor;
 
 /// `STEP_PARAMETERS`.
-fn constants(step: AdamStep) -> [Arg; 7] {
+fn constants(step: AdamStep) -> [Arg; 8] {
     let ([beta1, beta2], epsilon) = (AdamStep::BETAS, AdamStep::EPSILON);
-    let AdamStep { gradient_scale, weight_decay, step_size, variance_scale } = step;
-    *args![gradient_scale, weight_decay, beta1, beta2, epsilon, step_size, variance_scale]
+    let AdamStep { gradient_scale, weight_decay, step_size, variance_scale, shrinkage } = step;
+    *args![
+        gradient_scale,
+        weight_decay,
+        beta1,
+        beta2,
+        epsilon,
+        step_size,
+        variance_scale,
+        shrinkage
+    ]
 }
 
 impl Kernels<'_> {

@@ -8,6 +8,7 @@ mod adam;
 mod aggregate;
 mod attention;
 mod group;
+mod layer_norm;
 mod norm;
 mod segments;
 mod sum;
@@ -33,6 +34,7 @@ pub static PROGRAM: Program = Program::new(
         include_str!("attention.cu"),
         include_str!("segments.cu"),
         include_str!("norm.cu"),
+        include_str!("layer_norm.cu"),
         include_str!("adam.cu"),
         include_str!("skip_gram.cu"),
     ],

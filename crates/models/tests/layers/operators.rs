@@ -2,7 +2,7 @@
 
 use nhop_graph::{Key, NodeId};
 use nhop_models::ops::{self, AdamStep, Reduce};
-use nhop_models::tch::nn::{Adam, OptimizerConfig, VarStore};
+use nhop_models::tch::nn::{Adam, AdamW, OptimizerConfig, VarStore};
 use nhop_models::tch::{Device, Kind, Tensor};
 use nhop_models::{Activation, Block, Epilogue, Pass, Precision};
 
@@ -59,6 +59,37 @@ fn dense_matches_libtorch_forward_and_backward() {
                     assert_close("gradient", found, expected, 1e-4);
                 }
             }
+        }
+    }
+}
+
+#[test]
+fn layer_norm_matches_libtorch_forward_and_backward() {
+    for (rows, width, has_residual) in
+        [(0, 3, true), (5, 1, false), (700, 47, true), (300, 64, false)]
+    {
+        let (pass, block) = (Pass::training(Key::new(1)).unwrap(), isolated(0..rows as u32));
+        let [x, residual] = [1, 2].map(|seed| random(seed, &[rows, width]));
+        let [weight, bias] = [3, 4].map(|seed| random(seed, &[width]));
+        let residual = Some(&residual).filter(|_| has_residual);
+        let inputs = Vec::from_iter([&x, &weight, &bias].into_iter().chain(residual));
+        let gradients = |out: &Tensor| {
+            Tensor::run_backward(
+                &[(out * random(5, &[rows, width])).sum(None)],
+                &inputs,
+                true,
+                false,
+            )
+        };
+        let expected = mask(&pass, &block, width, 0)
+            * x.layer_norm([width], Some(&weight), Some(&bias), 1e-5, false).elu();
+        let expected = residual.map_or(expected.shallow_clone(), |residual| &expected + residual);
+        let epilogue =
+            Epilogue::new(Activation::Elu).drop_destinations(&pass, &block, 0.3, 0).unwrap();
+        let found = ops::layer_norm(&pass, &x, [&weight, &bias], &epilogue, residual).unwrap();
+        assert_close("output", &found, &expected, 1e-5);
+        for (found, expected) in gradients(&found).iter().zip(&gradients(&expected)) {
+            assert_close("gradient", found, expected, 1e-4);
         }
     }
 }
@@ -121,19 +152,26 @@ fn the_mean_of_a_million_neighbors_is_accurate() {
 }
 
 #[test]
-fn adam_matches_libtorch() {
-    let store = VarStore::new(Device::Cpu);
-    let weights = store.root().var_copy("weights", &random(0, &[40_000]));
-    let mut reference = Adam { wd: 0.1, ..Adam::default() }.build(&store, 0.01).unwrap();
-    let mut state =
-        Tensor::stack(&[weights.detach(), weights.zeros_like(), weights.zeros_like()], 0);
-    for step in 1..=5 {
-        let gradient = random(step, &[40_000]).detach();
-        reference.backward_step(&(&weights * &gradient).sum(None));
-        ops::adam(&Pass::inference(), &mut state, &gradient, AdamStep::new(step, 0.01, 0.1))
-            .unwrap();
+fn adam_and_adamw_match_libtorch() {
+    for is_decoupled in [false, true] {
+        let store = VarStore::new(Device::Cpu);
+        let weights = store.root().var_copy("weights", &random(0, &[40_000]));
+        let reference = match is_decoupled {
+            true => AdamW { wd: 0.1, ..AdamW::default() }.build(&store, 0.01),
+            false => Adam { wd: 0.1, ..Adam::default() }.build(&store, 0.01),
+        };
+        let (mut reference, constants) =
+            (reference.unwrap(), if is_decoupled { AdamStep::decoupled } else { AdamStep::new });
+        let mut state =
+            Tensor::stack(&[weights.detach(), weights.zeros_like(), weights.zeros_like()], 0);
+        for step in 1..=5 {
+            let gradient = random(step, &[40_000]).detach();
+            reference.backward_step(&(&weights * &gradient).sum(None));
+            ops::adam(&Pass::inference(), &mut state, &gradient, constants(step, 0.01, 0.1))
+                .unwrap();
+        }
+        assert_close("weights", &state.get(0), &weights, 1e-5);
     }
-    assert_close("weights", &state.get(0), &weights, 1e-5);
 }
 
 #[test]

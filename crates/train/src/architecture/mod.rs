@@ -4,12 +4,13 @@ mod gat;
 mod gatne;
 mod gcn;
 mod gin;
+mod mlp;
 mod rgat;
 mod rgcn;
 mod sage;
 
 use nhop_graph::{Dataset, Graph};
-use nhop_models::{GraphNetwork, Init, Layer, Model, Network};
+use nhop_models::{GraphNetwork, Init, Layer, Model, Network, NormKind, ResidualBlock};
 use nhop_torch::tch::Tensor;
 use serde_json::Value;
 
@@ -27,6 +28,7 @@ pub(crate) fn of(model: ModelKind) -> &'static dyn Architecture {
         ModelKind::Rgat => &rgat::RelationalAttention,
         ModelKind::Gin => &gin::Isomorphism,
         ModelKind::Gatne => &gatne::Multiplex,
+        ModelKind::Mlp => &mlp::Perceptron,
     }
 }
 
@@ -35,6 +37,13 @@ pub(crate) fn of(model: ModelKind) -> &'static dyn Architecture {
 pub(crate) struct Output {
     pub width: usize,
     pub is_per_graph: bool,
+}
+
+impl Output {
+    /// Whether layer `index` gives it, and not a head or the readouts.
+    pub fn is_of_layer(self, config: &Config, index: usize) -> bool {
+        index + 1 == config.fanouts.len() && !self.is_per_graph && config.head_layers == 0
+    }
 }
 
 /// What a model is to be.
@@ -130,21 +139,49 @@ impl ModelSpec<'_> {
         self.stack_boxes(|spec| Ok(Box::new(layer(spec)?)))
     }
 
+    /// The hidden layer `layer`, in its block.
+    fn in_block(&self, spec: &LayerSpec, layer: Box<dyn Layer>) -> Result<Box<dyn Layer>> {
+        let &Self { config, output, .. } = self;
+        let mut block = ResidualBlock::builder(spec.inputs, spec.outputs)
+            .norm(config.norm)
+            .residual(config.residual)
+            .feed_forward(config.feed_forward * config.hidden)
+            .activation(config.activation)
+            .dropout(config.dropout, spec.index as u32);
+        // The readouts of a set of graphs are its jumping knowledge and its head.
+        if config.jumping_knowledge && !output.is_per_graph {
+            block = block.jumping_knowledge(spec.index == 0);
+        }
+        if spec.index + 1 == config.fanouts.len() && !output.is_per_graph {
+            block = block.head(config.head_layers, output.width);
+        }
+        if block.is_plain() {
+            return Ok(layer);
+        }
+        if config.norm == NormKind::Batch {
+            // The norm cancels the layer's last bias. Adam would follow rounding errors, which differ with the ranks.
+            for bias in [&spec.init, &spec.init.sub("norm")].map(|init| init.path().get("bias")) {
+                bias.map(|mut bias| bias.f_requires_grad_(false)).transpose()?;
+            }
+        }
+        Ok(Box::new(block.build(&self.init.sub("blocks").sub(spec.index), layer)?))
+    }
+
     fn stack_boxes(
         &self,
         layer: impl Fn(&LayerSpec) -> Result<Box<dyn Layer>>,
     ) -> Result<Box<dyn Model>> {
         let &Self { config, init, inputs, output, .. } = self;
         let layers = (0..config.fanouts.len()).map(|index| {
-            // For a set of graphs the readouts give the outputs, and every layer is a hidden one.
-            let is_final = index + 1 == config.fanouts.len() && !output.is_per_graph;
-            layer(&LayerSpec {
+            let is_final = output.is_of_layer(config, index);
+            let spec = LayerSpec {
                 init: init.sub("layers").sub(index),
                 index,
                 inputs: if index == 0 { inputs } else { config.hidden },
                 outputs: if is_final { output.width } else { config.hidden },
                 is_final,
-            })
+            };
+            if is_final { layer(&spec) } else { self.in_block(&spec, layer(&spec)?) }
         });
         let layers = layers.collect::<Result<_>>()?;
         if output.is_per_graph {

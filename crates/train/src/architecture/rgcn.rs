@@ -95,11 +95,7 @@ impl Architecture for RelationalConvolution {
     }
 
     fn input_width(&self, config: &Config, data: &Dataset, output: Output) -> usize {
-        let first = if config.fanouts.len() == 1 && !output.is_per_graph {
-            output.width
-        } else {
-            config.hidden
-        };
+        let first = if output.is_of_layer(config, 0) { output.width } else { config.hidden };
         builder(config, data.graph(), 0, [embedding_width(config), first]).input_width()
     }
 

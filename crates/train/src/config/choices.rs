@@ -22,6 +22,8 @@ pub enum ModelKind {
     Gin,
     /// [`Gatne`](nhop_models::Gatne), for [`TaskKind::Walk`].
     Gatne,
+    /// The same network without the graph.
+    Mlp,
 }
 
 impl ModelKind {
@@ -68,6 +70,17 @@ pub enum LrSchedule {
     Linear,
     /// It falls to zero along half a cosine.
     Cosine,
+}
+
+/// How the weights decay.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum OptimizerKind {
+    /// By a penalty that is added to the gradient.
+    Adam,
+    /// By a share of themselves at each step.
+    AdamW,
 }
 
 /// What moves the rows of a learned table.

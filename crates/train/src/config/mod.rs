@@ -9,10 +9,11 @@ mod table;
 mod text;
 
 use nhop_graph::{Dataset, Features, NodeType};
+use nhop_models::NormKind;
 use nhop_sampler::{Fanout, SampleError, Sampling};
 
 pub use self::choices::{
-    ClassWeights, LrSchedule, ModelKind, SamplerKind, TableOptimizer, TaskKind,
+    ClassWeights, LrSchedule, ModelKind, OptimizerKind, SamplerKind, TableOptimizer, TaskKind,
 };
 pub use self::table::{Config, Overrides};
 pub use self::text::Form;
@@ -34,6 +35,16 @@ impl Config {
                 "given",
                 "left out, unless --model is rgcn",
             ));
+        }
+        if self.jumping_knowledge && self.head_layers == 0 {
+            return Err(TrainError::setting(
+                "--head-layers",
+                0,
+                "at least 1 with --jumping-knowledge",
+            ));
+        }
+        if self.norm == NormKind::Batch && self.batch_size == 1 && self.task == TaskKind::Node {
+            return Err(TrainError::setting("--batch-size", 1, "at least 2 with --norm batch"));
         }
         if self.inductive && !self.eval_fanouts.is_empty() {
             let problem = "--eval-fanouts samples the training graph, from which --inductive hides the nodes to be scored; leave out one of them";

@@ -6,13 +6,15 @@
 use std::sync::LazyLock;
 
 use nhop_graph::{Dataset, Split};
-use nhop_models::{Activation, Aggregator, Precision, Readout, ScoreKind};
+use nhop_models::{Activation, Aggregator, NormKind, Precision, Readout, ResidualBlock, ScoreKind};
 use nhop_sampler::Fanout;
 use serde::{Deserialize, Serialize};
 
 use super::choices::ModelKind::{Gat, Gin, Rgat, Rgcn, Sage};
 use super::choices::TaskKind::{Graph, Link, Node, Walk};
-use super::choices::{ClassWeights, LrSchedule, ModelKind, SamplerKind, TableOptimizer, TaskKind};
+use super::choices::{
+    ClassWeights, LrSchedule, ModelKind, OptimizerKind, SamplerKind, TableOptimizer, TaskKind,
+};
 use super::setting::Range::{self, Between, NotNegative, Rate};
 use super::setting::{Declaration, Field};
 use super::text::{Form, FromFlag};
@@ -91,7 +93,12 @@ impl Config {
 }
 
 fn has_hidden_layer(config: &Config) -> bool {
-    config.fanouts.len() > 1 || config.task == Graph || config.model == Rgat
+    has_blocks(config) || config.model == Rgat
+}
+
+/// Whether any layer is other than the one that gives the outputs.
+fn has_blocks(config: &Config) -> bool {
+    config.fanouts.len() > 1 || config.task == Graph || config.head_layers > 0
 }
 
 fn has_tables(config: &Config, data: &Dataset) -> bool {
@@ -99,7 +106,7 @@ fn has_tables(config: &Config, data: &Dataset) -> bool {
 }
 
 fn makes_input(config: &Config, data: &Dataset) -> bool {
-    has_tables(config, data) || data.node_types().len() > 1
+    has_tables(config, data) || data.node_types().len() > 1 || config.input_projection
 }
 
 fn validates(config: &Config, data: &Dataset) -> bool {
@@ -148,6 +155,23 @@ settings! {
         self_loops: bool = true => needs("--model gat or rgcn", |c| matches!(c.model, Gat | Rgcn));
     }
 
+    "Around each hidden layer" => needs("a second layer or --head-layers", has_blocks) {
+        /// How the layer's output is normalised.
+        norm: NormKind = NormKind::None;
+        /// Add the layer's input to its output.
+        residual: bool = false;
+        /// Follow the layer with a perceptron whose hidden layer is this many times as wide; 0 is none.
+        feed_forward: usize = 0 => within(Between(0, 16));
+    }
+
+    "After the last layer" => needs("--task node or link", |c| matches!(c.task, Node | Link)) {
+        /// Linear layers that give the outputs; with 0, the last layer does so itself.
+        head_layers: usize = 0 => default_is("1 with --jumping-knowledge, else 0").within(Between(0, ResidualBlock::MAX_HEAD_LAYERS))
+            .follows("jumping-knowledge", |c, _| c.head_layers = c.head_layers.max(c.jumping_knowledge.into()));
+        /// Give the head the sum of all layers' outputs.
+        jumping_knowledge: bool = false;
+    }
+
     "Attention" => needs("--model gat or rgat", |c| c.model.has_heads()) {
         /// The heads in hidden layers, which share the width and are concatenated.
         heads: usize = 4 => alias("num-heads").by_data().within(Between(1, 256));
@@ -180,6 +204,9 @@ settings! {
         /// Pass the features through a sparse linear layer first, as suits wide sparse ones.
         sparse_input: bool = false => by_data()
             .needs_data("features", |c, data| data.node_types().iter().any(|nodes| c.features_of(nodes).is_some()));
+        /// Pass the features through a linear layer before they meet their neighbours'.
+        input_projection: bool = false => needs("dense input, so --sparse-input=false", |c| !c.sparse_input)
+            .needs_data("features", |c, data| data.node_types().iter().any(|nodes| c.features_of(nodes).is_some()));
         /// The width of learned rows and of projected features; 0 is the hidden width.
         embedding_width: usize = 0 => within(WIDTH_OR_0).needs_data("learned rows or projected features", makes_input);
     }
@@ -207,7 +234,7 @@ settings! {
         /// Apply the fanouts to each of a node's relations, rather than to all its edges together.
         per_relation: bool = false => by_data().needs_data("a graph with relations", |_, data| data.graph().relations().is_some());
         /// Draw neighbours with replacement.
-        replace: bool = false;
+        replace: bool = false => needs("a fanout other than -1", |c| c.fanouts.iter().any(|&fanout| fanout != Fanout::All));
         /// Draw edges in proportion to their weights.
         weighted: bool = false;
         /// Sample every layer with the same random numbers, which gives LABOR still fewer nodes.
@@ -258,7 +285,13 @@ settings! {
         lr: f64 = 0.003 => common().by_data().within(NotNegative);
         /// How the learning rate falls over the epochs.
         lr_schedule: LrSchedule = LrSchedule::Constant => by_data();
-        /// The L2 penalty, added to the gradient.
+        /// Epochs over which the learning rate first rises from zero.
+        warmup_epochs: usize = 0 => within(Between(0, u32::MAX as usize));
+        /// Scale down a step's gradient whose norm is above this; 0 never does.
+        clip_norm: f64 = 0.0 => within(NotNegative);
+        /// Whether weight decay is added to the gradient, or shrinks the weights directly.
+        optimizer: OptimizerKind = OptimizerKind::Adam => needs("--weight-decay", |c| c.weight_decay + c.embedding_weight_decay > 0.0);
+        /// How strongly the weights are drawn to zero.
         weight_decay: f64 = 0.0 => by_data().within(NotNegative);
         /// Stop after this many validations without a better score; 0 never does.
         patience: usize = 0 => by_data().resumable().needs_data("validation examples", validates);

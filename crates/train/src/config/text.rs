@@ -1,11 +1,13 @@
 //! How each type of setting is written after its flag.
 
-use nhop_models::{Activation, Aggregator, Precision, Readout, ScoreKind};
+use nhop_models::{Activation, Aggregator, NormKind, Precision, Readout, ScoreKind};
 use nhop_sampler::Fanout;
 use serde::de::DeserializeOwned;
 use serde::de::value::StrDeserializer;
 
-use super::choices::{ClassWeights, LrSchedule, ModelKind, SamplerKind, TableOptimizer, TaskKind};
+use super::choices::{
+    ClassWeights, LrSchedule, ModelKind, OptimizerKind, SamplerKind, TableOptimizer, TaskKind,
+};
 use crate::Metric;
 
 /// What a flag takes.
@@ -73,8 +75,8 @@ from_flag! {
         "the number of " |all: &Self| vec![all.len() as f64];
     ClassWeights => Form::Value("none|balanced|1,2,5"), class_weights,
         "one of " |all: &Self| if let Self::Given(all) = all { all.clone() } else { Vec::new() };
-    Activation, Aggregator, LrSchedule, Metric, ModelKind, Precision, Readout, SamplerKind, ScoreKind,
-    TableOptimizer, TaskKind => Form::Choice(serde_aux::prelude::serde_introspect::<Self>().into()), chosen;
+    Activation, Aggregator, LrSchedule, Metric, ModelKind, NormKind, OptimizerKind, Precision, Readout,
+    SamplerKind, ScoreKind, TableOptimizer, TaskKind => Form::Choice(serde_aux::prelude::serde_introspect::<Self>().into()), chosen;
 }
 
 fn class_weights(text: &str) -> Result<ClassWeights, String> {

@@ -1,6 +1,7 @@
 //! What a run needs of a GPU's memory.
 
 use nhop_graph::{Dataset, NodeType, Split};
+use nhop_models::NormKind;
 
 use crate::data::loader::{BatchSource, Shape};
 use crate::runtime::placement::Sizes;
@@ -49,8 +50,12 @@ pub(super) fn sizes(
         && let Some(shape) = largest_batch(data, config, ranks)?
     {
         let widest = config.hidden.max(width);
+        // Each further matrix in a block has a gradient and a temporary.
+        let parts = [config.norm != NormKind::None, config.residual, config.jumping_knowledge];
+        let further = parts.iter().filter(|&&part| part).count() + 2 * config.feed_forward;
+        let copies = COPIES_OF_ACTIVATIONS + 3 * further;
         for hop in 0..shape.hops() {
-            working += COPIES_OF_ACTIVATIONS * 4 * shape.rows(hop) * widest;
+            working += copies * 4 * shape.rows(hop) * widest;
             let inputs = if hop + 1 == shape.hops() { width } else { config.hidden };
             working += shape.edges(hop)
                 * (SLOTS * per_edge

@@ -5,6 +5,7 @@ mod pyg;
 mod records;
 mod shape;
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -45,6 +46,8 @@ pub struct Run {
     path: PathBuf,
     manifest: Manifest,
     config: Config,
+    /// The [`digest`] of the files that it was opened from.
+    opened: Option<String>,
     /// Whether whatever the directory holds is to be replaced at the first checkpoint.
     fresh: bool,
     /// Held while this process may write, so that no two runs share the directory.
@@ -70,6 +73,19 @@ fn difference(
     Ok(keys
         .find(|key| !free.contains(&key.as_str()) && new[key] != old[key])
         .map(|key| (key.clone(), old[key].clone(), new[key].clone())))
+}
+
+/// A checksum of what gives the weights their meaning: the data's shape and encoders in `manifest`, and the settings
+/// in the text `config`, but for those that a resumed run may change. Stored checkpoints have it, so it goes by the
+/// files' own keys, and no setting may become resumable later.
+fn digest(manifest: &Value, config: &str) -> Option<String> {
+    let mut fixed = BTreeMap::from_iter(toml::from_str::<toml::Table>(config).ok()?);
+    for setting in Config::settings().iter().filter(|setting| setting.is_resumable) {
+        fixed.remove(setting.key());
+    }
+    let text =
+        serde_json::to_vec(&(&manifest["data"], &manifest["source"]["notes"], fixed)).ok()?;
+    Some(format!("{:08x}", crc32c::crc32c(&text)))
 }
 
 impl Run {
@@ -120,7 +136,7 @@ impl Run {
 
     fn with(path: &Path, manifest: Manifest, config: Config) -> Self {
         let (lock, made, logged) = Default::default();
-        Self { path: path.into(), manifest, config, fresh: false, lock, made, logged }
+        Self { path: path.into(), manifest, config, opened: None, fresh: false, lock, made, logged }
     }
 
     /// Opens the run in `path`, to read it.
@@ -129,23 +145,23 @@ impl Run {
         let text = fs::read(&file).map_err(|error| {
             TrainError::run(&file, format!("{error}; give a folder that `nhop train --out` wrote"))
         })?;
-        let manifest: Value =
+        let stored: Value =
             serde_json::from_slice(&text).map_err(|error| TrainError::run(&file, error))?;
         check_format(
             &file,
-            manifest["format"].as_str(),
+            stored["format"].as_str(),
             FORMAT,
-            manifest["version"].as_u64(),
+            stored["version"].as_u64(),
             VERSION,
         )?;
         let manifest =
-            serde_json::from_value(manifest).map_err(|error| TrainError::run(&file, error))?;
+            Manifest::deserialize(&stored).map_err(|error| TrainError::run(&file, error))?;
         let file = locate(path, CONFIG);
         let text = fs::read_to_string(&file).map_err(|error| TrainError::run(&file, error))?;
         let config: Config =
             toml::from_str(&text).map_err(|error| TrainError::run(&file, error))?;
         config.check().map_err(|error| TrainError::run(&file, error))?;
-        Ok(Self::with(path, manifest, config))
+        Ok(Self { opened: digest(&stored, &text), ..Self::with(path, manifest, config) })
     }
 
     /// Takes the run over, to continue it. `data` must be the same, and `config` may differ only in
@@ -255,7 +271,24 @@ impl Run {
     /// The last checkpoint, if there is one.
     pub(crate) fn checkpoint(&self, group: &Group) -> Result<Option<Checkpoint>> {
         let is_fresh = group.any(self.fresh && self.logged.get().is_none() && group.rank() == 0)?;
-        if is_fresh { Ok(None) } else { Checkpoint::find(&locate(&self.path, CHECKPOINT), group) }
+        let path = locate(&self.path, CHECKPOINT);
+        let found = if is_fresh { None } else { Checkpoint::find(&path, group)? };
+        let saved_by = found.as_ref().and_then(|found| found.state.run.as_ref());
+        let is_foreign = saved_by.zip(self.opened.as_ref()).is_some_and(|(saved_by, opened)| {
+            saved_by != opened && Some(saved_by) != self.digest().as_ref()
+        });
+        if group.any(is_foreign && group.rank() == 0)? {
+            let problem = format!(
+                "was saved with another {MANIFEST} or {CONFIG} than those beside it; restore them, or train again with --force"
+            );
+            return Err(TrainError::run(&path, problem));
+        }
+        Ok(found)
+    }
+
+    /// That of the files that it writes.
+    fn digest(&self) -> Option<String> {
+        digest(&serde_json::to_value(&self.manifest).ok()?, &toml::to_string(&self.config).ok()?)
     }
 
     /// The checkpoint, which must have a best epoch.
@@ -278,6 +311,11 @@ impl Run {
         tensors: &[NamedTensor],
     ) -> Result<()> {
         let put = |fill: Fill| self.put(CHECKPOINT, fill, &state.history);
-        checkpoint::write(put, group, state, tensors)
+        checkpoint::write(
+            put,
+            group,
+            &TrainingState { run: self.digest(), ..state.clone() },
+            tensors,
+        )
     }
 }

@@ -49,9 +49,20 @@ fn scorer(checkpoint: &Checkpoint) -> Result<Vec<(String, Tensor)>> {
     Ok(parameters)
 }
 
+/// The variables of the blocks around the layers, as torch's `Linear` and its norms have them.
+fn blocks(checkpoint: &Checkpoint) -> Result<Vec<(String, Tensor)>> {
+    let named = |name: &str| {
+        let values = checkpoint.tensor(&format!("best.{name}"))?;
+        let name = name.replace(".mean", ".running_mean").replace(".variance", ".running_var");
+        Ok((name, if values.dim() == 2 { values.f_tr()? } else { values }))
+    };
+    let names = checkpoint.names().filter_map(|name| name.strip_prefix("best."));
+    names.filter(|name| name.starts_with("blocks.")).map(named).collect()
+}
+
 impl Run {
     /// Writes the best epoch's weights as the safetensors of a module with a list `convs`, and if the run has them an
-    /// `input` and a `scorer`. The metadata's `model` says in JSON how to build and call those.
+    /// `input`, `blocks` and a `scorer`. The metadata's `model` says in JSON how to build and call those.
     pub fn export_for_pyg(&self, path: &Path) -> Result<()> {
         self.export_for_pyg_with(path, Map::new())
     }
@@ -65,22 +76,28 @@ impl Run {
             .features()
             .filter(|&width| has_input && config.sparse_input && (1..=MAX_SPARSE).contains(&width));
         let refusal = || {
-            let problem = "cannot be exported: PyG's names cover --model sage and gat for nodes and links, on features and not on learned rows";
+            let problem = "cannot be exported: PyG's names cover --model sage, gat and mlp for nodes and links, on features and not on learned rows";
             TrainError::run(&self.path, problem)
         };
         let task = config.task.task();
-        if task.examples(config).are_graphs() || (has_input && sparse.is_none()) {
+        let is_projected = self.data().features().is_some()
+            && checkpoint.names().any(|name| name == "best.input.0.weight");
+        if task.examples(config).are_graphs() || (has_input && sparse.is_none() && !is_projected) {
             return Err(refusal());
         }
         let (mut named, mut layers) = (scorer(&checkpoint)?, Vec::new());
         if let Some(width) = sparse {
             named.push(("input.weight".into(), sparse_input(&checkpoint, width)?));
         }
+        if is_projected {
+            named.push(("input.weight".into(), checkpoint.tensor("best.input.0.weight")?.f_tr()?));
+        }
+        named.extend(blocks(&checkpoint)?);
         for index in 0..config.fanouts.len() {
             let variable = |name: &str| checkpoint.tensor(&format!("best.layers.{index}.{name}"));
             let layer = architecture::of(config.model).to_pyg(
                 config,
-                index + 1 == config.fanouts.len(),
+                index + 1 == config.fanouts.len() && config.head_layers == 0,
                 &variable,
             )?;
             let mut layer = layer.ok_or_else(refusal)?;
@@ -103,6 +120,9 @@ impl Run {
             "layers": Vec::from_iter(layers.iter().map(|layer| &layer.arguments)),
             "uses_edges": Vec::from_iter(config.fanouts.iter().rev().map(|&fanout| fanout != Fanout::AtMost(0))),
             "activation": config.activation,
+            "norm": config.norm,
+            "residual": config.residual,
+            "jumping_knowledge": config.jumping_knowledge,
             "add_self_loops_first": layers[0].needs_self_loops,
             "scorer": is_link.then_some(config.score),
             "relations": self.data().relations,

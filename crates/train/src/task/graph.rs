@@ -4,7 +4,7 @@ use nhop_graph::{Dataset, Splits};
 use nhop_models::Init;
 use nhop_sampler::Fanout;
 
-use super::{Head, Task, labels, refuse_inductive_and_folds};
+use super::{Head, Task, labels, refuse_inductive};
 use crate::{Config, Examples, LrSchedule, ModelKind, Result, TrainError, Worker};
 
 pub(super) struct GraphLabels;
@@ -27,7 +27,7 @@ impl Task for GraphLabels {
     }
 
     fn check(&self, config: &Config) -> Result<()> {
-        refuse_inductive_and_folds(config.inductive)
+        refuse_inductive(config)
     }
 
     fn check_data(&self, data: &Dataset, config: &Config) -> Result<()> {

@@ -40,7 +40,7 @@ pub trait Task {
 
     /// Refuses settings that it cannot work with, whatever the data.
     fn check(&self, config: &Config) -> Result<()> {
-        refuse_inductive_and_folds(config.inductive || config.folds > 0)
+        refuse_inductive(config).and_then(|()| refuse_folds(config))
     }
 
     /// Refuses data that it cannot be trained on.
@@ -140,9 +140,14 @@ impl dyn Task + '_ {
     }
 }
 
-fn refuse_inductive_and_folds(is_given: bool) -> Result<()> {
-    let problem = "--inductive is for --task node, and --folds for nodes and graphs";
-    if is_given { Err(TrainError::Contradiction(problem.into())) } else { Ok(()) }
+fn refuse_inductive(config: &Config) -> Result<()> {
+    let problem = "--inductive is for --task node";
+    if config.inductive { Err(TrainError::Contradiction(problem.into())) } else { Ok(()) }
+}
+
+fn refuse_folds(config: &Config) -> Result<()> {
+    let problem = "--folds is for the labels of nodes and graphs";
+    if config.folds > 0 { Err(TrainError::Contradiction(problem.into())) } else { Ok(()) }
 }
 
 fn refuse_graph_set(data: &Dataset) -> Result<()> {

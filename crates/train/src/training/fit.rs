@@ -78,6 +78,8 @@ impl Trainer<'_> {
             links_without_negatives: Some(test.links_without_negatives).filter(|&count| count > 0),
             scores: test.others,
             folds: Vec::new(),
+            runs: Vec::new(),
+            test_std: None,
             eval_fanouts: self.gnn.config.eval_fanouts.clone(),
             interrupted,
         };

@@ -203,6 +203,13 @@ impl Optimizer {
         Ok(self.sums.f_narrow(0, self.len, TALLIES)?)
     }
 
+    /// Scales the summed gradient down to the norm `most`, if its own is above that. Does not wait for the GPU.
+    pub fn clip(&mut self, most: f64) -> Result<()> {
+        let mut gradient = self.sums.f_narrow(0, 0, self.len)?;
+        let excess = gradient.f_norm()?.f_div_scalar(most)?.f_clamp_min(1.0)?;
+        Ok(gradient.f_div_(&excess).map(drop)?)
+    }
+
     /// Moves the weights along the summed gradient.
     pub fn update(&mut self, pass: &Pass, step: AdamStep) -> Result<()> {
         Ok(ops::adam(pass, &mut self.state, &self.sums.f_narrow(0, 0, self.len)?, step)?)

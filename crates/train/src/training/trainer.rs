@@ -19,8 +19,8 @@ use crate::gnn::{BuildModel, Gnn};
 use crate::progress::{Observer, Tally};
 use crate::runtime::threads;
 use crate::{
-    Batch, BatchTensors, Config, Evaluation, Examples, Head, Loader, Means, Result, Schedule,
-    TableOptimizer, Task, TrainError, Worker,
+    Batch, BatchTensors, Config, Evaluation, Examples, Head, Loader, Means, OptimizerKind, Result,
+    Schedule, TableOptimizer, Task, TrainError, Worker,
 };
 
 /// Above this many edges, exact inference after every epoch would take longer than training on labels.
@@ -204,8 +204,12 @@ impl<'a> Trainer<'a> {
     fn update(&mut self, for_tables: &[TableGradient], scale: f64) -> Result<()> {
         let Config { lr, weight_decay, embedding_lr, embedding_weight_decay, .. } = self.gnn.config;
         let decay = self.decay(self.state.steps);
+        let step = match self.gnn.config.optimizer {
+            OptimizerKind::Adam => AdamStep::new,
+            OptimizerKind::AdamW => AdamStep::decoupled,
+        };
         let adam = |rate, penalty| {
-            AdamStep::new(self.state.steps as u64 + 1, decay * rate, penalty).scale_gradient(scale)
+            step(self.state.steps as u64 + 1, decay * rate, penalty).scale_gradient(scale)
         };
         let for_rows = match self.gnn.config.embedding_optimizer {
             TableOptimizer::Adam => RowStep::adam(adam(embedding_lr, embedding_weight_decay)),
@@ -213,6 +217,9 @@ impl<'a> Trainer<'a> {
                 RowStep::adagrad(decay * embedding_lr, embedding_weight_decay, scale)
             }
         };
+        if self.gnn.config.clip_norm > 0.0 && scale > 0.0 {
+            self.optimizer.clip(self.gnn.config.clip_norm / scale)?;
+        }
         self.optimizer.update(&self.gnn.pass, adam(lr, weight_decay))?;
         self.gnn.input.update(&self.gnn.pass, for_tables, for_rows)
     }
@@ -250,9 +257,9 @@ impl<'a> Trainer<'a> {
 
     /// What learning rates are multiplied by in the step that follows `steps` others.
     pub(crate) fn decay(&self, steps: usize) -> f64 {
-        self.gnn
-            .config
-            .decay_at(steps as f64 / (self.gnn.config.epochs as f64 * self.steps_per_epoch as f64))
+        let (config, per_epoch) = (&self.gnn.config, self.steps_per_epoch as f64);
+        let warmed = ((steps + 1) as f64 / (config.warmup_epochs as f64 * per_epoch)).min(1.0);
+        warmed * config.decay_at(steps as f64 / (config.epochs as f64 * per_epoch))
     }
 
     /// Takes one step on this rank's share of a global batch. On a GPU it only queues the work.

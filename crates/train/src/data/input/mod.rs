@@ -51,6 +51,7 @@ pub(crate) fn plain_width(data: &Dataset, config: &Config) -> Option<usize> {
     let first = widths.next()?.filter(|_| {
         config.node_feats
             && !config.sparse_input
+            && !config.input_projection
             && !config.one_hot
             && !architecture::of(config.model).learns_rows_beside_features()
     });

@@ -65,6 +65,11 @@ pub(super) fn check_data(data: &Dataset, config: &Config) -> Result<()> {
         ClassWeights::Given(weights) if weights.len() != labels.outputs() => Err(
             TrainError::setting("the number of --class-weights", weights.len(), labels.outputs()),
         ),
+        ClassWeights::Given(weights)
+            if labels.kind() == LabelKind::Class && weights.iter().all(|&weight| weight == 0.0) =>
+        {
+            Err(TrainError::setting("--class-weights", "all 0", "above 0 for some class"))
+        }
         _ => Ok(()),
     }
 }

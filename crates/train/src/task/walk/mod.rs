@@ -10,7 +10,7 @@ use nhop_torch::tch::Tensor;
 
 use super::similarity::{link_scores, popularity_roc_auc};
 use super::{
-    Evaluation, Head, Loss, Task, TestScores, refuse_graph_set, refuse_inductive_and_folds,
+    Evaluation, Head, Loss, Task, TestScores, refuse_folds, refuse_graph_set, refuse_inductive,
 };
 use crate::{Config, Examples, Metric, ModelKind, Result, TrainError, Worker};
 
@@ -39,7 +39,7 @@ impl Task for Walks {
         if config.model != self.default_model() {
             return Err(TrainError::Contradiction("only GATNE learns from walks".into()));
         }
-        refuse_inductive_and_folds(config.inductive || config.folds > 0)
+        refuse_inductive(config).and_then(|()| refuse_folds(config))
     }
 
     fn check_data(&self, data: &Dataset, config: &Config) -> Result<()> {

@@ -1,4 +1,6 @@
-//! Stratified cross-validation.
+//! Training several models for one score: on each of some folds, or from each of some seeds.
+
+use std::num::NonZeroUsize;
 
 use nhop_graph::{Dataset, GraphError, Splits};
 
@@ -43,18 +45,47 @@ pub fn cross_validate_with(
         Trainer::new(&worker, config)?.fit(&mut observe)
     };
     let reports = (0..count).map(fit).collect::<Result<Vec<_>>>()?;
+    Ok(Report { folds: reports.iter().map(|report| report.test).collect(), ..means(&reports) })
+}
+
+/// The means of what `run` reports for `count` seeds in a row, the first of which is that of `config`. One seed
+/// gives its own report.
+pub fn over_seeds(
+    config: &Config,
+    count: NonZeroUsize,
+    mut run: impl FnMut(&Config) -> Result<Report>,
+) -> Result<Report> {
+    if count.get() == 1 {
+        return run(config);
+    }
+    let seeded =
+        |later: usize| Config { seed: config.seed.saturating_add(later as u64), ..config.clone() };
+    seeded(count.get() - 1).check_ranges()?;
+    let reports = (0..count.get()).map(|later| run(&seeded(later))).collect::<Result<Vec<_>>>()?;
+    let (mean, runs) = (means(&reports), Vec::from_iter(reports.iter().map(|report| report.test)));
+    let squares = runs.iter().map(|&test| Some((test? - mean.test?).powi(2))).sum::<Option<f64>>();
+    let test_std = squares.map(|squares| (squares / (count.get() - 1) as f64).sqrt());
+    Ok(Report { runs, test_std, ..mean })
+}
+
+/// The mean of each figure in `reports`, of which there is at least one.
+fn means(reports: &[Report]) -> Report {
+    let count = reports.len();
     let mean = |of: &dyn Fn(&Report) -> Option<f64>| {
         reports.iter().map(of).sum::<Option<f64>>().map(|sum| sum / count as f64)
     };
-    Ok(Report {
-        train_loss: (0..config.epochs)
+    let score =
+        |name: &String| Some((name.clone(), mean(&|report| report.scores.get(name).copied())?));
+    Report {
+        train_loss: (0..)
             .map_while(|epoch| mean(&|report| report.train_loss.get(epoch).copied()))
             .collect(),
         best_epoch: reports.iter().map(|report| report.best_epoch).sum::<usize>() / count,
         valid: mean(&|report| report.valid),
         test: mean(&|report| report.test),
         baseline: mean(&|report| report.baseline),
-        folds: reports.iter().map(|report| report.test).collect(),
+        scores: reports[0].scores.keys().filter_map(score).collect(),
+        folds: (0..reports[0].folds.len()).map(|fold| mean(&|report| report.folds[fold])).collect(),
         ..reports[0].clone()
-    })
+    }
 }
