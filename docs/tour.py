@@ -19,7 +19,11 @@ def write(suffix: str, users: int, has_labels: bool) -> None:
         label = f",{'yes' if leaves else 'no'}" * has_labels
         rows.append(f"u{user},User {user},{age},{plan},{joined},{logins}{label}")
         circle = range(user % CIRCLES, users, CIRCLES)
-        edges += [f"u{user},u{friend}" for friend in [*draw.sample(circle, 5), draw.randrange(users)] if friend != user]
+        edges += [
+            f"u{user},u{friend}"
+            for friend in [*draw.sample(circle, 5), draw.randrange(users)]
+            if friend != user
+        ]
     Path(f"users{suffix}.csv").write_text("\n".join(rows) + "\n")
     Path(f"follows{suffix}.csv").write_text("\n".join(edges) + "\n")
 

@@ -53,7 +53,7 @@ def _seconds(cell: object, formats: Iterable[str]) -> float:
     for form in map("".join, product(days, TIMES)):
         with suppress(ValueError, re.error):
             time = datetime.strptime(text, form)
-            return time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp()
+            return time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp()  # noqa: UP017, for Python 3.10
     raise ValueError(f"{text!r} is no date like those that the run was trained on")
 
 
@@ -74,8 +74,8 @@ def _items(cell: object) -> list[str]:
 def _encode(column: Mapping[str, Any], cell: object) -> list[float]:
     if "categories" in column:
         # A typed table can have a category that a table of text would take for a blank.
-        is_known = isinstance(cell, str) and cell in column["categories"]
-        present = set(_items(cell) if column["list"] else [cell if is_known else _category(cell)])
+        single = cell if isinstance(cell, str) and cell in column["categories"] else _category(cell)
+        present = set(_items(cell) if column["list"] else [single])
         return [float(value in present) for value in column["categories"]]
     scales, limit = column["scales"], column["limit"]
     if column["list"]:
@@ -84,8 +84,12 @@ def _encode(column: Mapping[str, Any], cell: object) -> list[float]:
         values = [_seconds(cell, column["dates"])]
     else:
         values = [_formatted(cell, column["decimal"]) if "decimal" in column else _number(cell)]
-    filled = (scale["mean"] if math.isnan(value) else value for value, scale in zip(values, scales, strict=True))
-    scaled = ((value - scale["centre"]) / scale["spread"] for value, scale in zip(filled, scales, strict=True))
+    filled = (
+        scale["mean"] if math.isnan(value) else value for value, scale in zip(values, scales, strict=True)
+    )
+    scaled = (
+        (value - scale["centre"]) / scale["spread"] for value, scale in zip(filled, scales, strict=True)
+    )
     flag = [float(all(map(math.isnan, values)))] if column["flags_blanks"] else []
     return [max(-limit, min(limit, value)) for value in scaled] + flag
 
@@ -139,13 +143,19 @@ class Block(torch.nn.Module):
     def __init__(self, weights: Mapping[str, torch.Tensor]) -> None:
         super().__init__()
         self.skip, self.norm = _linear(_part(weights, "skip.")), _norm(_part(weights, "norm."))
-        self.head, self.feed_forward = _linears(_part(weights, "head.")), _linears(_part(weights, "feed_forward."))
+        self.head, self.feed_forward = (
+            _linears(_part(weights, "head.")),
+            _linears(_part(weights, "feed_forward.")),
+        )
         self.head_norm = _norm(_part(weights, "head_norm."))
         if self.feed_forward:
             self.feed_forward.add_module("norm", _norm(_part(weights, "feed_forward.norm.")))
 
     def forward(
-        self, output: torch.Tensor, residual: torch.Tensor | None, activation: Callable[[torch.Tensor], torch.Tensor]
+        self,
+        output: torch.Tensor,
+        residual: torch.Tensor | None,
+        activation: Callable[[torch.Tensor], torch.Tensor],
     ) -> torch.Tensor:
         """The hidden layer, from the layer's `output`."""
         x = activation(self.norm(output)) + (0 if residual is None else self.skip(residual))
@@ -164,20 +174,26 @@ class Model(torch.nn.Module):
         self.input = _linear(_part(weights, "input."))
         conv = getattr(torch_geometric.nn, spec["conv"])
         self.convs = torch.nn.ModuleList(conv(**arguments) for arguments in spec["layers"])
-        self.blocks = torch.nn.ModuleList(Block(_part(weights, f"blocks.{at}.")) for at in range(len(self.convs)))
+        self.blocks = torch.nn.ModuleList(
+            Block(_part(weights, f"blocks.{at}.")) for at in range(len(self.convs))
+        )
         self.scorer = Scorer(weights)
         self.load_state_dict(weights)
 
     def encode(self, table: Mapping[str, Iterable[object]], node_type: str = "node") -> torch.Tensor:
-        """The features of a DataFrame's rows, or a dictionary's columns. Any that came as an array follow them."""
+        """The features of a DataFrame, or a dictionary of columns. Any that came as an array follow them."""
         steps = [step for step in self.spec["columns"] if step["type"] == node_type and "column" in step]
-        return torch.cat([torch.tensor([_encode(step, cell) for cell in table[step["column"]]]) for step in steps], 1)
+        return torch.cat(
+            [torch.tensor([_encode(step, cell) for cell in table[step["column"]]]) for step in steps], 1
+        )
 
     def encode_array(self, array: torch.Tensor) -> torch.Tensor:
         """The features of an array's rows, in which the run took some columns for categories."""
         codes = {step["array_column"]: step["codes"] for step in self.spec["columns"] if "codes" in step}
         columns = array.split(1, 1)
-        encoded = (part == torch.tensor(codes[at]) if at in codes else part for at, part in enumerate(columns))
+        encoded = (
+            part == torch.tensor(codes[at]) if at in codes else part for at, part in enumerate(columns)
+        )
         return torch.cat([part.float() for part in encoded], 1)
 
     def forward(self, x: torch.Tensor, edge_index: torch.Tensor) -> torch.Tensor:
@@ -190,7 +206,11 @@ class Model(torch.nn.Module):
         activation = getattr(torch.nn.functional, self.spec["activation"], torch.nn.Identity())
         head, hidden = self.blocks[-1].head, []
         for index, (conv, block) in enumerate(zip(self.convs, self.blocks, strict=True)):
-            edges = edge_index if self.spec.get("uses_edges", [True] * len(self.convs))[index] else edge_index[:, :0]
+            edges = (
+                edge_index
+                if self.spec.get("uses_edges", [True] * len(self.convs))[index]
+                else edge_index[:, :0]
+            )
             if self.spec["add_self_loops_first"]:
                 edges, _ = torch_geometric.utils.add_self_loops(edges, num_nodes=len(x))
             output = conv(x) if self.spec["conv"] == "Linear" else conv(x, edges)

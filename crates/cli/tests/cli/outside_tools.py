@@ -59,7 +59,11 @@ def save_splits() -> object:
     non_links = np.stack([links[:, 0].repeat(2), negatives.ravel()], 1)
     pairs = {"edge": links, "year": np.array([1.5, 2.5]), "edge_neg": np.asfortranarray(non_links)}
     columns = torch.from_numpy(links).T
-    lists = {"source_node": columns[0], "target_node": columns[1], "target_node_neg": torch.tensor(negatives).int()}
+    lists = {
+        "source_node": columns[0],
+        "target_node": columns[1],
+        "target_node_neg": torch.tensor(negatives).int(),
+    }
     forms = {
         "arrays": (pairs, {}),
         "arrays-4": (pairs, {"pickle_protocol": 4}),
@@ -75,7 +79,11 @@ def save_splits() -> object:
             torch.save(split, f"{name}/split/time/{part}.pt", **how)
 
     order = [2, 4, 0, 1, 3, 5]
-    arrays = {"seeds": np.concatenate([links, non_links]), "labels": [1, 1, 0, 0, 0, 0], "indexes": [0, 1, 0, 0, 1, 1]}
+    arrays = {
+        "seeds": np.concatenate([links, non_links]),
+        "labels": [1, 1, 0, 0, 0, 0],
+        "indexes": [0, 1, 0, 0, 1, 1],
+    }
     Path("graphbolt").mkdir()
     np.save("graphbolt/edges.npy", np.array([[0, 1, 2], [1, 2, 3]]))
     for name, values in arrays.items():
