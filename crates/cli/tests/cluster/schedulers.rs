@@ -76,8 +76,7 @@ fn hosts_started_by_hand_train_resume_predict_and_embed() {
 
 fn hosts_that_differ_are_refused() {
     let cluster = Cluster::new();
-    cluster
-        .run(1, "cp -r data other; printf x | dd of=other/features.npy bs=1 seek=999 conv=notrunc");
+    cluster.run(1, &format!("{NHOP} import data --feature-type f16 --out other"));
     for (arguments, cause) in [
         (format!("{TRAIN} --lr 0.5"), "--lr is 0.5 on the host of rank 2"),
         (TRAIN.replace("data", "other"), "the data's `features`"),
