@@ -45,6 +45,25 @@ pub enum Encoder {
     },
     /// A 1 for each value that is present and known.
     Categories { values: IndexSet<String>, is_list: bool },
+    /// No features, but [`tokens`].
+    Text,
+}
+
+/// The places that words are hashed to.
+pub const TOKENS: usize = 1 << 14;
+
+pub fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|letter: char| !letter.is_alphanumeric()).filter(|word| !word.is_empty())
+}
+
+/// The place of each word of `text`, which is in the column `name`.
+pub fn tokens(name: &str, text: &str) -> Vec<u32> {
+    let place = |word| {
+        let mut sum = flate2::Crc::new();
+        sum.update(format!("{name} {word}").as_bytes());
+        sum.sum() % TOKENS as u32
+    };
+    words(&text.to_lowercase()).map(place).collect()
 }
 
 /// How the numbers of a column are written, if not plainly.
@@ -76,7 +95,7 @@ pub type Codes = Vec<(usize, Vec<i64>)>;
 impl Encoder {
     pub fn width(&self) -> usize {
         match self {
-            Self::Ignored(_) => 0,
+            Self::Ignored(_) | Self::Text => 0,
             Self::Numbers { scales, marks_blanks, .. } => scales.len() + usize::from(*marks_blanks),
             Self::Categories { values, .. } => values.len(),
         }
@@ -87,7 +106,7 @@ impl Encoder {
         let cell = row.cell(column);
         let is_usable = |value: &f64| (*value as f32).is_finite() || value.is_nan();
         match self {
-            Self::Ignored(_) => {}
+            Self::Ignored(_) | Self::Text => {}
             Self::Numbers { scales, is_list, marks_blanks, spelling } => {
                 let (one, many);
                 let values = if *is_list {
@@ -138,9 +157,38 @@ impl Encoder {
         Ok(())
     }
 
+    /// What another program must do with the column `name` to get the same features.
+    pub fn step(&self, name: &str, date_format: Option<&str>) -> Option<Value> {
+        match self {
+            Self::Numbers { scales, is_list, marks_blanks, spelling } => {
+                let mut step = json!({
+                    "column": name, "list": is_list, "scales": scales, "limit": LIMIT, "flags_blanks": marks_blanks,
+                });
+                match *spelling {
+                    Some(Spelling::Dates(first)) => {
+                        step["dates"] = date_format
+                            .into_iter()
+                            .chain(time::formats(first).map(|format| format as &str))
+                            .collect()
+                    }
+                    Some(Spelling::Formatted(decimal)) => {
+                        step["decimal"] = decimal.to_string().into()
+                    }
+                    None => {}
+                }
+                Some(step)
+            }
+            Self::Categories { values, is_list } => {
+                Some(json!({ "column": name, "list": is_list, "categories": values }))
+            }
+            Self::Ignored(_) | Self::Text => None,
+        }
+    }
+
     pub fn describe(&self) -> String {
         match self {
             Self::Ignored(reason) => format!("left out: {reason}"),
+            Self::Text => "text, kept as hashed words for --text-tokens".into(),
             Self::Numbers { scales, is_list, marks_blanks, spelling } => {
                 let kind = match scales[..] {
                     _ if *is_list => format!("lists of {} numbers, scaled", scales.len()),
@@ -178,9 +226,21 @@ pub(crate) struct Encoding {
     pub types: Vec<TypeEncoding>,
     /// The relations, in the order of their numbers.
     pub relations: Vec<String>,
+    /// The edges' columns of features.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub edges: Vec<(String, Encoder)>,
 }
 
 impl TypeEncoding {
+    /// The names of the columns of text.
+    pub fn texts(&self) -> impl Iterator<Item = &str> {
+        self.tables
+            .iter()
+            .flatten()
+            .filter(|column| column.1 == Encoder::Text)
+            .map(|column| &*column.0)
+    }
+
     /// Each column that gives features, and which those are.
     pub fn spans(&self) -> impl Iterator<Item = (&str, &Encoder, Range<usize>)> {
         let used = self.tables.iter().flatten().filter(|(_, encoder)| encoder.width() > 0);
@@ -193,30 +253,7 @@ impl TypeEncoding {
 
 impl Encoding {
     pub fn recipe(&self, date_format: Option<&str>) -> Vec<Value> {
-        let step = |(name, encoder, _): (&str, &Encoder, _)| match encoder {
-            Encoder::Numbers { scales, is_list, marks_blanks, spelling } => {
-                let mut step = json!({
-                    "column": name, "list": is_list, "scales": scales, "limit": LIMIT, "flags_blanks": marks_blanks,
-                });
-                match *spelling {
-                    Some(Spelling::Dates(first)) => {
-                        step["dates"] = date_format
-                            .into_iter()
-                            .chain(time::formats(first).map(|format| format as &str))
-                            .collect()
-                    }
-                    Some(Spelling::Formatted(decimal)) => {
-                        step["decimal"] = decimal.to_string().into()
-                    }
-                    None => {}
-                }
-                Some(step)
-            }
-            Encoder::Categories { values, is_list } => {
-                Some(json!({ "column": name, "list": is_list, "categories": values }))
-            }
-            Encoder::Ignored(_) => None,
-        };
+        let step = |(name, encoder, _): (&str, &Encoder, _)| encoder.step(name, date_format);
         let of_type = |nodes: &TypeEncoding| {
             let steps = nodes.spans().filter_map(step).map(|mut step| {
                 step["type"] = nodes.name.clone().into();
@@ -237,6 +274,8 @@ impl Encoding {
                 columns.map(|(name, encoder)| (format!("{prefix}{name}"), encoder.describe())),
             );
         }
-        described
+        let edges =
+            self.edges.iter().map(|(name, encoder)| (format!("edges.{name}"), encoder.describe()));
+        described.into_iter().chain(edges).collect()
     }
 }

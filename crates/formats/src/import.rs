@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::container::files::{split_name, with_name};
 use crate::container::sheet::{DOUBLE_COLON, Reading, Role};
-use crate::encoder::{Codes, Encoding};
+use crate::encoder::{Codes, Encoder, Encoding};
 use crate::{FormatError, Result};
 
 /// Which nodes train, validate and test. Parsed from `0.6,0.2,0.2`, a name or a number.
@@ -124,6 +124,9 @@ macro_rules! settings {
             pub(crate) fitted: Option<Encoding>,
             #[serde(skip)]
             pub(crate) fitted_codes: Codes,
+            /// For a table of edges, each column of features with its encoder.
+            #[serde(skip)]
+            pub(crate) edge_encoders: Vec<(String, Encoder)>,
             /// It repeats an earlier import, from which some of its settings come.
             #[serde(skip)]
             pub(crate) is_repeat: bool,
@@ -182,6 +185,9 @@ settings! {
     dst: Vec<String> = |column: &str| vec![column.into()];
     /// Names the column, or the edge feature, that holds the weights.
     weight: Option<String> = |column: &str| Some(column.into());
+    /// Names the edges' columns, or arrays, that are their features. With `none`, not even a layout's own are read.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    edge_features: Vec<String> = |columns: impl IntoIterator<Item: Into<String>>| all(columns);
     /// Names the column of ids. With `none`, the rows are the nodes 0, 1, 2 and so on.
     id: Option<String> = |column: &str| Some(column.into());
     /// Names the column of labels, or several that hold numbers.
@@ -329,6 +335,11 @@ impl Import {
             &mut self.labels,
             &mut self.features,
         ]
+    }
+
+    /// The edges' columns or arrays that are to be their features.
+    pub(crate) fn named_edge_features(&self) -> &[String] {
+        if self.edge_features == ["none"] { &[] } else { &self.edge_features }
     }
 
     /// Tells the user `remark`, once.

@@ -112,6 +112,14 @@ impl Notes {
         columns.chain(codes).collect()
     }
 
+    /// As [`recipe`](Self::recipe), for the features of the edges.
+    pub fn edge_recipe(&self) -> Vec<serde_json::Value> {
+        let edges = self.encoding.iter().flat_map(|encoding| &encoding.edges);
+        edges
+            .filter_map(|(name, encoder)| encoder.step(name, self.import.date_format.as_deref()))
+            .collect()
+    }
+
     /// Each column that could have been a feature, and what became of it.
     pub fn columns(&self) -> Vec<(String, String)> {
         self.encoding.as_ref().map(Encoding::describe).unwrap_or_default()
@@ -137,6 +145,7 @@ impl Import {
         Self {
             src: or(self.src, earlier.src),
             dst: or(self.dst, earlier.dst),
+            edge_features: or(self.edge_features, earlier.edge_features),
             id: self.id.or(earlier.id),
             graph: self.graph.or(earlier.graph),
             relation: self.relation.or(earlier.relation),

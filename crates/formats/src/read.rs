@@ -84,7 +84,10 @@ impl Import {
     }
 
     fn read_local(&self) -> Result<Dataset> {
-        let (layout, import) = layout::find(self)?;
+        let (layout, mut import) = layout::find(self)?;
+        if matches!(layout, Layout::Tables) {
+            import = import.with_edge_encoders()?;
+        }
         let read = match layout {
             Layout::Tables => build::read,
             Layout::Stored => {
@@ -94,6 +97,15 @@ impl Import {
         };
         let (raw, opened) = files::recording(|| read(&import));
         let raw = raw?;
+        if let Some(name) =
+            import.named_edge_features().first().filter(|_| raw.graph.edge_features().is_none())
+        {
+            return Err(FormatError::NoEdgeFeature {
+                path: self.path().into(),
+                name: name.clone(),
+                flag: "--edge-features",
+            });
+        }
         report::files(self, &import, &layout, &opened);
         import.assemble(raw, &layout)
     }

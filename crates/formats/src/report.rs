@@ -25,7 +25,7 @@ fn reason(name: &str, layout: &Layout) -> &'static str {
         () if has_word(name, &["edge"])
             && has_word(name, &["feat", "features", "attr", "attributes", "labels"]) =>
         {
-            "features of edges, which no model takes yet"
+            "features of edges, which --edge-features names"
         }
         () if name.starts_with("split/") => "not of the split that was read",
         () if matches!(layout, Layout::Tables) => {
@@ -95,6 +95,7 @@ pub fn idle_flags(import: &Import, is_stored: bool) {
         ("dst", !import.dst.is_empty()),
         ("id", import.id.is_some()),
         ("weight", is_stored && import.weight.is_some()),
+        ("edge-features", is_stored && !import.edge_features.is_empty()),
         ("relation", is_stored && import.relation.is_some()),
         ("node-type", import.node_type.is_some()),
         ("src-type", import.src_type.is_some()),

@@ -69,6 +69,20 @@ fn rescale(
     sparse_features(shape, || entries.iter().copied())
 }
 
+/// The rows of `node_type` that are training nodes of `data`, or in its training graphs.
+pub(crate) fn training_rows(
+    data: &Dataset,
+    node_type: &NodeType,
+) -> Result<Vec<usize>, GraphError> {
+    let mut training = data.splits().nodes(Split::Train).to_vec();
+    if let Some(set) = data.graph_set() {
+        let nodes = training.iter().map(|&graph| set.nodes(graph));
+        training = nodes.collect::<Result<Vec<_>, _>>()?.concat();
+    }
+    let rows = training.iter().filter(|node| node_type.range().contains(&node.index()));
+    Ok(rows.map(|node| node.index() - node_type.range().start).collect())
+}
+
 impl Notes {
     fn scaled(&self, node_type: &NodeType) -> Vec<Scaled> {
         let standardised = |at| Scaled { at, is_centred: true, flag: None };
@@ -95,17 +109,8 @@ impl Notes {
     /// `data`, whose notes these are, with its scaled columns fitted to the rows that train in it now. A type of
     /// node of which none train keeps its features.
     pub fn rescale(&self, data: Dataset) -> Result<Dataset, GraphError> {
-        let mut training = data.splits().nodes(Split::Train).to_vec();
-        if let Some(set) = data.graph_set() {
-            let nodes = training.iter().map(|&graph| set.nodes(graph));
-            training = nodes.collect::<Result<Vec<_>, _>>()?.concat();
-        }
         let refit = |node_type: &NodeType| {
-            let rows = training.iter().filter(|node| node_type.range().contains(&node.index()));
-            let (rows, scaled) = (
-                Vec::from_iter(rows.map(|node| node.index() - node_type.range().start)),
-                self.scaled(node_type),
-            );
+            let (rows, scaled) = (training_rows(&data, node_type)?, self.scaled(node_type));
             let fits = |table: &&Features| {
                 scaled.iter().all(|feature| feature.flag.unwrap_or(feature.at) < table.width())
             };

@@ -1,6 +1,6 @@
 //! Graphs made from other graphs.
 
-use crate::{EdgeList, Edges, Graph, GraphError, Link, NodeId};
+use crate::{EdgeList, Edges, Features, Graph, GraphError, Link, NodeId};
 
 /// Edges that are copied at a time.
 const PART: usize = 1 << 20;
@@ -12,6 +12,7 @@ struct Part {
     destinations: Vec<u32>,
     weights: Vec<f32>,
     relations: Vec<u16>,
+    features: Vec<f32>,
 }
 
 impl Graph {
@@ -39,17 +40,24 @@ impl Graph {
                 part.destinations.push(node.get());
                 part.weights.extend(weights.get(index));
                 part.relations.push(relation(index));
+                part.features.extend(self.features_of_edges(first + index..first + index + 1));
             }
-            if part.sources.len() >= PART {
+            if part.sources.len().max(part.features.len()) >= PART {
                 visit(&mut std::mem::take(&mut part))?;
             }
         }
         visit(&mut part)
     }
 
+    /// The edges of `part`, with all but their relations.
+    fn edges_of<'a>(&self, part: &'a Part) -> Edges<'a> {
+        Edges::new(&part.sources, &part.destinations)
+            .weights(self.weights.as_ref().map(|_| &part.weights[..]))
+            .features(&part.features, self.edge_features().map_or(0, Features::width))
+    }
+
     fn add_to(&self, list: &mut EdgeList, part: &Part) -> Result<(), GraphError> {
-        let edges = Edges::new(&part.sources, &part.destinations)
-            .weights(self.weights.as_ref().map(|_| &part.weights[..]));
+        let edges = self.edges_of(part);
         list.add(&[edges.relations(self.relations.as_ref().map(|_| &part.relations[..]))])
     }
 
@@ -117,13 +125,10 @@ impl Graph {
         names.extend(names.clone().iter().map(|name| format!("rev_{name}")));
         let mut list = EdgeList::new(false);
         let add = |part: &mut Part| {
-            let weights = self.weights.as_ref().map(|_| &part.weights[..]);
-            let reversed =
-                Vec::from_iter(part.relations.iter().map(|relation| relation + count as u16));
-            let forth =
-                Edges::new(&part.sources, &part.destinations).relations(&part.relations[..]);
-            let back = Edges::new(&part.destinations, &part.sources).relations(&reversed[..]);
-            list.add(&[forth.weights(weights), back.weights(weights)])
+            list.add(&[self.edges_of(part).relations(&part.relations[..])])?;
+            std::mem::swap(&mut part.sources, &mut part.destinations);
+            part.relations.iter_mut().for_each(|relation| *relation += count as u16);
+            list.add(&[self.edges_of(part).relations(&part.relations[..])])
         };
         self.for_parts(|_, _| true, add)?;
         list.build(self.node_count(), names)

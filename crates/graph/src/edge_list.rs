@@ -10,7 +10,7 @@ use nhop_shm::{Pages, zeroed};
 use rayon::prelude::*;
 
 use crate::csr::check_weights;
-use crate::{Graph, GraphError, NodeId};
+use crate::{Features, Graph, GraphError, Key, NodeId};
 
 /// Destinations in a bucket.
 const BUCKET: usize = 1 << 14;
@@ -25,12 +25,16 @@ pub struct Edges<'a> {
     pub(crate) destinations: &'a [u32],
     weights: Option<&'a [f32]>,
     relations: Option<&'a [u16]>,
+    /// With their width.
+    features: Option<(&'a [f32], usize)>,
+    /// Where those start among the rows of a list.
+    first_row: u32,
 }
 
 impl<'a> Edges<'a> {
     /// Edges without weights or relations.
     pub fn new(sources: &'a [u32], destinations: &'a [u32]) -> Self {
-        Self { sources, destinations, weights: None, relations: None }
+        Self { sources, destinations, weights: None, relations: None, features: None, first_row: 0 }
     }
 
     /// Gives each edge a weight, finite and not negative.
@@ -43,6 +47,11 @@ impl<'a> Edges<'a> {
         Self { relations: relations.into(), ..self }
     }
 
+    /// Gives each edge a row of `width` finite values. A width of 0 gives none.
+    pub fn features(self, rows: &'a [f32], width: usize) -> Self {
+        Self { features: (width > 0).then_some((rows, width)), ..self }
+    }
+
     pub(crate) fn check(&self) -> Result<(), GraphError> {
         let lengths = [
             ("edge destinations", Some(self.destinations.len())),
@@ -51,6 +60,21 @@ impl<'a> Edges<'a> {
         ];
         for (what, len) in lengths {
             len.map_or(Ok(()), |len| GraphError::check_length(what, len, self.sources.len()))?;
+        }
+        if let Some((rows, width)) = self.features {
+            if width > Graph::MAX_EDGE_FEATURES {
+                let (what, allowed) = ("the number of an edge's features".into(), "at most 1024");
+                return Err(GraphError::Value { what, value: width as f64, allowed });
+            }
+            GraphError::check_length(
+                "edge feature values",
+                rows.len(),
+                self.sources.len() * width,
+            )?;
+            if let Some(at) = rows.iter().position(|value| !value.is_finite()) {
+                let what = format!("feature {} of edge {}", at % width, at / width);
+                return Err(GraphError::Value { what, value: rows[at].into(), allowed: "finite" });
+            }
         }
         self.weights.map_or(Ok(()), check_weights)
     }
@@ -62,6 +86,10 @@ impl<'a> Edges<'a> {
             destinations: &self.destinations[range.clone()],
             weights: self.weights.map(|all| &all[range.clone()]),
             relations: self.relations.map(|all| &all[range.clone()]),
+            features: self
+                .features
+                .map(|(all, width)| (&all[range.start * width..range.end * width], width)),
+            first_row: self.first_row.wrapping_add(first as u32),
         }
     }
 }
@@ -69,11 +97,15 @@ impl<'a> Edges<'a> {
 /// The two halves of a source, and a destination within its bucket.
 type Ends = [u16; 3];
 
+/// A digest of an edge's features, and their row among those of the list.
+type Tag = [u32; 2];
+
 #[derive(Debug, Default)]
 struct Bucket {
     ends: Pages<Ends>,
     weights: Pages<f32>,
     relations: Pages<u16>,
+    tags: Pages<Tag>,
 }
 
 /// A piece of edges, in the order of their buckets.
@@ -83,6 +115,7 @@ struct Filed {
     ends: Vec<Ends>,
     weights: Vec<f32>,
     relations: Vec<u16>,
+    tags: Vec<Tag>,
     /// Above every id.
     nodes: usize,
 }
@@ -91,7 +124,7 @@ impl Filed {
     fn fill(&mut self, edges: Edges) {
         let largest = |ids: &[u32]| ids.iter().copied().max().map_or(0, |id| id as usize + 1);
         self.nodes = largest(edges.sources).max(largest(edges.destinations));
-        let Self { starts, ends, weights, relations, nodes } = self;
+        let Self { starts, ends, weights, relations, tags, nodes } = self;
         starts.clear();
         starts.resize(nodes.div_ceil(BUCKET) + 2, 0);
         edges.destinations.iter().for_each(|&to| starts[to as usize / BUCKET + 2] += 1);
@@ -99,6 +132,7 @@ impl Filed {
         ends.resize(edges.sources.len(), [0; 3]);
         weights.resize(edges.weights.map_or(0, <[_]>::len), 0.0);
         relations.resize(edges.relations.map_or(0, <[_]>::len), 0);
+        tags.resize(edges.features.map_or(0, |_| edges.sources.len()), [0; 2]);
         for (edge, (&from, &to)) in edges.sources.iter().zip(edges.destinations).enumerate() {
             let cursor = &mut starts[to as usize / BUCKET + 1];
             let slot = mem::replace(cursor, *cursor + 1);
@@ -109,6 +143,11 @@ impl Filed {
             if let Some(given) = edges.relations {
                 relations[slot] = given[edge];
             }
+            if let Some((given, width)) = edges.features {
+                let row = bytemuck::cast_slice(&given[edge * width..][..width]);
+                tags[slot] =
+                    [Key::new(0).of_bytes(row).bits() as u32, edges.first_row + edge as u32];
+            }
         }
     }
 
@@ -116,17 +155,20 @@ impl Filed {
         let Some(&[start, end]) = self.starts.get(index..index + 2) else { return Ok(()) };
         bucket.ends.extend(&self.ends[start..end])?;
         bucket.weights.extend(self.weights.get(start..end).unwrap_or_default())?;
+        bucket.tags.extend(self.tags.get(start..end).unwrap_or_default())?;
         Ok(bucket.relations.extend(self.relations.get(start..end).unwrap_or_default())?)
     }
 }
 
-/// Sorts by relation, source, and then heaviest first: the bits of non-negative floats order as
+/// Sorts by relation, source, features, and then heaviest first: the bits of non-negative floats order as
 /// they do.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Detailed {
     relation: u16,
     source: u32,
+    digest: u32,
     inverted_weight: u32,
+    feature_row: u32,
 }
 
 /// A bucket's part of the graph.
@@ -136,6 +178,7 @@ struct Rows {
     sources: Vec<u32>,
     weights: Vec<f32>,
     relations: Vec<u16>,
+    feature_rows: Vec<u32>,
 }
 
 impl Bucket {
@@ -175,19 +218,24 @@ impl Bucket {
     }
 
     fn into_rows(self, rows: &mut Rows, merge: bool) {
-        let Rows { ends, sources, weights, relations } = rows;
+        let Rows { ends, sources, weights, relations, feature_rows } = rows;
+        feature_rows.clear();
         weights.clear();
         relations.clear();
         let (own_weights, own_relations) = (&*self.weights, &*self.relations);
-        if own_weights.is_empty() && own_relations.is_empty() {
+        if own_weights.is_empty() && own_relations.is_empty() && self.tags.is_empty() {
             return self.sort((ends, sources), |_, source| source, merge.then_some(u32::eq));
         }
         let entry = |edge: usize, source| Detailed {
             relation: own_relations.get(edge).copied().unwrap_or(0),
             source,
+            digest: self.tags.get(edge).map_or(0, |tag| tag[0]),
             inverted_weight: own_weights.get(edge).map_or(0, |weight| !weight.abs().to_bits()),
+            feature_row: self.tags.get(edge).map_or(0, |tag| tag[1]),
         };
-        let same = |a: &Detailed, b: &Detailed| (a.relation, a.source) == (b.relation, b.source);
+        let same = |a: &Detailed, b: &Detailed| {
+            (a.relation, a.source, a.digest) == (b.relation, b.source, b.digest)
+        };
         let mut entries = Vec::new();
         self.sort((ends, &mut entries), entry, merge.then_some(same));
         sources.clear();
@@ -195,6 +243,7 @@ impl Bucket {
         let weighted = entries.iter().take(own_weights.len());
         weights.extend(weighted.map(|entry| f32::from_bits(!entry.inverted_weight)));
         relations.extend(entries.iter().take(own_relations.len()).map(|entry| entry.relation));
+        feature_rows.extend(entries.iter().take(self.tags.len()).map(|entry| entry.feature_row));
     }
 }
 
@@ -209,19 +258,39 @@ pub struct EdgeList {
     count: usize,
     weighted: Option<usize>,
     related: Option<usize>,
+    /// The features in the order in which they were added, their width, and the edges that have some.
+    features: Pages<f32>,
+    width: usize,
+    featured: Option<usize>,
 }
 
 impl EdgeList {
-    /// With `undirected`, every edge gains its reverse, and repeated edges merge into the heaviest.
+    /// With `undirected`, every edge gains its reverse, and repeated edges merge into the heaviest, unless
+    /// their features differ.
     pub fn new(undirected: bool) -> Self {
         Self { undirected, ..Self::default() }
     }
 
-    /// Adds `parts`, using all threads. Either all edges have weights or none; relations likewise.
+    /// Copies the features of `edges`, which are returned with the place of that copy.
+    fn keep_features<'a>(&mut self, edges: Edges<'a>) -> Result<Edges<'a>, GraphError> {
+        let Some((rows, width)) = edges.features else { return Ok(edges) };
+        self.width = if self.width == 0 { width } else { self.width };
+        GraphError::check_length("features of an edge", width, self.width)?;
+        let first_row = self.features.len() / width;
+        if u32::try_from(first_row + edges.sources.len()).is_err() {
+            let (what, value) = ("the number of edges with features".into(), first_row as f64);
+            return Err(GraphError::Value { what, value, allowed: "below 2^32" });
+        }
+        self.features.extend(rows)?;
+        Ok(Edges { first_row: first_row as u32, ..edges })
+    }
+
+    /// Adds `parts`, using all threads. Either all edges have weights or none; relations and features likewise.
     pub fn add(&mut self, parts: &[Edges]) -> Result<(), GraphError> {
         let mut pieces = Vec::new();
         for edges in parts {
             edges.check()?;
+            let edges = &self.keep_features(*edges)?;
             let reversed =
                 Edges { sources: edges.destinations, destinations: edges.sources, ..*edges };
             for edges in [edges, &reversed].into_iter().take(1 + usize::from(self.undirected)) {
@@ -229,6 +298,7 @@ impl EdgeList {
                 self.count += count;
                 edges.weights.inspect(|_| *self.weighted.get_or_insert(0) += count);
                 edges.relations.inspect(|_| *self.related.get_or_insert(0) += count);
+                edges.features.inspect(|_| *self.featured.get_or_insert(0) += count);
                 pieces.extend((0..count).step_by(PIECE).map(|first| edges.piece(first)));
             }
         }
@@ -255,7 +325,11 @@ impl EdgeList {
             return Err(GraphError::UnknownNode { what: "an edge".into(), id, nodes });
         }
         let related = self.related.or((!relations.is_empty()).then_some(0));
-        for (what, count) in [("edge weights", self.weighted), ("edge relations", related)] {
+        for (what, count) in [
+            ("edge weights", self.weighted),
+            ("edge relations", related),
+            ("rows of edge features", self.featured),
+        ] {
             count.map_or(Ok(()), |count| GraphError::check_length(what, count, self.count))?;
         }
         drop(self.filed);
@@ -263,6 +337,8 @@ impl EdgeList {
         let (mut offsets, mut sources) = (zeroed::<u64>(nodes + 1)?, zeroed(self.count)?);
         let mut weights = zeroed(self.weighted.unwrap_or(0))?;
         let mut numbers = zeroed(related.unwrap_or(0))?;
+        let mut features = zeroed(self.featured.unwrap_or(0) * self.width)?;
+        features.clear();
         offsets.truncate(1);
         sources.clear();
         weights.clear();
@@ -278,11 +354,18 @@ impl EdgeList {
                 sources.extend_from_slice(bytemuck::cast_slice::<_, NodeId>(&rows.sources));
                 weights.extend_from_slice(&rows.weights);
                 numbers.extend_from_slice(&rows.relations);
+                for &row in &rows.feature_rows {
+                    features.extend_from_slice(
+                        &self.features[row as usize * self.width..][..self.width],
+                    );
+                }
             }
         }
         let mut graph = Graph::from_rows(offsets.into(), sources.into());
         graph.weights = self.weighted.map(|_| weights.into());
         graph.relations = related.map(|_| numbers.into());
+        graph.edge_features =
+            self.featured.map(|_| Features::new(features, self.width)).transpose()?;
         graph.relation_names = relations.into();
         graph.check_relations(graph.relations.as_deref().unwrap_or_default())?;
         Ok(graph)

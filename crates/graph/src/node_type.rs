@@ -12,13 +12,14 @@ pub struct NodeType {
     pub(crate) first: usize,
     pub(crate) count: usize,
     pub(crate) features: Option<Features>,
+    pub(crate) tokens: Option<Features>,
     pub(crate) ids: Option<Texts>,
 }
 
 impl NodeType {
     /// `count` nodes without features, whose ids are their numbers from 0.
     pub fn new(name: impl Into<String>, count: usize) -> Self {
-        Self { name: name.into(), first: 0, count, features: None, ids: None }
+        Self { name: name.into(), first: 0, count, features: None, tokens: None, ids: None }
     }
 
     /// Gives each node a row of features, or with `None` takes them away.
@@ -27,6 +28,20 @@ impl NodeType {
         let rows = features.as_ref().map_or(self.count, Features::rows);
         GraphError::check_length("rows of features", rows, self.count)?;
         Ok(Self { features, ..self })
+    }
+
+    /// Gives each node a row for the words of its texts, or with `None` takes those away. They are no features
+    /// until an encoder adds them.
+    pub fn with_tokens(self, tokens: impl Into<Option<Features>>) -> Result<Self, GraphError> {
+        let tokens = tokens.into();
+        let rows = tokens.as_ref().map_or(self.count, Features::rows);
+        GraphError::check_length("rows of tokens", rows, self.count)?;
+        Ok(Self { tokens, ..self })
+    }
+
+    /// What was given to [`with_tokens`](Self::with_tokens).
+    pub fn tokens(&self) -> Option<&Features> {
+        self.tokens.as_ref()
     }
 
     /// Gives each node the id that its user knows it by.

@@ -28,6 +28,8 @@ pub struct EdgeBlock {
     /// Pairs of the ends' types, if a column gives one; empty where none does.
     pub types: Keys,
     pub weights: Vec<f32>,
+    /// A row for each pair, if they come from a table.
+    pub features: Vec<f32>,
     /// The pairs that do not train, in order, each with its split; or with none, if it only names its first node.
     pub exceptions: Vec<(usize, Option<Split>)>,
     /// If they were asked for, the file and each pair's line.
@@ -74,7 +76,7 @@ impl EdgeBlock {
             if table.sheet.lists_lone_nodes() {
                 self.push([&row.id(source.at)?; 2].map(|id| &**id), None);
                 self.weights.extend(table.weight.map(|_| 0.0));
-                return Ok(());
+                return table.add_features(None, &mut self.features);
             }
         }
         let split = if table.split.is_empty() { None } else { table.split.of(row)? };
@@ -87,6 +89,9 @@ impl EdgeBlock {
         }
         if let Some(column) = table.weight {
             self.weights.push(table.weight(row, column)?);
+        }
+        if !table.features.is_empty() {
+            table.add_features(Some(row), &mut self.features)?;
         }
         if table.triple[0].or(table.triple[2]).is_some() {
             for column in [table.triple[0], table.triple[2]] {

@@ -8,7 +8,7 @@ use super::join::Joined;
 use crate::Result;
 use crate::container::array::matrix::sparse_features;
 use crate::container::sheet::Row;
-use crate::encoder::Encoder;
+use crate::encoder::{Encoder, TOKENS, tokens};
 
 /// A node, a feature and its value.
 type Entry = (u32, u32, f32);
@@ -89,6 +89,31 @@ pub fn assemble(
         }
     }
     Ok(Some(assembly.finish()?))
+}
+
+/// For each node in `ids`, a 1 for each token in the named columns of `tables`.
+pub fn hash_words(ids: &Ids, tables: &[(&Joined, Vec<(usize, &str)>)]) -> Result<Option<Features>> {
+    let mut all = Vec::new();
+    for (joined, columns) in tables {
+        let hash = |entries: &mut Vec<(u32, u32)>, row: &Row| {
+            let node = joined.node(ids, row)?;
+            for &(column, name) in columns.iter().filter(|column| !row.cell(column.0).is_missing())
+            {
+                entries.extend(
+                    tokens(name, &row.cell(column).text()).into_iter().map(|token| (node, token)),
+                );
+            }
+            Ok(())
+        };
+        joined.table.scan(Vec::new, hash, |blocks| {
+            all.extend(blocks.into_iter().flatten());
+            Ok(())
+        })?;
+    }
+    all.sort_unstable();
+    all.dedup();
+    let entries = || all.iter().map(|&(node, token)| (node, token, 1.0));
+    Ok((!tables.is_empty()).then(|| sparse_features([ids.count(), TOKENS], entries)).transpose()?)
 }
 
 /// Features of `shape`. `row(node, put)` calls `put(feature, value)` for a node's values that are not zero.

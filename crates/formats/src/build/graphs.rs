@@ -46,10 +46,13 @@ pub fn conclude(
     let training =
         Vec::from_iter(graph.nodes().filter(|node| trains[homes[node.index()] as usize]));
     let (features, fitted) = nodes.features(of_nodes, &training)?;
+    let (tokens, edges) = (nodes.tokens(&fitted)?, import.edge_encoders.clone());
     notes.encoding =
-        Some(Encoding { types: vec![fitted], relations: graph.relation_names().into() });
+        Some(Encoding { types: vec![fitted], relations: graph.relation_names().into(), edges });
     Ok(RawDataset {
-        node_types: vec![NodeType::new("node", homes.len()).with_features(features)?],
+        node_types: vec![
+            NodeType::new("node", homes.len()).with_features(features)?.with_tokens(tokens)?,
+        ],
         membership: Some(Membership { homes, count, ids: Some(graphs.ids.into_texts()) }),
         splits: Some((splits, import.path().into())),
         notes: Some(notes),

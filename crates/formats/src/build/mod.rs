@@ -5,8 +5,9 @@
 //! text.
 
 pub mod additions;
+pub mod edge_features;
 mod edges;
-mod features;
+pub mod features;
 mod given;
 mod graphs;
 pub mod held_out;
@@ -134,15 +135,18 @@ fn conclude(import: &Import, graph: Graph, types: Vec<Nodes>) -> Result<RawDatas
         let training =
             splits.nodes(Split::Train).iter().filter_map(local).map(|row| NodeId::new(row as u32));
         let (features, fitted) = nodes.features(import, &Vec::from_iter(training))?;
+        let tokens = nodes.tokens(&fitted)?;
         encoding.types.push(fitted);
         node_types.push(
             NodeType::new(nodes.name, count)
                 .with_features(features)?
+                .with_tokens(tokens)?
                 .with_ids(nodes.ids.into_texts())?,
         );
         first += count;
     }
     encoding.relations = graph.relation_names().into();
+    encoding.edges.clone_from(&import.edge_encoders);
     let notes = Some(Notes { encoding: Some(encoding), ..notes });
     Ok(RawDataset {
         node_types,

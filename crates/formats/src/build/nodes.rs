@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use nhop_graph::{Features, LabelKind, Labels, NodeId, Split, Splits};
 
-use super::features::assemble;
+use super::features::{assemble, hash_words};
 use super::given::{Given, Positions};
 use super::ids::Ids;
 use super::join::{Joined, Marks};
@@ -230,6 +230,21 @@ impl Nodes {
         }
         encoding.given_width = self.given.as_ref().map_or(0, |given| given.features.width());
         Ok(encoding)
+    }
+
+    /// The words in the columns that `encoding` takes for text, if there are any.
+    pub fn tokens(&self, encoding: &TypeEncoding) -> Result<Option<Features>> {
+        let tables = self.tables.iter().zip(&encoding.tables).filter_map(|(table, encoders)| {
+            let texts = encoders.iter().filter(|column| column.1 == Encoder::Text);
+            let table = table.as_ref()?;
+            Some((
+                table,
+                Vec::from_iter(
+                    texts.filter_map(|(name, _)| Some((table.table.sheet.find(name)?, &**name))),
+                ),
+            ))
+        });
+        hash_words(&self.ids, &Vec::from_iter(tables.filter(|table| !table.1.is_empty())))
     }
 
     /// The features, and how they were made. `training` counts from this type's first node.

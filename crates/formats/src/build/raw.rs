@@ -57,13 +57,16 @@ impl Import {
         edges: Edges,
         mut feature: impl FnMut(&str) -> Option<Result<Table<f32>>>,
     ) -> Result<Graph> {
+        let rows = self.named_edge_rows(edges[0].len(), &mut feature)?;
         let mut column = |name: &String, flag| {
             let (path, name) = (self.path().into(), name.clone());
             let table = feature(&name).ok_or(FormatError::NoEdgeFeature { path, name, flag })??;
             table.with_rows(edges[0].len())?.with_columns(1)
         };
         let (mut builder, relations) = (
-            GraphBuilder::new(nodes, &edges[0], &edges[1]).undirected(self.undirected),
+            GraphBuilder::new(nodes, &edges[0], &edges[1])
+                .features(&rows.values, rows.width)
+                .undirected(self.undirected),
             self.relation.as_ref(),
         );
         let numbers;

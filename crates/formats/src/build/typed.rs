@@ -6,6 +6,7 @@ use foldhash::HashMap;
 use indexmap::{IndexMap, IndexSet};
 use nhop_graph::{Graph, Link, Split};
 
+use super::edge_features::EdgeRows;
 use super::edges::{EdgeBlock, EdgeSource, only};
 use super::given::Positions;
 use super::held_out::HeldOut;
@@ -62,6 +63,7 @@ struct Types<'a> {
 struct Relation {
     ends: [Vec<u32>; 2],
     weights: Vec<f32>,
+    features: Vec<f32>,
     held_out: [Vec<Link>; 2],
 }
 
@@ -177,7 +179,7 @@ impl Types<'_> {
     ) -> Result<[bool; 2]> {
         words.resolve(&mut [&mut block.types, &mut block.relations])?;
         let (mut exceptions, mut meets_listed) = (block.exceptions.iter().peekable(), [false; 2]);
-        let mut relations = HashMap::default();
+        let (mut relations, width) = (HashMap::default(), self.import.edge_width());
         for edge in 0..block.count() {
             let split = exceptions
                 .next_if(|(at, _)| *at == edge)
@@ -211,7 +213,16 @@ impl Types<'_> {
                 entry.or_default();
                 index
             });
-            self.relations[index].add([from.1, to.1], block.weights.get(edge).copied(), split);
+            let relation = &mut self.relations[index];
+            if let Some(row) = block
+                .features
+                .get(edge * width..(edge + 1) * width)
+                .filter(|_| split == Split::Train)
+            {
+                relation.features.resize(relation.ends[0].len() * width, 0.0);
+                relation.features.extend(row);
+            }
+            relation.add([from.1, to.1], block.weights.get(edge).copied(), split);
         }
         Ok(meets_listed)
     }
@@ -398,12 +409,14 @@ pub fn read(import: &Import, held_out: &mut HeldOut) -> Result<(Graph, Vec<Nodes
         return Err(FormatError::table(import.path(), "has no edges", "check the file"));
     }
     let mut graph = TypedGraph::new(import, import.path(), counts.clone())?;
-    for ((source, name, destination), Relation { ends, weights, held_out: parts }) in
+    for ((source, name, destination), Relation { ends, weights, mut features, held_out: parts }) in
         types.relations
     {
         let weights = import.weight.as_ref().map(|_| &weights[..]);
         let triple = [&*counts[source].0, &name, &counts[destination].0];
-        graph.add_edges(triple, [&ends[0], &ends[1]], weights, import.path())?;
+        features.resize(ends[0].len() * import.edge_width(), 0.0);
+        let features = EdgeRows { values: features, width: import.edge_width() };
+        graph.add_edges_with(triple, [&ends[0], &ends[1]], (weights, &features), import.path())?;
         for (all, mut links) in held_out.links.iter_mut().zip(parts) {
             graph.renumber(triple, &mut links)?;
             all.extend(links);

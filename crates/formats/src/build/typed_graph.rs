@@ -6,6 +6,7 @@ use nhop_graph::{
     EdgeList, Edges, Features, Graph, GraphError, Labels, Link, NodeId, NodeType, Splits,
 };
 
+use crate::build::edge_features::EdgeRows;
 use crate::build::raw::RawDataset;
 use crate::error::listed;
 use crate::{FormatError, Import, Result};
@@ -71,6 +72,17 @@ impl TypedGraph {
         weights: Option<&[f32]>,
         path: &Path,
     ) -> Result<()> {
+        self.add_edges_with(triple, ends, (weights, &EdgeRows::default()), path)
+    }
+
+    /// As [`add_edges`](Self::add_edges), with features.
+    pub fn add_edges_with(
+        &mut self,
+        triple: [&str; 3],
+        ends: [&[u32]; 2],
+        (weights, EdgeRows { values, width }): (Option<&[f32]>, &EdgeRows),
+        path: &Path,
+    ) -> Result<()> {
         let name = relation_name(triple);
         let relation =
             self.relations.iter().position(|known| *known == name).unwrap_or(self.relations.len());
@@ -100,6 +112,7 @@ impl TypedGraph {
                 (sources?, destinations?, vec![relation as u16; part.len()]);
             let edges = Edges::new(&sources, &destinations)
                 .relations(&relations[..])
+                .features(&values[part.start * width..part.end * width], *width)
                 .weights(weights.map(|all| &all[part]));
             self.list.add(&[edges]).map_err(FormatError::content(path))?;
         }

@@ -54,6 +54,7 @@ impl Collector<'_> {
         keep(&mut block.keys.nodes, 2, &trains);
         keep(&mut block.relations.nodes, 1, &trains);
         keep(&mut block.weights, 1, &trains);
+        keep(&mut block.features, self.import.edge_width(), &trains);
     }
 
     fn add(&mut self, ids: &mut Ids, mut blocks: Vec<EdgeBlock>) -> Result<()> {
@@ -76,6 +77,8 @@ impl Collector<'_> {
                 relations,
             }));
         }
+        let width = self.import.edge_width();
+        blocks.iter_mut().for_each(|block| block.features.resize(block.count() * width, 0.0));
         blocks
             .iter_mut()
             .filter(|block| !block.exceptions.is_empty())
@@ -96,6 +99,7 @@ impl Collector<'_> {
                 Edges::new(sources, destinations)
                     .relations(self.has_relations.then_some(&relations[..]))
                     .weights(self.import.weight.as_ref().map(|_| &block.weights[..]))
+                    .features(&block.features, width)
             });
         Ok(self.list.add(&Vec::from_iter(parts))?)
     }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use nhop_graph::{Features, Graph, GraphBuilder, LabelKind, Labels};
 
+use crate::build::edge_features::EdgeRows;
 use crate::build::raw::{Membership, RawDataset};
 use crate::container::array::text;
 use crate::container::array::{Ids, Reals, Rule, Table};
@@ -58,7 +59,7 @@ fn categories(column: &[f32]) -> (Vec<f32>, Vec<usize>) {
     (values, positions)
 }
 
-/// A one-hot vector of each node's label, and then its attributes, standardised over all nodes.
+/// A one-hot vector of the label of each node or edge, and then its attributes, standardised over all.
 fn features(
     nodes: usize,
     labels: Option<Table<f32>>,
@@ -113,13 +114,27 @@ pub(crate) fn read(import: &Import) -> Result<RawDataset> {
     }
     // Some sets list an edge more than once.
     let [sources, destinations] = text::read(&path("_A.txt"), FromOne(nodes))?.edge_rows()?;
-    let graph = GraphBuilder::new(nodes, &sources, &destinations).undirected(true).build()?;
     let optional = |ending: &str, rows| {
         Some(path(ending))
             .filter(|path| path.exists())
             .map(|path| text::read(&path, NUMBERS)?.with_rows(rows))
             .transpose()
     };
+    let rows = import.own_edge_rows(|| {
+        let (edges, none) = (sources.len(), EdgeRows::default());
+        let kinds =
+            optional("_edge_labels.txt", edges)?.map(|table| table.with_columns(1)).transpose()?;
+        let Some(table) = features(edges, kinds, optional("_edge_attributes.txt", edges)?)? else {
+            return Ok(none);
+        };
+        let (values, width) = (table.values().map_or(&[][..], |all| all), table.width());
+        none.beside(import, [edges, width], |edge, row| {
+            row.copy_from_slice(&values[edge * width..][..width])
+        })
+    });
+    let graph =
+        GraphBuilder::new(nodes, &sources, &destinations).features(&rows.values, rows.width);
+    let graph = graph.undirected(true).build()?;
     let kinds =
         optional("_node_labels.txt", nodes)?.map(|table| table.with_columns(1)).transpose()?;
     let attributes = optional("_node_attributes.txt", nodes)?;

@@ -11,6 +11,7 @@ use crate::container::files;
 use crate::container::sheet::names::{self, is_index_name, is_relation_name};
 use crate::container::sheet::spelling::{whole_float, whole_number};
 use crate::container::sheet::{Reading, Role, Row, Sheet, Value, counts_up, time};
+use crate::encoder::Encoder;
 use crate::error::listed;
 use crate::{FormatError, Import, Result};
 
@@ -21,6 +22,8 @@ pub struct EdgeSheet {
     /// The columns of the source's type, the relation and the destination's type.
     pub triple: [Option<usize>; 3],
     pub weight: Option<usize>,
+    /// The encoder of each of the edges' features, and its column if this table has it.
+    pub features: Vec<(Option<usize>, Encoder)>,
     pub is_adjacency: bool,
     pub graph: Option<usize>,
     pub split: SplitColumns,
@@ -145,12 +148,14 @@ impl EdgeSheet {
             ..import.reading(Role::Edges, flags.into_iter().flatten())?
         };
         reading.named.extend(files.ends.iter().flatten());
+        reading.named.extend(import.named_edge_features().iter().map(String::as_str));
         reading.header.0 =
             reading.header.0.or((files::ending(&files.paths[0]) == "cites").then_some(false));
         let sheet = Sheet::open(&files.paths, &reading)?;
         if is_adjacency
             || files.ends.iter().any(|names| !names.is_empty())
             || flags.iter().any(|flag| flag.is_some())
+            || !import.named_edge_features().is_empty()
         {
             return Ok(sheet);
         }
@@ -187,7 +192,11 @@ impl EdgeSheet {
             chosen(&import.relation, "--relation")?,
             chosen(&import.dst_type, "--dst-type")?,
         ];
-        if is_adjacency && weight.or(triple[1]).or(graph).or(split).is_some() {
+        let of_features =
+            Vec::from_iter(import.named_edge_features().iter().filter_map(|name| sheet.find(name)));
+        if is_adjacency
+            && weight.or(triple[1]).or(graph).or(split).or(of_features.first().copied()).is_some()
+        {
             return Err(FormatError::Options(
                 "an adjacency list has no further columns for flags to name".into(),
             ));
@@ -200,8 +209,10 @@ impl EdgeSheet {
             ));
         }
         let (names, is_unflagged) = (&sheet.names, ends == [None; 2]);
-        let is_plain =
-            !is_adjacency && is_unflagged && [weight, graph, split, triple[1]] == [None; 4];
+        let is_plain = !is_adjacency
+            && is_unflagged
+            && [weight, graph, split, triple[1]] == [None; 4]
+            && of_features.is_empty();
         if !sheet.has_header() {
             match names.len() {
                 // A row of LINQS has the cited paper first, and its edge runs from the citing one.
@@ -229,6 +240,7 @@ impl EdgeSheet {
             !([ends[0], ends[1], weight, graph].contains(&Some(*at))
                 || split.columns().contains(at)
                 || triple.contains(&Some(*at))
+                || of_features.contains(at)
                 || (names.len() > 2 && is_index(*at)))
         };
         let free = Vec::from_iter((0..names.len()).filter(is_free));
@@ -266,7 +278,23 @@ impl EdgeSheet {
             let is_in_other = |id: &str| other.contains(id) && sides[0].names == sides[1].names;
             IdColumn::new(&sheet, ends[end], sides[end].is_known.unwrap_or(&is_in_other))
         });
-        Ok(Self { sheet, ends, evidence, triple, weight, is_adjacency, graph, split, unused_split })
+        let features = import
+            .edge_encoders
+            .iter()
+            .map(|(name, encoder)| (sheet.find(name), encoder.clone()))
+            .collect();
+        Ok(Self {
+            sheet,
+            ends,
+            evidence,
+            triple,
+            weight,
+            features,
+            is_adjacency,
+            graph,
+            split,
+            unused_split,
+        })
     }
 
     /// The ids that the first rows of the edges name, as far as they can be read without the nodes.
@@ -319,6 +347,22 @@ impl EdgeSheet {
             })
     }
 
+    /// Adds the features of `row` to `values`; zeros where it has none.
+    pub fn add_features(&self, row: Option<&Row>, values: &mut Vec<f32>) -> Result<()> {
+        for (column, encoder) in &self.features {
+            let first = values.len();
+            values.resize(first + encoder.width(), 0.0);
+            if let Some((row, column)) = row.zip(*column) {
+                encoder.encode(row, column, |at, value| {
+                    if value != 0.0 {
+                        values[first + at] = value;
+                    }
+                })?;
+            }
+        }
+        Ok(())
+    }
+
     /// `column`, which has no role, and what it seems to hold.
     fn describe_unused(&self, column: usize) -> String {
         let (sheet, name) = (&self.sheet, &self.sheet.names[column]);
@@ -366,8 +410,9 @@ impl EdgeSheet {
             (self.weight, "weights"),
             (self.graph, "graphs"),
         ];
+        let of_features = self.features.iter().map(|(at, _)| (*at, "features"));
         let of_split = self.split.columns().into_iter().map(|at| (Some(at), "the split"));
-        let roles = Vec::from_iter(roles.into_iter().chain(of_split));
+        let roles = Vec::from_iter(roles.into_iter().chain(of_split).chain(of_features));
         line.extend(roles.iter().filter_map(|(at, role)| {
             Some(format!(", {role} in column {}", self.sheet.name((*at)?)))
         }));

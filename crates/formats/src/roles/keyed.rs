@@ -224,6 +224,23 @@ impl Keyed {
         (0..self.sheet.names.len()).filter(|column| !taken.contains(column)).collect()
     }
 
+    /// `sheet`, none of whose columns has a role.
+    pub fn plain(sheet: Sheet, role: Role) -> Self {
+        let (id, graph, labels, has_label_lists, split, marks, filter, idle) = Default::default();
+        Self {
+            sheet: sheet.into(),
+            role,
+            id,
+            graph,
+            labels,
+            has_label_lists,
+            split,
+            marks,
+            filter,
+            idle,
+        }
+    }
+
     /// As [`Sheet::scan`], over the rows that count.
     pub fn scan<S: Send>(
         &self,

@@ -14,6 +14,8 @@ use crate::{FormatError, Import, Result};
 const FEW_CATEGORIES: usize = 100;
 /// With more than this, most of which occur once, it holds names rather than categories.
 const NAMES: usize = 20;
+/// Unless they have this many words on average, which makes them text.
+const TEXT_WORDS: usize = 3;
 
 #[derive(Clone, Copy, Default)]
 struct Moments {
@@ -147,7 +149,11 @@ impl Figures {
         };
         let single = counts.values().filter(|&&count| count == 1).count();
         if !hint.categorical && counts.len() > NAMES && 2 * single > counts.values().sum() {
-            return Encoder::Ignored("names or free text, since few values repeat".into());
+            let words: usize = counts.keys().map(|value| encoder::words(value).count()).sum();
+            return match words >= TEXT_WORDS * counts.len() {
+                true => Encoder::Text,
+                false => Encoder::Ignored("names or free text, since few values repeat".into()),
+            };
         }
         if counts.len() > FEW_CATEGORIES && !hint.categorical {
             counts.retain(|_, count| *count > 1);

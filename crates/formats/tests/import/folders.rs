@@ -107,7 +107,7 @@ fn ogbs_molecules_have_codes_bonds_both_ways_and_blank_labels() {
     );
     let labels = data.labels().unwrap().row(nhop_graph::NodeId::new(0));
     assert!(labels[0] == 1.0 && labels[1].is_nan(), "{labels:?}");
-    reports(&data, "raw/edge-feat.csv.gz (features of edges");
+    assert_eq!(data.graph().edge_features().unwrap().width(), 13);
 }
 
 #[test]

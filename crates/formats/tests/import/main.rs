@@ -3,6 +3,7 @@
 mod archives;
 mod columns;
 mod containers;
+mod edge_features;
 mod folders;
 mod habits;
 mod layouts;

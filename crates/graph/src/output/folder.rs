@@ -16,6 +16,9 @@ use super::staging::{
 use crate::GraphError;
 use crate::folder_kind::{DATASET_FILES, FolderKind, GONE, NEXT};
 
+/// The folder within a run's in which a search keeps its trials. It comes before the run, and is no part of it.
+pub const TRIALS: &str = ".nhop-trials";
+
 const RUN_FILES: [&str; 5] = [
     "config.toml",
     "checkpoint.safetensors",
@@ -66,7 +69,10 @@ impl FolderKind {
     pub fn check(self, folder: &Path) -> Result<bool, GraphError> {
         let (is_there, failed) = (self.is_at(folder), GraphError::unwritable(folder));
         let target = followed(folder).map_err(&failed)?;
-        let is_empty = || fs::read_dir(folder).is_ok() && names_in(folder).next().is_none();
+        let is_empty = || {
+            fs::read_dir(folder).is_ok()
+                && names_in(folder).all(|name| self == Self::Run && name == TRIALS)
+        };
         if target.exists() && !is_there && !is_empty() {
             return Err(GraphError::Foreign { path: folder.into(), kind: self });
         }

@@ -8,6 +8,6 @@ mod folder;
 pub(crate) mod staging;
 
 pub use self::file::{FileKind, Files, check_file, open_input, protect};
-pub use self::folder::Update;
+pub use self::folder::{TRIALS, Update};
 pub use self::staging::{NewFolder, Staging, abandon};
 pub use crate::folder_kind::{FolderKind, locate};

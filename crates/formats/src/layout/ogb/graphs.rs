@@ -4,11 +4,27 @@ use std::path::Path;
 
 use nhop_graph::{Graph, GraphBuilder, GraphError, Link};
 
-use super::{FEATURES, LABELS, csv};
+use super::{FEATURES, LABELS, are_molecules, csv};
+use crate::build::edge_features::EdgeRows;
 use crate::build::raw::{Membership, RawDataset};
 use crate::container::array::text;
 use crate::container::array::{Counts, Ids};
 use crate::{FormatError, Import, Result};
+
+/// The codes that a bond's type, its stereochemistry and its conjugation have.
+const BOND_CODES: [usize; 3] = [5, 6, 2];
+
+fn edge_rows(import: &Import, raw: &Path, edges: usize) -> Result<EdgeRows> {
+    let (path, none) = (csv(raw, "edge-feat"), EdgeRows::default());
+    if !path.exists() {
+        return Ok(none);
+    }
+    let table = text::read(&path, FEATURES)?.with_rows(edges)?;
+    match are_molecules(raw) {
+        true => none.and_codes(import, &table, &BOND_CODES),
+        false => none.and_numbers(import, &table),
+    }
+}
 
 pub(super) fn read(import: &Import, raw: &Path) -> Result<RawDataset> {
     let sizes = text::read(&csv(raw, "num-node-list"), Counts)?.with_columns(1)?;
@@ -40,8 +56,11 @@ pub(super) fn read(import: &Import, raw: &Path) -> Result<RawDataset> {
         homes.resize(homes.len() + size as usize, graph);
         first += count as usize;
     }
-    let graph =
-        GraphBuilder::new(nodes, &ends[0], &ends[1]).undirected(import.undirected).build()?;
+    let rows = import.own_edge_rows(|| edge_rows(import, raw, edges));
+    let graph = GraphBuilder::new(nodes, &ends[0], &ends[1])
+        .features(&rows.values, rows.width)
+        .undirected(import.undirected)
+        .build()?;
     let reverse = |edge: usize| graph.contains(Link::new(ends[1][edge], ends[0][edge], 0));
     if edges > 0
         && !(0..edges.min(1000)).map(reverse).collect::<Result<Vec<_>, _>>()?.contains(&true)

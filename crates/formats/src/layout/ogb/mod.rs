@@ -34,6 +34,19 @@ pub(crate) fn is_at(root: &Path) -> bool {
         .any(|path| path.exists())
 }
 
+/// Whether the folder `raw` holds a set in which an atom is nine codes, and a bond three.
+fn are_molecules(raw: &Path) -> bool {
+    let has_codes = |name, count| {
+        Sheet::open(&[csv(raw, name)], &Reading::new(Role::Numbers)).is_ok_and(|sheet| {
+            sheet.names.len() == count
+                && sheet.sample.iter().flatten().all(|cell| whole_number(cell).is_some())
+        })
+    };
+    csv(raw, "graph-label").exists()
+        && has_codes("node-feat", 9)
+        && (!csv(raw, "edge-feat").exists() || has_codes("edge-feat", 3))
+}
+
 /// `import` with what OGB's own loader knows of its source, and keeps in code.
 pub(crate) fn implied(mut import: Import) -> Import {
     if mag240m::is_at(import.path()) {
@@ -41,20 +54,8 @@ pub(crate) fn implied(mut import: Import) -> Import {
         import.reverse_relations.get_or_insert(!import.undirected);
         import.mean_features.get_or_insert(true);
     }
-    let raw = import.path().join("raw");
-    // An atom is nine codes, and a bond three.
-    let has_codes = |name, count| {
-        Sheet::open(&[csv(&raw, name)], &Reading::new(Role::Numbers)).is_ok_and(|sheet| {
-            sheet.names.len() == count
-                && sheet.sample.iter().flatten().all(|cell| whole_number(cell).is_some())
-        })
-    };
-    if !import.as_first_release
-        && csv(&raw, "graph-label").exists()
-        && has_codes("node-feat", 9)
-        && (!csv(&raw, "edge-feat").exists() || has_codes("edge-feat", 3))
-    {
-        import.remark("these are OGB's molecules, so each bond runs both ways and the atoms' codes are categories");
+    if !import.as_first_release && are_molecules(&import.path().join("raw")) {
+        import.remark("these are OGB's molecules, so each bond runs both ways and the codes of atoms and bonds are categories");
         import.categorical.extend(import.categorical.is_empty().then(|| "all".into()));
         import.undirected = true;
     }
