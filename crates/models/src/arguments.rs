@@ -77,6 +77,9 @@ impl Reduce {
 /// The slope of the leaky ReLU on scores, for negative ones.
 pub(crate) const SLOPE: f32 = 0.2;
 
+/// A softmax takes scores far below this for no edge.
+pub(crate) const LEAST_SCORE: f32 = -1e30;
+
 /// How [`attention`](crate::ops::attention) works.
 #[derive(Clone, Debug)]
 #[must_use]
@@ -87,6 +90,8 @@ pub struct Attention {
     /// The scores are the products of whole rows with the `[2 * heads, columns]` vectors that are given in
     /// their place, and are computed edge by edge. Only for a CPU, and rows that it [can](crate::cpu::scores_by_vectors).
     pub(crate) by_vectors: bool,
+    /// The scores are given as they enter the softmax: a row for each edge, and then one for each self loop.
+    pub(crate) by_edge: bool,
     pub(crate) dropout: Option<Dropout>,
     /// Only for a GPU.
     pub(crate) scored: Option<Scored>,
@@ -100,6 +105,7 @@ impl Attention {
             whole_rows: false,
             self_loops: false,
             by_vectors: false,
+            by_edge: false,
             dropout: None,
             scored: None,
         }
@@ -113,6 +119,17 @@ impl Attention {
     /// Gives each destination exactly one edge from itself, in place of any that it has.
     pub fn self_loops(self, self_loops: bool) -> Self {
         Self { self_loops, ..self }
+    }
+
+    /// Takes the scores as [`edge_scores`](crate::ops::edge_scores) gives them, straight into the softmax. An edge
+    /// whose score is minus infinity counts as none.
+    pub fn by_edge(self, by_edge: bool) -> Self {
+        Self { by_edge, ..self }
+    }
+
+    /// What a negative score is multiplied by.
+    pub(crate) fn slope(&self) -> f32 {
+        if self.by_edge { 1.0 } else { SLOPE }
     }
 
     /// Drops attention weights after the softmax, if `pass` trains.
@@ -155,6 +172,29 @@ pub enum EdgeNorm {
     Sum,
     /// A constant for each edge of the block.
     Given(Tensor),
+}
+
+/// What the kernels over edges read. Each edge has the sum of its source's row of `x`, its destination's row of `y`,
+/// and its features times `weight`. That sum is never stored.
+#[derive(Clone, Copy)]
+pub(crate) struct EdgeInput<'a> {
+    pub block: &'a Block,
+    pub x: &'a Tensor,
+    pub y: &'a Tensor,
+    pub weight: Option<&'a Tensor>,
+    /// For scores, each head's vector. Without it, the sums are messages.
+    pub attention: Option<&'a Tensor>,
+}
+
+impl EdgeInput<'_> {
+    /// The number of features that are read.
+    pub fn features(self) -> usize {
+        self.weight.map_or(0, |weight| weight.size()[0] as usize)
+    }
+
+    pub fn heads(self) -> usize {
+        self.attention.map_or(1, |vectors| vectors.size()[0] as usize)
+    }
 }
 
 /// What both passes of a layer norm read.

@@ -74,7 +74,8 @@ impl Pass {
         Ok(Self { key: Some(key.f_detach()?), ..self })
     }
 
-    /// Gives layers that need it the in-degree of every node of the graph, as an f32 vector.
+    /// Gives layers that need it the in-degree of every node of the graph, as an f32 vector. For blocks with
+    /// [weights](crate::Block::with_edge_weights), that is the sum of the in-edges' weights.
     pub fn with_degrees(self, degrees: &Tensor) -> Result<Self> {
         Ok(Self { degrees: Some(degrees.f_to_device(self.device())?), ..self })
     }
@@ -82,6 +83,11 @@ impl Pass {
     /// Says that `ranks` compute the batch together, for layers that look at all of it.
     pub fn among(self, ranks: impl Ranks + 'static) -> Self {
         Self { ranks: Some(Arc::new(ranks)), ..self }
+    }
+
+    /// Takes that back, for a batch that every rank computes whole.
+    pub fn alone(self) -> Self {
+        Self { ranks: None, ..self }
     }
 
     /// Moves the pass to `gpu`, or to the CPU.

@@ -128,7 +128,7 @@ impl<'a> Work<'a> {
             for group in inputs.groups() {
                 inputs.weigh(&group, piece);
                 self.sum_backward(group.clone(), piece, gradient);
-                piece.backward();
+                piece.backward(inputs.how);
                 for ((slots, kept), for_score) in
                     slots.chunks_mut(heads).zip(&piece.kept).zip(&piece.scores)
                 {
@@ -150,14 +150,20 @@ impl<'a> Work<'a> {
         }
     }
 
-    /// The gradient of each source's scores.
+    /// The gradient of the scores.
     fn for_scores(&self, slots: &[[f32; 2]]) -> Result<Tensor> {
-        let Inputs { edges, how: Plain { heads, self_loops, .. }, .. } = self.inputs;
-        let mut for_scores = Tensor::f_zeros(
-            [edges.source_count as i64, 2 * heads as i64],
-            (Kind::Float, Device::Cpu),
-        )?;
+        let Inputs { edges, scores, how: Plain { heads, self_loops, by_edge, .. }, .. } =
+            self.inputs;
+        let shape = if by_edge { [scores.rows, heads] } else { [edges.source_count, 2 * heads] };
+        let mut for_scores =
+            Tensor::f_zeros(shape.map(|len| len as i64), (Kind::Float, Device::Cpu))?;
         let (sums, mut in_order) = (write::<f32>(&mut for_scores), slots.chunks_exact(heads));
+        if by_edge {
+            for (row, slots) in self.inputs.rows_by_edge(0..edges.destinations).zip(in_order) {
+                sums[row * heads..].iter_mut().zip(slots).for_each(|(sum, slot)| *sum = slot[1]);
+            }
+            return Ok(for_scores);
+        }
         for destination in 0..edges.destinations {
             let self_row = edges.own_row(destination);
             let sources = edges

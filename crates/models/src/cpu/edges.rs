@@ -1,9 +1,11 @@
 //! A block's edges as slices, by destination and by source.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use super::host::{Matrix, read};
 use crate::Block;
+use crate::uses::Uses;
 
 /// About how many values ahead source rows are prefetched.
 const AHEAD: usize = 1024;
@@ -14,6 +16,7 @@ pub(super) struct Edges<'a> {
     offsets: &'a [u32],
     sources: &'a [u32],
     own_rows: Option<&'a [u32]>,
+    uses: Option<&'a Uses>,
     pub destinations: usize,
     pub source_count: usize,
 }
@@ -24,6 +27,7 @@ impl<'a> Edges<'a> {
             offsets: read(&block.offsets),
             sources: read(&block.sources),
             own_rows: block.own_rows.as_ref().map(read),
+            uses: block.uses.as_deref(),
             destinations: block.destination_count(),
             source_count: block.source_count,
         }
@@ -58,59 +62,13 @@ impl<'a> Edges<'a> {
         x.row(self.source(edge))
     }
 
-    /// The uses of each source row, so that a backward pass can sum per row without locks.
-    pub fn by_source(&self) -> Uses {
-        let mut offsets = vec![0; self.source_count + 2];
-        self.sources.iter().for_each(|&source| offsets[source as usize + 2] += 1);
-        (0..self.destinations).for_each(|destination| offsets[self.own_row(destination) + 2] += 1);
-        (2..offsets.len()).for_each(|row| offsets[row] += offsets[row - 1]);
-
-        let mut uses =
-            vec![Use { destination: 0, edge: 0 }; self.sources.len() + self.destinations];
-        let mut add = |row: usize, destination: usize, edge| {
-            uses[offsets[row + 1] as usize] = Use { destination: destination as u32, edge };
-            offsets[row + 1] += 1;
-        };
-        for destination in 0..self.destinations {
-            add(self.own_row(destination), destination, Use::OWN);
-            for edge in self.range(destination) {
-                add(self.source(edge), destination, edge as u32);
-            }
-        }
-        Uses { offsets, uses }
-    }
-}
-
-/// One use of a source row: along an edge, or as a destination's own.
-#[derive(Clone, Copy)]
-pub(super) struct Use {
-    destination: u32,
-    edge: u32,
-}
-
-impl Use {
-    const OWN: u32 = u32::MAX;
-
-    #[inline(always)]
-    pub fn destination(self) -> usize {
-        self.destination as usize
+    /// The destination that `edge` leads to.
+    pub fn destination(&self, edge: usize) -> usize {
+        self.offsets.partition_point(|&first| first as usize <= edge) - 1
     }
 
-    /// The edge, or `None` for the destination's own row.
-    #[inline(always)]
-    pub fn edge(self) -> Option<usize> {
-        (self.edge != Self::OWN).then_some(self.edge as usize)
-    }
-}
-
-pub(super) struct Uses {
-    offsets: Vec<u32>,
-    uses: Vec<Use>,
-}
-
-impl Uses {
-    #[inline(always)]
-    pub fn of(&self, row: usize) -> &[Use] {
-        &self.uses[self.offsets[row] as usize..self.offsets[row + 1] as usize]
+    pub fn by_source(&self) -> Cow<'a, Uses> {
+        let find = || Uses::new(self.offsets, self.sources, self.own_rows, self.source_count);
+        self.uses.map_or_else(|| Cow::Owned(find()), Cow::Borrowed)
     }
 }

@@ -9,7 +9,7 @@ use super::heads::{self, Quad};
 use super::host::Matrix;
 use super::simd::vectorised;
 use super::sparse::{Mode, Sparse};
-use crate::arguments::{Attention, SLOPE};
+use crate::arguments::{Attention, LEAST_SCORE};
 
 /// Destinations in a piece of work, whose sources stay in the cache from one use to the next.
 pub(super) const PIECE: usize = 32;
@@ -29,12 +29,21 @@ pub(super) struct Plain<'a> {
     pub heads: usize,
     pub self_loops: bool,
     pub by_vectors: bool,
+    pub by_edge: bool,
+    slope: f32,
 }
 
 impl<'a> Plain<'a> {
     pub fn of(how: &'a Attention) -> Self {
-        let &Attention { heads, self_loops, by_vectors, .. } = how;
-        Self { mask: how.dropout.as_ref().map(Mask::of), heads, self_loops, by_vectors }
+        let &Attention { heads, self_loops, by_vectors, by_edge, .. } = how;
+        Self {
+            mask: how.dropout.as_ref().map(Mask::of),
+            heads,
+            self_loops,
+            by_vectors,
+            by_edge,
+            slope: how.slope(),
+        }
     }
 }
 
@@ -78,6 +87,14 @@ impl Inputs<'_> {
         self.edges.before(destination) + usize::from(self.how.self_loops) * destination
     }
 
+    /// For each term of `destinations`, its row among scores that are given by edge.
+    pub fn rows_by_edge(&self, destinations: Range<usize>) -> impl Iterator<Item = usize> {
+        let loops = self.edges.before(self.edges.destinations);
+        destinations.flat_map(move |destination| {
+            self.edges.range(destination).chain(self.how.self_loops.then_some(loops + destination))
+        })
+    }
+
     /// The heads that are worked on together.
     pub fn groups(&self) -> impl Iterator<Item = Range<usize>> {
         (0..self.how.heads).step_by(4).map(|first| first..self.how.heads.min(first + 4))
@@ -103,7 +120,7 @@ impl Inputs<'_> {
             all_own.push((self_row as u32, 0.0));
             sparse.end_row();
         }
-        if !self.how.by_vectors {
+        if !self.how.by_vectors && !self.how.by_edge {
             piece.sparse.terms.iter().for_each(|term| self.scores.prefetch(term.0 as usize));
         }
         piece.of_own.resize(piece.self_terms.len(), [0.0; 4]);
@@ -134,13 +151,24 @@ impl Inputs<'_> {
     pub fn weigh(&self, group: &Range<usize>, piece: &mut Piece) {
         let Piece { first, sparse, self_terms, unused, of_own, scores, weights, kept, .. } = piece;
         let lanes = lanes(group);
-        self.score(&sparse.terms, lanes, scores);
-        self.score(self_terms, lanes.map(|head| self.how.heads + head), of_own);
+        if self.how.by_edge {
+            for (score, row) in
+                scores.iter_mut().zip(self.rows_by_edge(*first..*first + of_own.len()))
+            {
+                *score = lanes.map(|head| self.scores.row(row)[head]);
+            }
+            unused.iter().for_each(|&term| scores[term] = [f32::NEG_INFINITY; 4]);
+            of_own.fill([0.0; 4]);
+        } else {
+            self.score(&sparse.terms, lanes, scores);
+            self.score(self_terms, lanes.map(|head| self.how.heads + head), of_own);
+        }
+        let slope = self.how.slope;
         vectorised(
             #[inline(always)]
             || {
                 for (terms, &self_score) in sparse.rows().zip(&*of_own) {
-                    let mut largest = [f32::MIN; 4];
+                    let mut largest = [LEAST_SCORE; 4];
                     for score in &mut scores[terms.clone()] {
                         *score = each(*score, self_score, |score, self_score| score + self_score);
                         largest =
@@ -152,11 +180,12 @@ impl Inputs<'_> {
                     }
                     weights[terms].fill(largest);
                 }
-                let leaky = |score: f32| if score < 0.0 { SLOPE * score } else { score };
+                let leaky = |score: f32| if score < 0.0 { slope * score } else { score };
                 for (weight, &score) in
                     weights.as_flattened_mut().iter_mut().zip(scores.as_flattened())
                 {
-                    *weight = exp_of_negative(leaky(score) - leaky(*weight));
+                    let share = exp_of_negative(leaky(score) - leaky(*weight));
+                    *weight = if score < LEAST_SCORE { 0.0 } else { share };
                 }
                 unused.iter().for_each(|&term| weights[term] = [0.0; 4]);
                 for terms in sparse.rows() {
@@ -190,7 +219,7 @@ pub(super) fn lanes(group: &Range<usize>) -> [usize; 4] {
 
 impl Piece {
     /// Replaces the scores by their gradients, which follow from `for_kept`.
-    pub fn backward(&mut self) {
+    pub fn backward(&mut self, how: Plain) {
         let Self { sparse, of_own, scores, weights, kept, for_kept, .. } = self;
         vectorised(
             #[inline(always)]
@@ -208,7 +237,7 @@ impl Piece {
                             |a, b| a - b,
                         );
                         scores[term] = each(scores[term], centred, |score, centred| {
-                            centred * if score > 0.0 { 1.0 } else { SLOPE }
+                            centred * if score > 0.0 { 1.0 } else { how.slope }
                         });
                     }
                     *of_own = total(scores[terms].iter().copied());

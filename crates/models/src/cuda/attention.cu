@@ -2,10 +2,12 @@
 // by flow have the block's `edges`, padding included, and then each destination's self loop.
 
 // The sources and own rows index `scores`. `row_streams`, unless null, changes each row's dropout
-// stream. A `team` of neighbouring lanes, a power of two, shares each destination and head.
+// stream. With `by_edge`, the scores are a list by flow. A `team` of neighbouring lanes, a power of two, shares each destination and head.
 #define ATTENTION_PARAMETERS                                                                   \
   BLOCK_PARAMETERS, u32 edges, const float *scores, u32 heads, u32 self_loops, float slope,    \
-      u32 team, const u32 *row_streams, MASK_PARAMETERS
+      u32 by_edge, u32 team, const u32 *row_streams, MASK_PARAMETERS
+
+#define LEAST_SCORE -1e30f
 
 // All lanes of the warp must call these.
 DEVICE float team_sum(float value, u32 team) {
@@ -27,7 +29,7 @@ DEVICE float leaky(float score, float slope) { return fmaxf(score, slope * score
   bool is_inside = task / heads < rows;                                                        \
   u32 row = is_inside ? (u32)(task / heads) : 0;                                               \
   u32 first = offsets[row], degree = offsets[row + 1] - first, self_row = OWN_ROW(row);             \
-  float own_score = self_row == NONE ? 0.0f : scores[self_row * pair + heads + head];                    \
+  float own_score = self_row == NONE || by_edge ? 0.0f : scores[self_row * pair + heads + head]; \
   Mask mask = ROW_MASK(row, stream ^ (row_streams ? row_streams[row] : 0))
 
 // This lane's part of the row's edges and its self loop, of which those unused have no `source`.
@@ -37,14 +39,15 @@ DEVICE float leaky(float score, float slope) { return fmaxf(score, slope * score
     u64 flow = is_loop ? edges + (u64)row : first + position;                                  \
     u32 source = is_loop ? self_row : sources[flow];                                                \
     if (is_loop ? !self_loops : self_loops && source == self_row) source = NONE;                    \
-    float score = source == NONE ? 0.0f : scores[source * pair + head] + own_score;            \
+    u64 scored = by_edge ? flow * heads : source * pair;                                       \
+    float score = source == NONE ? 0.0f : scores[scored + head] + own_score;                   \
     __VA_ARGS__                                                                                \
   }
 
 // Each flow's weight for each head, after dropout; and each softmax's largest score and denominator.
 KERNEL attention_weights(ATTENTION_PARAMETERS, float* softmax, float* weights) {
   ENTER_ATTENTION;
-  float largest = -3.4e38f, total = 0.0f;
+  float largest = LEAST_SCORE, total = 0.0f;
   FOR_POSITIONS(if (source != NONE) largest = fmaxf(largest, leaky(score, slope));)
   largest = team_max(largest, team);
   FOR_POSITIONS(if (source != NONE) total += expf(leaky(score, slope) - largest);)

@@ -4,7 +4,7 @@ use nhop_cuda::{Arg, Grid, args};
 
 use super::sum::{Heads, Terms};
 use super::{Cells, Kernels, shape};
-use crate::arguments::{Attention, Reduce, SLOPE};
+use crate::arguments::{Attention, Reduce};
 use crate::tch::{Kind, Tensor};
 use crate::{Block, Result};
 
@@ -33,7 +33,8 @@ impl Kernels<'_> {
             self.span(scores),
             how.heads as u32,
             how.self_loops,
-            SLOPE,
+            how.slope(),
+            how.by_edge,
             team as u32,
             self.optional(how.scored.as_ref().map(|scored| &scored.streams))
         ];
@@ -93,7 +94,11 @@ impl Kernels<'_> {
                 args![self.span(&products)],
             ],
         )?;
-        let by_flow = self.allocate(count, 2 * how.heads, Kind::Float)?;
+        let mut by_flow = self.allocate(count, 2 * how.heads, Kind::Float)?;
+        if how.by_edge {
+            // Nothing is written for padding.
+            let _ = by_flow.f_zero_()?;
+        }
         let rest = self.pointers([softmax, weights, &products, &by_flow]);
         self.over_softmaxes("attention_backward", (block, scores, how), &rest)?;
 
@@ -101,7 +106,10 @@ impl Kernels<'_> {
             how.scored.as_ref().map(|scored| self.flows(&scored.block, None, [true, false]));
         let regrouped = regrouped.transpose()?.map(|(_, by_row)| by_row);
         let by_score = regrouped.as_ref().unwrap_or(&by_source);
-        let for_scores = self.sum(Terms::of_groups(by_score, &by_flow), Kind::Float)?;
+        let for_scores = match how.by_edge {
+            true => by_flow.f_narrow(1, 0, how.heads as i64)?,
+            false => self.sum(Terms::of_groups(by_score, &by_flow), Kind::Float)?,
+        };
 
         let terms = Terms {
             sources: Some(&flows.reads),

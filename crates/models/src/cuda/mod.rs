@@ -7,6 +7,7 @@ mod activate;
 mod adam;
 mod aggregate;
 mod attention;
+mod edge_sums;
 mod group;
 mod layer_norm;
 mod norm;
@@ -32,6 +33,7 @@ pub static PROGRAM: Program = Program::new(
         include_str!("group.cu"),
         include_str!("aggregate.cu"),
         include_str!("attention.cu"),
+        include_str!("edge_sums.cu"),
         include_str!("segments.cu"),
         include_str!("norm.cu"),
         include_str!("layer_norm.cu"),

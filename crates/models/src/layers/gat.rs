@@ -33,10 +33,10 @@ pub enum Order {
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct GatBuilder {
-    inputs: usize,
-    heads: usize,
-    width: usize,
-    average: bool,
+    pub(super) inputs: usize,
+    pub(super) heads: usize,
+    pub(super) width: usize,
+    pub(super) average: bool,
     self_loops: bool,
     skip: Skip,
     two_weights: bool,
@@ -96,22 +96,72 @@ impl GatBuilder {
         (self.inputs, if self.average { self.width } else { self.heads * self.width })
     }
 
+    pub(super) fn attention(&self, pass: &Pass, block: &Block) -> Result<Attention> {
+        Attention::new(self.heads).self_loops(self.self_loops).dropout(
+            pass,
+            block,
+            self.dropout,
+            self.stream,
+        )
+    }
+
+    pub(super) fn ending(self, init: &Init) -> Result<Ending> {
+        let (inputs, outputs) = self.widths();
+        let skip_weight =
+            (self.skip == Skip::Linear).then(|| init.glorot("skip_weight", inputs, outputs));
+        Ok(Ending {
+            skip: self.skip,
+            skip_weight: skip_weight.transpose()?,
+            bias: self.has_bias.then(|| init.zeros("bias", outputs)).transpose()?,
+        })
+    }
+
     /// Creates the layer's variables.
     pub fn build(self, init: &Init) -> Result<Gat> {
         let Self { inputs, heads, width, .. } = self;
-        let (_, outputs) = self.widths();
-        let optional = |wanted: bool, name, columns| {
-            wanted.then(|| init.glorot(name, inputs, columns)).transpose()
-        };
+        let destination_weight =
+            self.two_weights.then(|| init.glorot("destination_weight", inputs, heads * width));
         Ok(Gat {
             settings: self,
             weight: init.glorot("weight", inputs, heads * width)?,
-            destination_weight: optional(self.two_weights, "destination_weight", heads * width)?,
+            destination_weight: destination_weight.transpose()?,
             source_attention: init.glorot("source_attention", heads, width)?,
             destination_attention: init.glorot("destination_attention", heads, width)?,
-            skip_weight: optional(self.skip == Skip::Linear, "skip_weight", outputs)?,
-            bias: self.has_bias.then(|| init.zeros("bias", outputs)).transpose()?,
+            ending: self.ending(init)?,
         })
+    }
+}
+
+/// What follows attention.
+#[derive(Debug)]
+pub(super) struct Ending {
+    skip: Skip,
+    skip_weight: Option<Tensor>,
+    bias: Option<Tensor>,
+}
+
+impl Ending {
+    /// Adds the skip connection and the bias to `summed`, and applies `epilogue`.
+    pub fn apply(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        x: Option<&Tensor>,
+        summed: Tensor,
+        epilogue: &Epilogue,
+    ) -> Result<Tensor> {
+        let summed = match (x.filter(|_| self.skip != Skip::None), &self.skip_weight) {
+            (None, _) => summed,
+            (Some(x), None) => summed.f_add(&block.own_rows(x)?)?,
+            (Some(x), Some(weight)) => summed.f_add(&ops::dense(
+                pass,
+                &block.own_rows(x)?,
+                weight,
+                None,
+                &Epilogue::none(),
+            )?)?,
+        };
+        ops::activate(pass, &summed, self.bias.as_ref(), epilogue)
     }
 }
 
@@ -119,7 +169,8 @@ impl GatBuilder {
 /// `destination_attention` (`[heads, width]`), and `bias`.
 ///
 /// Attention is linear in the rows that it sums, so the weight can be applied before or after it.
-/// A sampled block has several times more sources than destinations, and then after is cheaper.
+/// A sampled block has several times more sources than destinations, and then after is cheaper. It reads neither
+/// the features nor the weights of edges, as an [`EdgeGat`](crate::EdgeGat) does.
 #[derive(Debug)]
 pub struct Gat {
     settings: GatBuilder,
@@ -127,8 +178,7 @@ pub struct Gat {
     destination_weight: Option<Tensor>,
     source_attention: Tensor,
     destination_attention: Tensor,
-    skip_weight: Option<Tensor>,
-    bias: Option<Tensor>,
+    ending: Ending,
 }
 
 impl Gat {
@@ -171,11 +221,6 @@ impl Gat {
 
     fn scores(&self, pass: &Pass, x: &Tensor) -> Result<Tensor> {
         ops::dense(pass, x, &self.folded()?, None, &Epilogue::none())
-    }
-
-    fn attention(&self, pass: &Pass, block: &Block) -> Result<Attention> {
-        let GatBuilder { heads, self_loops, dropout, stream, .. } = self.settings;
-        Attention::new(heads).self_loops(self_loops).dropout(pass, block, dropout, stream)
     }
 
     /// For each destination, the sum over the relations of what each one's layer gives, on a GPU and in
@@ -228,29 +273,6 @@ impl Gat {
         )?;
         ops::segments::product(pass, &segments, &sums, &weights.f_transpose(1, 2)?).map(Some)
     }
-
-    /// Adds the skip connection and the bias to `summed`, and applies `epilogue`.
-    fn conclude(
-        &self,
-        pass: &Pass,
-        block: &Block,
-        x: Option<&Tensor>,
-        summed: Tensor,
-        epilogue: &Epilogue,
-    ) -> Result<Tensor> {
-        let summed = match (x.filter(|_| self.settings.skip != Skip::None), &self.skip_weight) {
-            (None, _) => summed,
-            (Some(x), None) => summed.f_add(&block.own_rows(x)?)?,
-            (Some(x), Some(weight)) => summed.f_add(&ops::dense(
-                pass,
-                &block.own_rows(x)?,
-                weight,
-                None,
-                &Epilogue::none(),
-            )?)?,
-        };
-        ops::activate(pass, &summed, self.bias.as_ref(), epilogue)
-    }
 }
 
 impl Layer for Gat {
@@ -274,7 +296,8 @@ impl Layer for Gat {
             return self.combine(pass, block, &self.project(pass, &block.nodes, x)?, epilogue);
         }
         let by_vectors = pass.kernels().is_none() && cpu::scores_by_vectors(inputs);
-        let how = Attention { by_vectors, ..self.attention(pass, block)?.whole_rows(true) };
+        let how =
+            Attention { by_vectors, ..self.settings.attention(pass, block)?.whole_rows(true) };
         let scores = if by_vectors { self.folded()?.f_tr()? } else { self.scores(pass, x)? };
         let summed = ops::attention(pass, block, x, &scores, &how)?;
         let apply = |bias, epilogue: &Epilogue| match average {
@@ -286,8 +309,8 @@ impl Layer for Gat {
             false => ops::dense_by_group(pass, &summed, &self.weight, heads, bias, epilogue),
         };
         match skip {
-            Skip::None => apply(self.bias.as_ref(), epilogue),
-            _ => self.conclude(pass, block, Some(x), apply(None, &Epilogue::none())?, epilogue),
+            Skip::None => apply(self.ending.bias.as_ref(), epilogue),
+            _ => self.ending.apply(pass, block, Some(x), apply(None, &Epilogue::none())?, epilogue),
         }
     }
 
@@ -334,11 +357,11 @@ impl Layer for Gat {
             block,
             &projected[0],
             &projected[1],
-            &self.attention(pass, block)?,
+            &self.settings.attention(pass, block)?,
         )?;
         if self.settings.average {
             summed = self.by_head(&summed)?.f_mean_dim(1, false, None)?;
         }
-        self.conclude(pass, block, projected.get(2), summed, epilogue)
+        self.ending.apply(pass, block, projected.get(2), summed, epilogue)
     }
 }

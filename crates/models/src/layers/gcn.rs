@@ -1,8 +1,9 @@
 //! The graph convolution of Kipf and Welling (2017).
 
+use super::messages::weighted;
 use super::over_batch;
 use crate::ops::{self, Norms, Reduce};
-use crate::tch::{Kind, Tensor};
+use crate::tch::Tensor;
 use crate::{Block, Epilogue, Init, Layer, ModelError, Pass, Result, Workload};
 
 /// The GCN layer, with a self loop added to every node. Its variables are `weight` and `bias`.
@@ -29,13 +30,10 @@ fn norm(degrees: &Tensor) -> Result<Tensor> {
 fn reduce(pass: &Pass, block: &Block, sources: Option<Tensor>) -> Result<Reduce> {
     let degrees = block.of_destinations(degrees(pass)?)?;
     let self_norms = norm(&degrees)?;
-    let drawn = block
-        .offsets
-        .f_diff::<Tensor>(1, 0, None, None)?
-        .f_to_kind(Kind::Float)?
-        .f_clamp_min(1.0)?;
+    let least = if block.edge_weights.is_some() { 1e-30 } else { 1.0 };
+    let drawn = ops::block_degrees(pass, block)?.f_clamp_min(least)?;
     let neighbors = self_norms.f_mul(&degrees)?.f_div(&drawn)?;
-    Ok(Reduce::Scaled(Norms::new(sources.as_ref(), &neighbors, &self_norms)?))
+    weighted(block, Norms::new(sources.as_ref(), &neighbors, &self_norms)?).map(Reduce::Scaled)
 }
 
 impl Gcn {

@@ -2,6 +2,7 @@
 
 use nhop_torch::record;
 
+use super::messages::{EdgeMessages, weighted};
 use super::over_batch;
 use crate::ops::{self, Norms, Reduce};
 use crate::tch::{Device, Kind, Tensor};
@@ -14,6 +15,7 @@ pub struct Gin {
     epsilon: Tensor,
     weights: [Tensor; 2],
     afters: [After; 2],
+    messages: Option<EdgeMessages>,
 }
 
 #[derive(Debug)]
@@ -41,15 +43,29 @@ impl Gin {
                 init.glorot("weight", hidden, outputs)?,
             ],
             afters: [after("hidden_", hidden, norms[0])?, after("", outputs, norms[1])?],
+            messages: None,
+        })
+    }
+
+    /// Makes it GINE (Hu and others, 2020), for edges with so many `features`: each neighbour then sends
+    /// `relu(x + features * edge_weight + edge_bias)`.
+    pub fn with_edge_features(self, init: &Init, features: usize) -> Result<Self> {
+        Ok(Self {
+            messages: EdgeMessages::new(init, features, self.weights[0].size()[0] as usize)?,
+            ..self
         })
     }
 
     /// The neighbours and `1 + epsilon` times the node itself, in one pass.
     fn sum(&self, pass: &Pass, block: &Block, x: &Tensor) -> Result<Tensor> {
+        if let Some(messages) = &self.messages {
+            let (own, factor) = (block.own_rows(x)?, self.epsilon.f_add_scalar(1.0)?);
+            return Ok(messages.sum(pass, block, x)?.f_addcmul(&own, &factor)?);
+        }
         let ones =
             Tensor::f_ones([block.destination_count() as i64], (Kind::Float, pass.device()))?;
         let norms = Norms::new(None, &ones, &ones.f_add(&self.epsilon.f_detach()?)?)?;
-        let summed = ops::aggregate(pass, block, x, &Reduce::Scaled(norms))?;
+        let summed = ops::aggregate(pass, block, x, &Reduce::Scaled(weighted(block, norms)?))?;
         let self_rows = block.own_rows(&x.f_detach()?)?;
         Ok(record(summed.f_detach()?, &[&summed, &self.epsilon], &[&self_rows], |back| {
             let flat = |matrix: &Tensor| matrix.f_to_kind(Kind::Float)?.f_reshape([-1]);

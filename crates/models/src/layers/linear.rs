@@ -23,7 +23,7 @@ impl Linear {
     }
 
     /// Maps every row of `x`.
-    pub(super) fn apply(&self, pass: &Pass, x: &Tensor, epilogue: &Epilogue) -> Result<Tensor> {
+    pub(crate) fn apply(&self, pass: &Pass, x: &Tensor, epilogue: &Epilogue) -> Result<Tensor> {
         ops::dense(pass, x, &self.weight, self.bias.as_ref(), epilogue)
     }
 }

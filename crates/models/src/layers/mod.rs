@@ -1,10 +1,13 @@
 //! Graph convolutions.
 
 mod batched;
+mod directions;
+mod edge_gat;
 mod gat;
 mod gcn;
 mod gin;
 mod linear;
+mod messages;
 mod residual;
 mod rgat;
 mod rgcn;
@@ -13,6 +16,8 @@ mod sage;
 use std::fmt::Debug;
 
 pub use self::batched::over_batch;
+pub use self::directions::BothDirections;
+pub use self::edge_gat::EdgeGat;
 pub use self::gat::{Gat, GatBuilder, Order, Skip};
 pub use self::gcn::Gcn;
 pub use self::gin::Gin;

@@ -2,10 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::messages::{EdgeMessages, weighted};
 use super::over_batch;
-use crate::ops::{self, Reduce};
+use crate::ops::{self, Norms, Reduce};
 use crate::tch::{Device, Tensor};
-use crate::{Activation, Block, Epilogue, Init, Layer, Pass, Result, Workload};
+use crate::{Activation, Block, Epilogue, Init, Layer, ModelError, Pass, Result, Workload};
 
 /// How [`Sage`] combines a node's neighbours. No neighbours give zeros.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -21,19 +22,23 @@ pub enum Aggregator {
     Pool,
     /// Their maximum, beside the node itself.
     Max,
+    /// Their sum, beside the node itself.
+    Sum,
 }
 
 /// The GraphSAGE layer.
 ///
 /// Its variables are `weight` and `bias`, and for [`Aggregator::Pool`] `pool_weight` and
 /// `pool_bias`. Weights are `[in, out]`. The rows of `weight` for the node itself come before those
-/// for its neighbours, so the layer is one matrix product.
+/// for its neighbours, so the layer is one matrix product. If the edges have weights, means and sums are weighted,
+/// and maxima are not.
 #[derive(Debug)]
 pub struct Sage {
     aggregator: Aggregator,
     weight: Tensor,
     bias: Tensor,
     pool: Option<(Tensor, Tensor)>,
+    messages: Option<EdgeMessages>,
 }
 
 impl Sage {
@@ -48,7 +53,42 @@ impl Sage {
             _ => None,
         };
         let weight = init.glorot("weight", parts * inputs, outputs)?;
-        Ok(Self { aggregator, weight, bias: init.zeros("bias", outputs)?, pool })
+        Ok(Self { aggregator, weight, bias: init.zeros("bias", outputs)?, pool, messages: None })
+    }
+
+    /// Has each neighbour send `relu(x + features * edge_weight + edge_bias)`, for edges with so many `features`.
+    /// That needs a mean or a sum.
+    pub fn with_edge_features(self, init: &Init, features: usize) -> Result<Self> {
+        if features > 0 && !matches!(self.aggregator, Aggregator::Mean | Aggregator::Sum) {
+            return Err(ModelError::mismatch(
+                "the aggregator",
+                self.aggregator,
+                "a mean or a sum with edge features",
+            ));
+        }
+        Ok(Self {
+            messages: EdgeMessages::new(init, features, self.weight.size()[0] as usize / 2)?,
+            ..self
+        })
+    }
+
+    fn reduce(&self, pass: &Pass, block: &Block) -> Result<Reduce> {
+        let scaled = |norms| weighted(block, norms).map(Reduce::Scaled);
+        match (self.aggregator, &block.edge_weights) {
+            (Aggregator::Pool | Aggregator::Max, _) => Ok(Reduce::Max),
+            (Aggregator::Mean, None) => Ok(Reduce::Mean),
+            (Aggregator::Gcn, None) => Ok(Reduce::MeanWithSelf),
+            (Aggregator::Sum, None) => Ok(Reduce::Sum),
+            (Aggregator::Sum, Some(weights)) => Norms::of_edges(block, weights).map(Reduce::Scaled),
+            (Aggregator::Mean, Some(_)) => {
+                let factors = ops::mean_factors(pass, block)?;
+                scaled(Norms::new(None, &factors, &factors.f_zeros_like()?)?)
+            }
+            (Aggregator::Gcn, Some(_)) => {
+                let factors = ops::block_degrees(pass, block)?.f_add_scalar(1.0)?.f_reciprocal()?;
+                scaled(Norms::new(None, &factors, &factors)?)
+            }
+        }
     }
 }
 
@@ -65,13 +105,19 @@ impl Layer for Sage {
                 self.forward(pass, block, x, &Epilogue::none())
             });
         }
-        let gathered = match self.aggregator {
-            Aggregator::Pool => {
+        let gathered = match (self.aggregator, &self.messages) {
+            (_, Some(messages)) => {
+                let mut sums = messages.sum(pass, block, x)?;
+                if self.aggregator == Aggregator::Mean {
+                    sums = sums.f_mul(&ops::mean_factors(pass, block)?.f_unsqueeze(1)?)?;
+                }
+                Tensor::f_cat(&[block.own_rows(x)?.f_type_as(&sums)?, sums], 1)?
+            }
+            (Aggregator::Pool, _) => {
                 return self.combine(pass, block, &self.project(pass, &block.nodes, x)?, epilogue);
             }
-            Aggregator::Gcn => ops::aggregate(pass, block, x, &Reduce::MeanWithSelf)?,
-            Aggregator::Max => ops::aggregate_beside_self(pass, block, x, &Reduce::Max)?,
-            Aggregator::Mean => ops::aggregate_beside_self(pass, block, x, &Reduce::Mean)?,
+            (Aggregator::Gcn, _) => ops::aggregate(pass, block, x, &self.reduce(pass, block)?)?,
+            _ => ops::aggregate_beside_self(pass, block, x, &self.reduce(pass, block)?)?,
         };
         ops::dense(pass, &gathered, &self.weight, Some(&self.bias), epilogue)
     }
@@ -91,10 +137,13 @@ impl Layer for Sage {
     fn should_project(&self, work: Workload) -> bool {
         let (weights, outputs) = (self.weight.numel(), self.bias.numel());
         match self.aggregator {
+            _ if self.messages.is_some() => false,
             Aggregator::Pool => true,
             Aggregator::Max => false,
             Aggregator::Gcn => work.favours_projecting(weights, weights / outputs, outputs),
-            Aggregator::Mean => work.favours_projecting(weights, weights / outputs / 2, outputs),
+            Aggregator::Mean | Aggregator::Sum => {
+                work.favours_projecting(weights, weights / outputs / 2, outputs)
+            }
         }
     }
 
@@ -106,8 +155,9 @@ impl Layer for Sage {
                 ops::dense(pass, x, weight, Some(bias), &Epilogue::new(Activation::Relu))?,
                 x.shallow_clone(),
             ],
+            _ if self.messages.is_some() => vec![x.shallow_clone()],
             (_, Aggregator::Gcn) => vec![times(&self.weight)?],
-            (_, Aggregator::Mean) => {
+            (_, Aggregator::Mean | Aggregator::Sum) => {
                 self.weight.f_chunk(2, 0)?.iter().rev().map(times).collect::<Result<_>>()?
             }
             _ => vec![x.shallow_clone(), x.shallow_clone()],
@@ -121,14 +171,16 @@ impl Layer for Sage {
         projected: &[Tensor],
         epilogue: &Epilogue,
     ) -> Result<Tensor> {
-        let reduced = |reduce| ops::aggregate(pass, block, &projected[0], &reduce);
+        if self.messages.is_some() {
+            return self.forward(pass, block, &projected[0], epilogue);
+        }
+        let reduced = ops::aggregate(pass, block, &projected[0], &self.reduce(pass, block)?)?;
         let summed = match self.aggregator {
-            Aggregator::Gcn => reduced(Reduce::MeanWithSelf)?,
-            Aggregator::Mean => reduced(Reduce::Mean)?.f_add(&block.own_rows(&projected[1])?)?,
+            Aggregator::Gcn => reduced,
+            Aggregator::Mean | Aggregator::Sum => reduced.f_add(&block.own_rows(&projected[1])?)?,
             Aggregator::Pool | Aggregator::Max => {
-                let largest = reduced(Reduce::Max)?;
                 let both = Tensor::f_cat(
-                    &[&block.own_rows(&projected[1])?.f_type_as(&largest)?, &largest],
+                    &[&block.own_rows(&projected[1])?.f_type_as(&reduced)?, &reduced],
                     1,
                 )?;
                 return ops::dense(pass, &both, &self.weight, Some(&self.bias), epilogue);

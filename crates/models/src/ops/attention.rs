@@ -10,6 +10,7 @@ use crate::{Block, ModelError, Pass, Result, cpu};
 /// of `leaky_relu(source score + destination score)`. No neighbours give zeros.
 ///
 /// `scores` has a row per source: each head's score as a source, then each one's as a destination.
+/// Or else they are given [by edge](Attention::by_edge).
 pub fn attention(
     pass: &Pass,
     block: &Block,
@@ -28,7 +29,11 @@ pub fn attention(
     }
     let rows = how.scored.as_ref().map_or(rows, |scored| scored.block.source_count as i64);
     let roles = 2 * how.heads as i64;
-    let shape = if how.by_vectors { [roles, columns] } else { [rows, roles] };
+    let shape = match (how.by_edge, how.by_vectors) {
+        (true, _) => [(block.sources.numel() + block.destination_count()) as i64, roles / 2],
+        (_, true) => [roles, columns],
+        _ => [rows, roles],
+    };
     let scores = floats(pass, "the matrix of scores", scores, &shape.map(Some))?;
     super::check_dropout(pass, how.dropout.as_ref(), block.destination_count() as i64)?;
     let (output, kept) = match pass.kernels() {

@@ -6,8 +6,8 @@ use nhop_models::ops::{self, Norms, Reduce};
 use nhop_models::tch::nn::VarStore;
 use nhop_models::tch::{Device, Tensor};
 use nhop_models::{
-    Aggregator, Block, Decomposition, Epilogue, Gat, Gin, Init, Layer, ModelError, Order, Pass,
-    Readout, RelGraphConv, Sage, Skip,
+    Aggregator, Block, Decomposition, EdgeGat, Epilogue, Gat, Gin, Init, Layer, ModelError, Order,
+    Pass, Readout, RelGraphConv, Sage, Skip,
 };
 
 use crate::assert_close;
@@ -31,7 +31,13 @@ impl Golden {
                 .map(|id| id as u32)
                 .collect::<Vec<_>>()
         };
-        let block = Block::new(&ids("indptr"), &ids("indices"), 40).unwrap();
+        let mut block = Block::new(&ids("indptr"), &ids("indices"), 40).unwrap();
+        if let Some(features) = self.tensors.get("edge_attr") {
+            block = block.with_edge_features(features).unwrap();
+        }
+        if let Some(weights) = self.tensors.get("edge_weight") {
+            block = block.with_edge_weights(weights).unwrap();
+        }
         match self.tensors.contains_key("etype") {
             true => block
                 .with_relations(&Vec::from_iter(ids("etype").into_iter().map(|id| id as u16)))
@@ -83,11 +89,18 @@ impl Golden {
 #[test]
 fn sage() {
     let (dgl, pyg) = (["fc_self.weight", "fc_neigh.weight"], ["lin_r.weight", "lin_l.weight"]);
-    let cases: [(_, _, &[&str], _); 5] = [
+    let cases: [(_, _, &[&str], _); 7] = [
         ("dgl_sage_mean", Aggregator::Mean, &dgl, "fc_self.bias"),
         ("dgl_sage_pool", Aggregator::Pool, &dgl, "fc_self.bias"),
         ("dgl_sage_gcn", Aggregator::Gcn, &["fc_neigh.weight"], "bias"),
         ("pyg_sage_mean", Aggregator::Mean, &pyg, "lin_l.bias"),
+        ("pyg_sage_sum", Aggregator::Sum, &pyg, "lin_l.bias"),
+        (
+            "pyg_sage_weighted",
+            Aggregator::Sum,
+            &["lin_root.weight", "lin_rel.weight"],
+            "lin_rel.bias",
+        ),
         ("pyg_sage_max", Aggregator::Max, &pyg, "lin_l.bias"),
     ];
     for (file, aggregator, weights, bias) in cases {
@@ -139,6 +152,58 @@ fn gat() {
             );
         }
     }
+}
+
+#[test]
+fn attention_by_edge() {
+    let (plain, looped) = (Gat::builder(8, 3, 5), Gat::builder(8, 3, 5).self_loops(true));
+    for (file, builder, features) in
+        [("pyg_gat_concat_loops", looped, 0), ("pyg_gat_edges", looped, 3)]
+    {
+        Golden::load(file).check(
+            |init| EdgeGat::new(init, builder, features),
+            |name, get| match name {
+                "weight" => get("lin.weight").tr(),
+                "edge_weight" => get("lin_edge.weight").tr(),
+                "source_attention" => get("att_src").get(0),
+                "destination_attention" => get("att_dst").get(0),
+                "edge_attention" => get("att_edge").get(0),
+                _ => get(name),
+            },
+        );
+    }
+    for (file, builder, features) in
+        [("pyg_gatv2", plain.average(true), 0), ("pyg_gatv2_edges", looped, 3)]
+    {
+        Golden::load(file).check(
+            |init| EdgeGat::v2(init, builder, features),
+            |name, get| match name {
+                "weight" => get("lin_l.weight").tr(),
+                "source_bias" => get("lin_l.bias"),
+                "destination_weight" => get("lin_r.weight").tr(),
+                "destination_bias" => get("lin_r.bias"),
+                "edge_weight" => get("lin_edge.weight").tr(),
+                "attention" => get("att").get(0),
+                _ => get(name),
+            },
+        );
+    }
+}
+
+#[test]
+fn gine() {
+    Golden::load("pyg_gine").check(
+        |init| Gin::new(init, [8, 7, 6], [false; 2])?.with_edge_features(init, 3),
+        |name, get| match name {
+            "epsilon" => get("eps"),
+            "edge_weight" => get("lin.weight").tr(),
+            "edge_bias" => get("lin.bias"),
+            "hidden_weight" => get("nn.0.weight").tr(),
+            "hidden_bias" => get("nn.0.bias"),
+            "weight" => get("nn.2.weight").tr(),
+            _ => get("nn.2.bias"),
+        },
+    );
 }
 
 #[test]

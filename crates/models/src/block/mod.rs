@@ -1,6 +1,9 @@
 //! The edges that one layer aggregates over, as tensors.
 
+mod edges;
+
 use std::convert::Infallible;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use nhop_graph::{Graph, NodeId};
@@ -8,6 +11,7 @@ use nhop_sampler::Sample;
 use nhop_sampler::cuda::GpuBlock;
 
 use crate::tch::{Device, Kind, Tensor};
+use crate::uses::Uses;
 use crate::{Accelerator, ModelError, Result};
 
 /// The edges of one layer, grouped by destination. A layer maps a matrix with a row per source to
@@ -28,6 +32,10 @@ pub struct Block {
     pub(crate) relations: Option<Tensor>,
     /// The id of each edge, as `i64`.
     pub(crate) edge_ids: Option<Tensor>,
+    pub(crate) edge_features: Option<Tensor>,
+    pub(crate) edge_weights: Option<Tensor>,
+    /// If they have been found ahead.
+    pub(crate) uses: Option<Arc<Uses>>,
     /// Every edge's relation is below this.
     pub(crate) relation_bound: usize,
     /// No destination has more edges. Only speed depends on it.
@@ -139,6 +147,9 @@ impl Block {
             source_count,
             relations: None,
             edge_ids: None,
+            edge_features: None,
+            edge_weights: None,
+            uses: None,
             relation_bound: 1,
             max_degree: max_degree(offsets),
             overlap: Overlap::Unknown,
@@ -221,6 +232,9 @@ impl Block {
                 .edge_ids()
                 .map(|ids| Tensor::f_from_slice::<i64>(bytemuck::cast_slice(ids)))
                 .transpose()?,
+            edge_features: None,
+            edge_weights: None,
+            uses: None,
             relation_bound: relation_bound(hop.relations()),
             max_degree: max_degree(hop.offsets()),
             overlap: Overlap::Unknown,
@@ -273,6 +287,9 @@ impl Block {
             relation_bound: relations.as_ref().map_or(1, |(_, count)| *count),
             relations: relations.map(|(all, _)| all),
             edge_ids: None,
+            edge_features: None,
+            edge_weights: None,
+            uses: None,
             overlap: Overlap::Unknown,
         }
     }
@@ -281,6 +298,16 @@ impl Block {
     #[must_use]
     pub fn with_overlap(self, overlap: Overlap) -> Self {
         Self { overlap, ..self }
+    }
+
+    /// Does once, for a block that will serve many steps on the CPU, what each backward pass would do again.
+    pub fn for_reuse(self) -> Result<Self> {
+        let HostBlock { offsets, sources, own_rows, .. } = self.to_host()?;
+        if own_rows.iter().any(|&row| row as usize >= self.source_count) {
+            return Ok(self);
+        }
+        let uses = Uses::new(&offsets, &sources, Some(&own_rows), self.source_count);
+        Ok(Self { uses: Some(uses.into()), ..self })
     }
 
     /// A copy on `device`.
@@ -306,6 +333,9 @@ impl Block {
             source_count: self.source_count,
             relations: self.relations.as_ref().map(&mut replace).transpose()?,
             edge_ids: self.edge_ids.as_ref().map(&mut replace).transpose()?,
+            edge_features: self.edge_features.as_ref().map(&mut replace).transpose()?,
+            edge_weights: self.edge_weights.as_ref().map(&mut replace).transpose()?,
+            uses: self.uses.clone(),
             ..*self
         })
     }
@@ -344,7 +374,14 @@ impl Block {
             .source_nodes
             .as_ref()
             .map_or_else(|| Ok((0..self.source_count as u32).collect()), host_ids)?;
+        let tiled = |values: &Option<Tensor>| {
+            let real = values.as_ref().map(|all| all.f_narrow(0, 0, host.sources.len() as i64));
+            real.map(|real| Tensor::f_cat(&vec![&real?; copies], 0)).transpose()
+        };
         let block = Self {
+            edge_features: tiled(&self.edge_features)?,
+            edge_weights: tiled(&self.edge_weights)?,
+            uses: None,
             offsets: id_tensor(
                 &[vec![0], shifted(&host.offsets[1..], host.sources.len())].concat(),
             )?,
@@ -373,11 +410,6 @@ impl Block {
         self.source_count
     }
 
-    /// The number of edges, without padding. Waits for the GPU, if the block is on one.
-    pub fn count_edges(&self) -> Result<usize> {
-        Ok(self.offsets.f_int64_value(&[-1])? as usize)
-    }
-
     /// The graph's node of each destination, as `i64`. Padding is `u32::MAX`.
     pub fn destination_nodes(&self) -> Result<Tensor> {
         unsigned(&self.nodes)
@@ -387,30 +419,6 @@ impl Block {
     pub fn source_nodes(&self) -> Result<Tensor> {
         let all = || Tensor::f_arange(self.source_count as i64, (Kind::Int64, self.nodes.device()));
         self.source_nodes.as_ref().map_or_else(|| Ok(all()?), unsigned)
-    }
-
-    /// The edges as in PyG: a row of source rows above one of destination rows. Like the two methods after it, this
-    /// makes a copy without padding, and waits for a GPU.
-    pub fn edge_index(&self) -> Result<Tensor> {
-        let degrees = self.offsets.f_diff::<Tensor>(1, 0, None, None)?.f_to_kind(Kind::Int64)?;
-        let destinations = Tensor::f_repeat_interleave(&degrees, None)?;
-        Ok(Tensor::f_stack(&[unsigned(&self.real_edges(&self.sources)?)?, destinations], 0)?)
-    }
-
-    /// The relation of each edge as `i64`, if the graph has relations.
-    pub fn edge_relations(&self) -> Result<Option<Tensor>> {
-        let widen =
-            |all| Ok(self.real_edges(all)?.f_to_kind(Kind::Int64)?.f_bitwise_and(0xffff)?);
-        self.relations.as_ref().map(widen).transpose()
-    }
-
-    /// The id of each edge in the graph as `i64`, if the sampler was [asked](nhop_sampler::Sampling::edge_ids).
-    pub fn edge_ids(&self) -> Result<Option<Tensor>> {
-        self.edge_ids.as_ref().map(|all| Ok(self.real_edges(all)?.copy())).transpose()
-    }
-
-    fn real_edges(&self, all: &Tensor) -> Result<Tensor> {
-        Ok(all.f_narrow(0, 0, self.count_edges()? as i64)?)
     }
 
     /// From a table with a row per node of the graph, the destinations' rows.
