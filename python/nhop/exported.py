@@ -7,12 +7,8 @@ It needs torch_geometric and safetensors, and nothing else of nhop.
 """
 
 import json
-import math
-import re
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
-from datetime import date, datetime, timezone
-from itertools import count, product, takewhile
+from itertools import count, takewhile
 from os import PathLike
 from typing import Any
 
@@ -20,78 +16,12 @@ import torch
 import torch_geometric
 from safetensors import safe_open
 from safetensors.torch import load_file
+from torch_geometric.utils import scatter
 
-BLANKS = {"", "na", "nan", "n/a", "#n/a", "null", "<na>", "\\n"}
-WORDS = {"true": 1.0, "false": 0.0, "none": math.nan}
-CLOCKS = ["%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
-TIMES = ["", *map("".join, product([" ", "T", ", "], CLOCKS, ["", "%z", " %z", " %Z"]))]
+from ._features import encode_columns, encode_walks, encode_words, rescale
 
-
-def _category(cell: object) -> str:
-    text = "" if cell is None else str(cell).strip()
-    return "" if text.lower() in BLANKS else re.sub(r"^([+-]?\d+)\.0$", r"\1", text)
-
-
-def _number(cell: object) -> float:
-    text = _category(cell).lower() or "nan"
-    return WORDS[text] if text in WORDS else float(text.replace(",", "."))
-
-
-def _formatted(cell: object, decimal: str) -> float:
-    if not isinstance(cell, str) or not _category(cell):
-        return _number(cell)
-    text = re.sub(rf"[^\deE+(\u2212{decimal}-]", "", cell)
-    return float(re.sub("[(\u2212]", "-", text).replace(",", "."))
-
-
-def _seconds(cell: object, formats: Iterable[str]) -> float:
-    text = cell.isoformat() if isinstance(cell, date) else _category(cell)
-    if text in ("", "NaT"):
-        return math.nan
-    # nhop's %B takes a month's short name too.
-    days = (spelling for day in formats for spelling in (day, day.replace("%B", "%b")))
-    for form in map("".join, product(days, TIMES)):
-        with suppress(ValueError, re.error):
-            time = datetime.strptime(text, form)
-            return time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp()  # noqa: UP017, for Python 3.10
-    raise ValueError(f"{text!r} is no date like those that the run was trained on")
-
-
-def _items(cell: object) -> list[str]:
-    if isinstance(cell, Iterable) and not isinstance(cell, str):
-        return [_category(item) for item in cell]
-    text = _category(cell)
-    if text[:1] + text[-1:] in ("[]", "{}"):
-        plain = r"[^,]+" if "," in text else r"\S+"
-        found = re.findall(rf"""[\s,]*(?:"([^"]*)"|'([^']*)'|({plain}))""", text[1:-1])
-        items = ["".join(forms) for forms in found]
-    else:
-        are_numbers = re.fullmatch(r"[\s\d.eE+-]+", text)
-        items = re.split("[|;]" if re.search("[|;]", text) else r"\s" if are_numbers else ",", text)
-    return [_category(item) for item in items if item.strip()]
-
-
-def _encode(column: Mapping[str, Any], cell: object) -> list[float]:
-    if "categories" in column:
-        # A typed table can have a category that a table of text would take for a blank.
-        single = cell if isinstance(cell, str) and cell in column["categories"] else _category(cell)
-        present = set(_items(cell) if column["list"] else [single])
-        return [float(value in present) for value in column["categories"]]
-    scales, limit = column["scales"], column["limit"]
-    if column["list"]:
-        values = [_number(item) for item in _items(cell)] or [math.nan] * len(scales)
-    elif "dates" in column:
-        values = [_seconds(cell, column["dates"])]
-    else:
-        values = [_formatted(cell, column["decimal"]) if "decimal" in column else _number(cell)]
-    filled = (
-        scale["mean"] if math.isnan(value) else value for value, scale in zip(values, scales, strict=True)
-    )
-    scaled = (
-        (value - scale["centre"]) / scale["spread"] for value, scale in zip(filled, scales, strict=True)
-    )
-    flag = [float(all(map(math.isnan, values)))] if column["flags_blanks"] else []
-    return [max(-limit, min(limit, value)) for value in scaled] + flag
+Activation = Callable[[torch.Tensor], torch.Tensor]
+Table = Mapping[str, Iterable[object]]
 
 
 class Scorer(torch.nn.Module):
@@ -155,7 +85,7 @@ class Block(torch.nn.Module):
         self,
         output: torch.Tensor,
         residual: torch.Tensor | None,
-        activation: Callable[[torch.Tensor], torch.Tensor],
+        activation: Activation,
     ) -> torch.Tensor:
         """The hidden layer, from the layer's `output`."""
         x = activation(self.norm(output)) + (0 if residual is None else self.skip(residual))
@@ -165,27 +95,77 @@ class Block(torch.nn.Module):
         return x + activation(norm(narrow(activation(widen(x)))))
 
 
+class EdgeSAGEConv(torch.nn.Module):
+    """`SAGEConv` with the messages of `GINEConv`."""
+
+    def __init__(self, in_channels: int, out_channels: int, aggr: str, edge_dim: int) -> None:
+        super().__init__()
+        self.aggr, self.lin_edge = aggr, torch.nn.Linear(edge_dim, in_channels)
+        self.lin_l = torch.nn.Linear(in_channels, out_channels)
+        self.lin_r = torch.nn.Linear(in_channels, out_channels, bias=False)
+
+    def forward(self, x: torch.Tensor, edge_index: torch.Tensor, edge_attr: torch.Tensor) -> torch.Tensor:
+        messages = (x[edge_index[0]] + self.lin_edge(edge_attr)).relu()
+        return self.lin_l(scatter(messages, edge_index[1], 0, len(x), self.aggr)) + self.lin_r(x)
+
+
+def _conv(name: str, arguments: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) -> torch.nn.Module:
+    if "nn.0.weight" in weights:
+        kinds = [_linear, _norm, lambda _: torch.nn.ReLU(), _linear, _norm]
+        parts = (kind(_part(weights, f"nn.{at}.")) for at, kind in enumerate(kinds))
+        arguments = {**arguments, "nn": torch.nn.Sequential(*parts)}
+    conv = (EdgeSAGEConv if name == "EdgeSAGEConv" else getattr(torch_geometric.nn, name))(**arguments)
+    if "lin_mean.weight" in weights:
+        conv.lin_mean = _linear(_part(weights, "lin_mean."))
+    return conv
+
+
 class Model(torch.nn.Module):
     """An exported run. `spec` is the file's metadata."""
 
     def __init__(self, spec: Mapping[str, Any], weights: Mapping[str, torch.Tensor]) -> None:
         super().__init__()
-        self.spec = spec
-        self.input = _linear(_part(weights, "input."))
-        conv = getattr(torch_geometric.nn, spec["conv"])
-        self.convs = torch.nn.ModuleList(conv(**arguments) for arguments in spec["layers"])
-        self.blocks = torch.nn.ModuleList(
-            Block(_part(weights, f"blocks.{at}.")) for at in range(len(self.convs))
+        self.spec, self.types = spec, spec.get("node_types", [{"name": "node", "features": 1}])
+        inputs = [
+            _linear(part) if kind["features"] else torch.nn.Embedding(*part["weight"].shape)
+            for at, kind in enumerate(self.types)
+            for part in [_part(weights, f"input.{at}." if len(self.types) > 1 else "input.")]
+        ]
+        self.input = torch.nn.ModuleList(inputs) if len(inputs) > 1 else inputs[0]
+        self.convs, self.reverse_convs = (
+            torch.nn.ModuleList(
+                _conv(spec["conv"], arguments, part)
+                for at, arguments in enumerate(spec["layers"])
+                if (part := _part(weights, f"{name}.{at}."))
+            )
+            for name in ("convs", "reverse_convs")
         )
+        layers = range(len(self.convs))
+        self.blocks = torch.nn.ModuleList(Block(_part(weights, f"blocks.{at}.")) for at in layers)
+        self.readouts, self.head = _linears(_part(weights, "readouts.")), _linears(_part(weights, "head."))
+        self.virtual_nodes = torch.nn.ModuleList()
+        for part in takewhile(bool, (_part(weights, f"virtual_nodes.{at}.") for at in layers)):
+            self.virtual_nodes.append(_linears(part))
+            self.virtual_nodes[-1].add_module("norm", _norm(_part(part, "norm.")))
         self.scorer = Scorer(weights)
         self.load_state_dict(weights)
 
-    def encode(self, table: Mapping[str, Iterable[object]], node_type: str = "node") -> torch.Tensor:
-        """The features of a DataFrame, or a dictionary of columns. Any that came as an array follow them."""
+    def _fitted(self, node_type: str) -> Mapping[str, Any] | None:
+        fitted = zip(self.types, self.spec.get("encoders", {}).get("types", []), strict=False)
+        return next((encoders for kind, encoders in fitted if kind["name"] == node_type), None)
+
+    def encode(
+        self, table: Table, node_type: str = "node", array: torch.Tensor | None = None
+    ) -> torch.Tensor:
+        """The features of a DataFrame, or a dictionary of columns, and of any that came as an `array`."""
         steps = [step for step in self.spec["columns"] if step["type"] == node_type and "column" in step]
-        return torch.cat(
-            [torch.tensor([_encode(step, cell) for cell in table[step["column"]]]) for step in steps], 1
-        )
+        fitted = self._fitted(node_type)
+        words = [encode_words(fitted, table)] if fitted and fitted["vocabulary"] else []
+        return torch.cat(encode_columns(steps, table) + ([] if array is None else [array]) + words, 1)
+
+    def encode_edges(self, table: Table) -> torch.Tensor:
+        """The features of a table of edges."""
+        return torch.cat(encode_columns(self.spec["edge_columns"], table), 1)
 
     def encode_array(self, array: torch.Tensor) -> torch.Tensor:
         """The features of an array's rows, in which the run took some columns for categories."""
@@ -196,32 +176,95 @@ class Model(torch.nn.Module):
         )
         return torch.cat([part.float() for part in encoded], 1)
 
-    def forward(self, x: torch.Tensor, edge_index: torch.Tensor) -> torch.Tensor:
-        """Each node's logits or numbers; for a run on links, its embedding."""
-        if self.spec.get("undirected"):
-            edge_index = torch_geometric.utils.to_undirected(edge_index, num_nodes=len(x))
-        if self.spec.get("reversed"):
-            edge_index = torch.cat([edge_index, edge_index.flip(0)], 1)
-        x = self.input(x)
-        activation = getattr(torch.nn.functional, self.spec["activation"], torch.nn.Identity())
-        head, hidden = self.blocks[-1].head, []
-        for index, (conv, block) in enumerate(zip(self.convs, self.blocks, strict=True)):
-            edges = (
-                edge_index
-                if self.spec.get("uses_edges", [True] * len(self.convs))[index]
-                else edge_index[:, :0]
+    def _input(
+        self, x: torch.Tensor | Mapping[str, torch.Tensor] | None, edges: torch.Tensor
+    ) -> torch.Tensor:
+        given = x if isinstance(x, Mapping) else {self.types[0]["name"]: x}
+        maps, rows = self.input if len(self.types) > 1 else [self.input], []
+        for kind, linear in zip(self.types, maps, strict=True):
+            own, fitted = (
+                given[kind["name"]] if kind["features"] else linear.weight,
+                self._fitted(kind["name"]),
             )
-            if self.spec["add_self_loops_first"]:
-                edges, _ = torch_geometric.utils.add_self_loops(edges, num_nodes=len(x))
-            output = conv(x) if self.spec["conv"] == "Linear" else conv(x, edges)
-            if conv is self.convs[-1] and not head:
+            rows.append(rescale(fitted, own) if fitted and kind["features"] else own)
+        if steps := self.spec.get("encoders", {}).get("walk_steps"):
+            sizes = list(map(len, rows))
+            walks = encode_walks(edges, sum(sizes), steps).split(sizes)
+            rows = [torch.cat(parts, 1) for parts in zip(rows, walks, strict=True)]
+        parts = zip(self.types, maps, rows, strict=True)
+        return torch.cat([linear(own) if kind["features"] else own for kind, linear, own in parts])
+
+    def _convolve(
+        self, conv: torch.nn.Module, x: torch.Tensor, edges: torch.Tensor, features: torch.Tensor
+    ) -> torch.Tensor:
+        if self.spec["conv"] == "Linear":
+            return conv(x)
+        if self.spec["add_self_loops_first"]:
+            edges, _ = torch_geometric.utils.add_self_loops(edges, num_nodes=len(x))
+        if "edge_dim" not in self.spec["layers"][0]:
+            return conv(x, edges)
+        output = conv(x, edges, features)
+        if hasattr(conv, "lin_mean"):
+            output = output + conv.lin_mean(scatter(features, edges[1], 0, len(x), "mean"))
+        return output
+
+    def forward(
+        self,
+        x: torch.Tensor | Mapping[str, torch.Tensor] | None,
+        edge_index: torch.Tensor,
+        edge_attr: torch.Tensor | None = None,
+        batch: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """Each node's logits or numbers; for links its embedding, and for a set each graph's in `batch`.
+
+        With several types of node, `x` has each one's features by name, and the nodes are numbered type after
+        type. Learned rows need no `x`.
+        """
+        features = torch.empty(edge_index.shape[1], 0) if edge_attr is None else edge_attr.float()
+        if self.spec.get("undirected"):
+            ends = torch.cat([edge_index, edge_index.flip(0)], 1).T
+            distinct = torch.cat([ends.double(), features.repeat(2, 1).double()], 1).unique(dim=0)
+            edge_index, features = distinct[:, :2].T.long(), distinct[:, 2:].float()
+        all_edges = (
+            torch.cat([edge_index, edge_index.flip(0)], 1) if self.spec.get("reversed") else edge_index
+        )
+        if self.spec.get("reversed") and not self.reverse_convs:
+            edge_index, features = all_edges, features.repeat(2, 1)
+        h = self._input(x, all_edges)
+        batch = torch.zeros(len(h), dtype=torch.long) if batch is None else batch
+        activation = getattr(torch.nn.functional, self.spec["activation"], torch.nn.Identity())
+        readout, hidden, state = self.spec.get("readout"), [h], torch.zeros(())
+        head = self.head if readout else self.blocks[-1].head
+        for index, (conv, block) in enumerate(zip(self.convs, self.blocks, strict=True)):
+            used = slice(None if self.spec.get("uses_edges", [True] * len(self.convs))[index] else 0)
+            output = self._convolve(conv, h, edge_index[:, used], features[used])
+            if self.reverse_convs:
+                against = self._convolve(
+                    self.reverse_convs[index], h, edge_index[:, used].flip(0), features[used]
+                )
+                output = (output + against) / 2
+            if conv is self.convs[-1] and not head and not readout:
                 return output
-            x = block(output, x if self.spec.get("residual") else None, activation)
-            hidden.append(x)
-        x = self.blocks[-1].head_norm(torch.stack(hidden).sum(0) if self.spec.get("jumping_knowledge") else x)
+            h = block(output, h if self.spec.get("residual") else None, activation)
+            hidden.append(h)
+            if index < len(self.virtual_nodes):
+                first, second, norm = self.virtual_nodes[index]
+                state = state + second(activation(norm(first(scatter(h, batch)))))
+                h = h + state[batch]
+        if self.readouts:
+            parts = zip(self.readouts, hidden, strict=True)
+            return torch.stack([linear(scatter(rows, batch, reduce=readout)) for linear, rows in parts]).sum(
+                0
+            )
+        if readout:
+            h = scatter(h, batch, reduce=readout)
+        else:
+            h = self.blocks[-1].head_norm(
+                torch.stack(hidden[1:]).sum(0) if self.spec.get("jumping_knowledge") else h
+            )
         for index, linear in enumerate(head):
-            x = linear(activation(x) if index > 0 else x)
-        return x
+            h = linear(activation(h) if index > 0 else h)
+        return h
 
 
 def load(path: str | PathLike[str]) -> Model:

@@ -16,7 +16,7 @@ pub fn wheel(workspace: &Workspace) -> Result<()> {
         (staging.path().join("nhop"), staging.path().join(format!("nhop-{VERSION}.dist-info")));
     [&package, &about].into_iter().try_for_each(fs::create_dir)?;
     output(Command::new("strip").arg(&binary).arg("-o").arg(package.join("nhop")))?;
-    for module in ["__init__.py", "exported.py"] {
+    for module in ["__init__.py", "_features.py", "exported.py"] {
         fs::copy(workspace.root.join("python/nhop").join(module), package.join(module))?;
     }
     fs::create_dir(about.join("licenses"))?;

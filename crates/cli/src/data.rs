@@ -50,6 +50,9 @@ pub struct DataFlags {
     /// The edges' weights: a column, an edge feature, or `data` for a matrix's entries
     #[arg(long, value_name = "COLUMN", allow_negative_numbers = true)]
     weight: Option<String>,
+    /// The edges' features: columns, or a layout's arrays; `none` reads not even TU's and OGB's own
+    #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
+    edge_features: Vec<String>,
     /// The nodes' ids, or `none` for rows in the nodes' order [default: found by names and values]
     #[arg(long, value_name = "COLUMN", allow_negative_numbers = true)]
     id: Option<String>,
@@ -162,5 +165,27 @@ impl DataFlags {
                 && value.as_array().is_none_or(|list| !list.is_empty())
         });
         Ok(given)
+    }
+
+    /// The same, as they are written in a command.
+    pub fn as_arguments(&self) -> Result<Vec<String>> {
+        let written = |key: &str, value: &Value| match value {
+            Value::Bool(true) => format!("--{key}"),
+            Value::String(text) => format!("--{key}={text}"),
+            other => format!("--{key}={other}"),
+        };
+        let each = |(key, value): (String, Value)| match value {
+            Value::Array(values) => values.iter().map(|value| written(&key, value)).collect(),
+            value => vec![written(&key, &value)],
+        };
+        Ok(self.given()?.into_iter().flat_map(each).collect())
+    }
+
+    /// These, with the reverse of each relation unless they say otherwise.
+    pub fn with_reverses(&self) -> Self {
+        Self {
+            reverse_relations: self.reverse_relations.or((!self.undirected).then_some(true)),
+            ..self.clone()
+        }
     }
 }

@@ -14,7 +14,7 @@ use crate::source::Source;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A folder that `nhop train --out` wrote, with --model sage or gat
+    /// A folder that `nhop train --out` wrote, with any model but rgcn and rgat
     run: PathBuf,
     /// The file to write
     #[arg(long, value_name = "FILE.safetensors")]
@@ -27,7 +27,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     check_file(&args.out, FileKind::Safetensors)?;
     let (recipe, is_undirected) =
         source.notes().map(|notes| (notes.recipe(), notes.is_undirected())).unwrap_or_default();
-    if !recipe.is_empty() {
+    if !recipe.is_empty() || source.encoders().is_some() {
         tell(
             "the weights take columns scaled and encoded as the metadata's `columns` say; nhop.exported.load in Python does that",
         );
@@ -38,7 +38,8 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         );
     }
     let is_reversed = source.notes().is_some_and(Notes::has_added_reverses);
-    let more = json!({ "columns": recipe, "undirected": is_undirected, "reversed": is_reversed });
+    let more = json!({ "columns": recipe, "undirected": is_undirected, "reversed": is_reversed,
+        "edge_columns": source.notes().map(Notes::edge_recipe), "encoders": source.encoders() });
     run.export_for_pyg_with(&args.out, entries(more)?)?;
     output::wrote(&args.out, json)
 }

@@ -21,6 +21,8 @@ mod scripts;
 mod settings;
 mod source;
 mod train;
+mod training;
+mod tune;
 
 use std::process::ExitCode;
 
@@ -59,6 +61,13 @@ enum Command {
         \x20 nhop train --out run --resume --epochs 40"
     )]
     Train(Box<train::Args>),
+    /// Look for the settings with the best validation score, and train those
+    #[command(
+        after_help = "It takes the flags of `nhop train`, and holds those that are given fixed.\n\nExamples:\n\
+        \x20 nhop tune data --budget 20m --out run\n\
+        \x20 nhop tune data --trials 40 --gpu 0,1 --model gat --out run"
+    )]
+    Tune(Box<tune::Args>),
     /// Write a trained model's predictions
     #[command(after_help = "Examples:\n\
         \x20 nhop predict run --out predictions.csv\n\
@@ -98,7 +107,10 @@ enum Command {
 struct Usage(String);
 
 fn main() -> ExitCode {
-    let matches = Cli::command().mut_subcommand("train", train::shorten_help).get_matches();
+    let matches = Cli::command()
+        .mut_subcommand("train", train::shorten_help)
+        .mut_subcommand("tune", train::shorten_help)
+        .get_matches();
     let Cli { command, json } =
         Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     // Without it, only what a signal cuts short is left to the next write to remove.
@@ -107,6 +119,7 @@ fn main() -> ExitCode {
         Command::Import(args) => import::run(&args, json),
         Command::Info(args) => info::run(&args, json),
         Command::Train(args) => train::run(&args, json),
+        Command::Tune(args) => tune::run(&args, json),
         Command::Predict(args) => predict::run(&args, json),
         Command::Embed(args) => embed::run(&args, json),
         Command::Bench(mut args) => bench::run(&mut args),

@@ -13,7 +13,7 @@ use crate::output::tell;
 #[derive(clap::Args)]
 #[command(next_help_heading = "Where it runs")]
 pub struct PlacementFlags {
-    /// Processes on this host; they share one copy of the data and compute what one would [default: 1]
+    /// Processes on this host, which compute what one would [default: 1]
     #[arg(long, value_name = "N")]
     ranks: Option<usize>,
     /// The GPUs, with a rank on each; -1 is the CPU
@@ -135,6 +135,16 @@ impl PlacementFlags {
                 )
             }
         }
+    }
+
+    /// Whether the job was asked to run on several hosts, or to start its ranks again.
+    pub fn has_hosts_or_restarts(&self) -> bool {
+        self.hosts.hosts.is_some() || self.hosts.max_restarts > 0
+    }
+
+    /// Whether the number of ranks is left to nhop.
+    pub fn leaves_ranks_open(&self) -> bool {
+        self.ranks.is_none() && self.threads.is_none() && !self.on_gpu()
     }
 
     pub fn job(&self) -> Result<Job> {

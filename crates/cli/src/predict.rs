@@ -118,7 +118,8 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
     // Again after reading, when all inputs are known.
     let check = || if is_here { export.check() } else { Ok(()) };
     check()?;
-    let mut data = source.load()?;
+    let data = source.load()?;
+    let mut data = source.encode(data, run.config(), false)?;
     check()?;
     run.check_applies_to(&data)?;
     let [is_resplit, is_other_data] = [&["split", "split-seed", "split-column"][..], &["edges"]]

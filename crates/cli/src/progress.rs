@@ -8,9 +8,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
-use nhop_train::{EpochRecord, Event, Metric, Worker};
+use nhop_train::{EpochRecord, Event, Metric, Search, Trial, Worker};
+use serde_json::Value;
 
 use crate::output::tell;
+use crate::settings::plain;
 
 /// How long a log goes without a line.
 const QUIET: Duration = Duration::from_secs(5);
@@ -88,6 +90,7 @@ impl Progress {
             }
             Event::Walks { done, total, .. } => self.show_walks(done, total),
             Event::Epoch(record) => self.line(epoch_line(record, self.metric)),
+            Event::Trial(trial) => self.line(trial_line(trial, self.metric)),
             _ => {}
         }
     }
@@ -147,6 +150,21 @@ fn epoch_line(record: &EpochRecord, metric: Metric) -> String {
         score(&format!("valid {metric}"), record.valid),
     );
     format!("epoch {epoch:>3}  loss {train_loss:.4}{train}{valid}  {seconds:.2} s")
+}
+
+/// The settings of `trial` that a search varies, as flags.
+pub fn trial_flags(trial: &Trial) -> String {
+    let flag = |key: &str| match &trial.settings.get(key) {
+        Some(Value::Array(fanouts)) => format!("--num-layers {}", fanouts.len()),
+        value => format!("--{key} {}", value.map(plain).unwrap_or_default()),
+    };
+    Search::KEYS.map(flag).join(" ")
+}
+
+fn trial_line(trial: &Trial, metric: Metric) -> String {
+    let (Trial { trial: number, ending, seconds, .. }, valid) =
+        (trial, score(&format!("valid {metric}"), trial.valid));
+    format!("trial {number:>3}{valid}  {}  {seconds:.1} s, {ending}", trial_flags(trial))
 }
 
 /// A download's progress: a bar on a terminal, and everywhere a line for each stage and each tenth.

@@ -2,7 +2,7 @@
 
 use clap::ArgAction::Set;
 use nhop_sampler::Fanout;
-use nhop_train::{Config, ModelKind};
+use nhop_train::{Config, ModelKind, Overrides};
 
 use crate::Usage;
 
@@ -24,11 +24,31 @@ pub struct ScriptFlags {
 }
 
 impl ScriptFlags {
+    /// `given` and what these say that defaults depend on; and the number of layers.
+    pub fn beside(&self, given: &Overrides) -> (Overrides, Option<usize>) {
+        let mut given = given.clone();
+        given.fanouts = given.fanouts.or(self.fan_out.clone());
+        given.hidden = given.hidden.or(self.num_hidden);
+        given.batch_size = given.batch_size.or(self.train_batch_size);
+        (given, self.num_layers.map(usize::from))
+    }
+
+    /// The keys of the settings that these fix.
+    pub fn keys(&self) -> impl Iterator<Item = &'static str> {
+        let has_depth = self.num_layers.is_some() || self.fan_out.is_some();
+        self.num_hidden.map(|_| "hidden").into_iter().chain(has_depth.then_some("fanouts"))
+    }
+
     /// `has_fanouts` says whether those in `config` are the user's own.
     pub fn apply(&self, config: &mut Config, has_fanouts: bool, ranks: usize) -> Result<(), Usage> {
         if let Some(width) = self.num_hidden {
-            config.hidden =
-                width.saturating_mul(if config.model == ModelKind::Gat { config.heads } else { 1 });
+            config.hidden = width.saturating_mul(
+                if matches!(config.model, ModelKind::Gat | ModelKind::Gatv2) {
+                    config.heads
+                } else {
+                    1
+                },
+            );
         }
         if let Some(size) = self.train_batch_size {
             config.batch_size = size.saturating_mul(ranks);

@@ -9,7 +9,7 @@ use clap::{Arg, ArgMatches, Command, FromArgMatches};
 use nhop_graph::Dataset;
 use nhop_models::Precision;
 use nhop_sampler::Fanout;
-use nhop_train::{Config, Form, ModelKind, Overrides, Setting, TaskKind};
+use nhop_train::{Config, Form, ModelKind, Overrides, Setting};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -118,18 +118,16 @@ pub struct Given<'a> {
 }
 
 impl Given<'_> {
-    /// The defaults on `data`, or on `data` without its features if they are not to be used.
-    pub fn defaults(&self, data: &Dataset) -> Result<Config> {
-        let Overrides { task, model, node_feats, one_hot, .. } = self.all;
-        let task = task.unwrap_or(TaskKind::for_data(data));
-        let usual =
-            if one_hot == Some(true) { ModelKind::Rgcn } else { task.task().default_model() };
-        let mut data = data.clone();
-        if node_feats == Some(false) || one_hot == Some(true) {
-            let bare = data.node_types().iter().map(|nodes| nodes.clone().with_features(None));
-            data = data.clone().with_node_types(bare.collect::<Result<_, _>>()?)?;
-        }
-        Ok(Config::for_task(&data, task, model.unwrap_or(usual)))
+    /// The defaults on `data` that fit what was given.
+    pub fn defaults(&self, data: &Dataset) -> Config {
+        let (given, layers) = self.flags.scripts.beside(&self.all);
+        Config::recommended(data, &given, layers)
+    }
+
+    /// The keys of all that was given.
+    pub fn keys(&self) -> Vec<String> {
+        let given = Config::settings().iter().filter(|setting| setting.is_given(&self.all));
+        given.map(Setting::key).chain(self.flags.scripts.keys()).map(String::from).collect()
     }
 
     /// `defaults` with what was given in their place, checked.
@@ -182,12 +180,13 @@ pub fn fit_precision_to_cpu(config: &mut Config) {
 
 /// The flags that give `config` on `data`, without those that have no effect there.
 pub fn as_flags(config: &Config, data: &Dataset) -> String {
-    let usual = Config::for_task(data, config.task, config.model);
+    let usual = Config::default();
     let flag = |setting: &Setting| {
         let (key, value) = (setting.key(), setting.value(config));
         match (setting.form()?, &*value) {
             (Form::Switch, "true") => Some(format!("--{key}")),
-            (Form::Switch, _) => (setting.value(&usual) != value).then(|| format!("--{key}=false")),
+            (Form::Switch, _) => (setting.value(&usual) != value || !setting.has_one_default())
+                .then(|| format!("--{key}=false")),
             (Form::Choice(_), "true") | (_, "") => None,
             (Form::Value("CLASS"), _) => {
                 Some(format!("--{key} {}", shlex::try_quote(&value).ok()?))

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use nhop_formats::{Import, Notes};
+use nhop_formats::{Encoders, Import, Notes};
 use nhop_graph::output::protect;
 use nhop_graph::{Communities, Dataset, Split};
-use nhop_train::Run;
+use nhop_train::{Config, Run};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -40,6 +40,9 @@ pub struct Source {
     import: Option<Import>,
     /// How the run's data was made.
     notes: Option<Notes>,
+    /// What the run's settings made of its features, unless that changed no value.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    encoders: Option<Encoders>,
     /// The shares of links that train, validate and test, if they were given.
     pub edge_split: Option<[f64; 3]>,
     /// Whether release 0.1.0 made the run, whose data must be split as it was then.
@@ -167,6 +170,36 @@ impl Source {
     /// How the data was made, once it has been.
     pub fn notes(&self) -> Option<&Notes> {
         self.notes.as_ref()
+    }
+
+    /// What the run's settings made of its features, if anything.
+    pub fn encoders(&self) -> Option<&Encoders> {
+        self.encoders.as_ref()
+    }
+
+    /// `data` with the features that a model of `config` reads. The encoders are fitted if the run `is_new`.
+    pub fn encode(&mut self, data: Dataset, config: &Config, is_new: bool) -> Result<Dataset> {
+        if !config.node_feats || config.one_hot {
+            return Ok(data);
+        }
+        let chosen = Encoders::default()
+            .robust_scaling(config.robust_scaling && is_new)
+            .date_cycles(config.date_cycles && is_new)
+            .text_tokens(config.text_tokens && is_new)
+            .walk_steps(config.walk_encoding)
+            .sparse(config.sparse_input);
+        // With folds, no rows train in all of them.
+        let unsplit =
+            (config.folds > 0).then(|| data.clone().with_splits(Default::default())).transpose()?;
+        Ok(during("encoding the features", || {
+            let encoders = self
+                .encoders
+                .take()
+                .map_or_else(|| chosen.fit(unsplit.as_ref().unwrap_or(&data)), Ok)?;
+            let data = encoders.apply(data);
+            self.encoders = Some(encoders).filter(|encoders| !encoders.is_idle());
+            data
+        })?)
     }
 
     /// As [`load`](Self::load). Unless told otherwise, messages are to flow both ways along relations.

@@ -3,16 +3,18 @@
 use std::cell::{OnceCell, RefCell};
 
 use nhop_graph::{Array, Graph, NodeId};
-use nhop_models::{Init, Model, Pass, Precision};
-use nhop_sampler::Sampling;
+use nhop_models::{Block, Init, Model, Pass, Precision};
+use nhop_sampler::{Fanout, Sampling};
 use nhop_torch::tch::{self, Device, Kind, Tensor};
 
 use crate::architecture::{self, ModelSpec, Output};
 use crate::checkpoint::Checkpoint;
+use crate::data::edges::EdgeValues;
 use crate::data::input::{Input, Lookup};
+use crate::data::whole_graph::WholeGraph;
 use crate::infer::{Inferred, graphs_seen, infer};
 use crate::progress::{INFERENCE, Observer};
-use crate::runtime::share;
+use crate::runtime::{share, threads};
 use crate::{
     Batch, BatchTensors, Config, Examples, Inputs, Loader, Result, Schedule, TrainError, Worker,
 };
@@ -32,6 +34,10 @@ pub(crate) struct Gnn<'a> {
     scoring: RefCell<Option<(Array<NodeId>, Sampling, Loader<'a>)>>,
     /// The graph that each layer reads in exact inference.
     graphs: OnceCell<Vec<Graph>>,
+    /// Those of the training graph, once a loader samples from it.
+    edges: OnceCell<EdgeValues>,
+    /// Set if training computes all nodes in each step.
+    whole: Option<WholeGraph>,
 }
 
 impl<'a> Gnn<'a> {
@@ -59,7 +65,52 @@ impl<'a> Gnn<'a> {
         };
         let pass = worker.pass_over(data.training_graph(), &*model, config)?;
         let (config, scoring, graphs) = (config.clone(), RefCell::default(), OnceCell::new());
-        Ok(Self { worker, config, input, model, output, pass, scoring, graphs })
+        Ok(Self {
+            worker,
+            config,
+            input,
+            model,
+            output,
+            pass,
+            scoring,
+            graphs,
+            edges: OnceCell::new(),
+            whole: None,
+        })
+    }
+
+    /// Has each training step compute all nodes.
+    pub fn training_whole(self) -> Result<Self> {
+        let graphs = graphs_seen(self.worker.data().training_graph(), &self.config)?;
+        let whole = Some(WholeGraph::new(self.worker, &graphs[0], &self.config, &self.input)?);
+        Ok(Self { whole, ..self })
+    }
+
+    /// The rows of the first layer's output in a training step on `batch`.
+    pub fn rows_in_step(&self, batch: &BatchTensors) -> usize {
+        match self.whole {
+            Some(_) => self.worker.data().graph().node_count(),
+            None => batch.blocks.first().map_or(0, Block::destination_count),
+        }
+    }
+
+    /// As [`loader`](Self::loader), for training. Where that computes all nodes, a batch is only its seeds.
+    pub fn training_loader(
+        &self,
+        schedule: Schedule,
+        sampling: Sampling,
+        examples: Examples,
+    ) -> Result<Loader<'a>> {
+        match self.whole {
+            Some(_) => Ok(Loader::new(
+                self.worker,
+                schedule,
+                Sampling::new([Fanout::AtMost(0)]),
+                Inputs::None,
+            )?
+            .of(examples)),
+            None => self.loader(schedule, sampling, examples),
+        }
     }
 
     /// A loader of batches in the form that the model reads.
@@ -76,6 +127,18 @@ impl<'a> Gnn<'a> {
             (true, true) => Inputs::InPlace,
             (true, false) => Inputs::Gathered,
         };
+        let graph = self.worker.data().training_graph();
+        let new = self
+            .edges
+            .get()
+            .is_none()
+            .then(|| EdgeValues::of_graph(self.worker, graph, &self.config));
+        new.transpose()?.into_iter().for_each(|edges| drop(self.edges.set(edges)));
+        let sampling = if EdgeValues::count(graph, &self.config) > 0 {
+            sampling.edge_ids(true)
+        } else {
+            sampling
+        };
         let mut loader = Loader::new(self.worker, schedule, sampling, inputs)?.of(examples);
         loader.nonzeros = self.input.nonzeros().cloned();
         Ok(loader)
@@ -89,6 +152,32 @@ impl<'a> Gnn<'a> {
     /// The model's output for a batch, and the rows of learned tables that went into it.
     pub fn forward(&self, batch: &BatchTensors, training: bool) -> Result<(Tensor, Vec<Lookup>)> {
         let pass = if training { batch.training_pass(&self.pass)? } else { self.pass.clone() };
+        if let Some((whole, seeds)) =
+            self.whole.as_ref().filter(|_| training).zip(batch.blocks.last())
+        {
+            let all = whole.batch(&batch.key, batch.on_device.is_some());
+            let (outputs, lookups) = self.compute(&pass.alone(), &all, &all.blocks)?;
+            return Ok((seeds.of_destinations(&outputs)?, lookups));
+        }
+        let Some(edges) = self.edges.get().filter(|edges| !edges.is_empty()) else {
+            return self.compute(&pass, batch, &batch.blocks);
+        };
+        // A block that gathers nodes into graphs has no edges of the graph.
+        let (layers, rest) =
+            batch.blocks.split_at(self.config.fanouts.len().min(batch.blocks.len()));
+        let blocks =
+            layers.iter().map(|block| edges.give_by_id(block)).chain(rest.iter().cloned().map(Ok));
+        self.compute(&pass, batch, &blocks.collect::<Result<Vec<_>>>()?)
+    }
+
+    /// As [`forward`](Self::forward), over `blocks` in place of the batch's own.
+    fn compute(
+        &self,
+        pass: &Pass,
+        batch: &BatchTensors,
+        blocks: &[Block],
+    ) -> Result<(Tensor, Vec<Lookup>)> {
+        let training = pass.is_training();
         // Ranks can exchange the gradients of their tables on the device only if they have as many rows.
         let is_alone = !(training && self.input.has_tables()) || self.worker.group().size() == 1;
         let on_device = batch.on_device.filter(|known| {
@@ -99,17 +188,17 @@ impl<'a> Gnn<'a> {
             (Some(features), _) => (features.shallow_clone(), Vec::new()),
             // SAFETY: the nodes come from a sampler, and their nonzeros have been counted if they have any.
             (None, Some(known)) => unsafe {
-                self.input.rows_on_device(&pass, &batch.nodes, known.nonzeros.unwrap_or(0))?
+                self.input.rows_on_device(pass, &batch.nodes, known.nonzeros.unwrap_or(0))?
             },
             _ if self.input.is_loaded() => {
                 return Err(TrainError::Missing("features in this loader's batches"));
             }
             _ => {
                 let nodes = Vec::<i32>::try_from(&batch.nodes.f_to_device(Device::Cpu)?)?;
-                self.input.rows(&pass, bytemuck::cast_slice(&nodes))?
+                self.input.rows(pass, bytemuck::cast_slice(&nodes))?
             }
         };
-        Ok((self.model.forward(&pass, &batch.blocks, &x)?.f_to_kind(Kind::Float)?, lookups))
+        Ok((self.model.forward(pass, blocks, &x)?.f_to_kind(Kind::Float)?, lookups))
     }
 
     /// The outputs for the nodes or graphs `examples`, on the host or the GPU. They are exact if that is asked for, the
@@ -122,6 +211,20 @@ impl<'a> Gnn<'a> {
         watch: Observer,
     ) -> Result<Inferred> {
         let exact = exact && (embeddings || self.config.eval_fanouts.is_empty());
+        if let Some(whole) = self.whole.as_ref().filter(|_| exact && !embeddings) {
+            if self.worker.gpu().is_none() {
+                threads::suit(
+                    self.worker.threads(),
+                    self.worker.data().graph().node_count() * self.config.hidden,
+                );
+            }
+            let (all, _no_grad) =
+                (whole.batch(&Tensor::new(), self.worker.gpu().is_some()), tch::no_grad_guard());
+            let outputs = self.compute(&self.pass.clone().alone(), &all, &all.blocks)?.0;
+            let outputs =
+                outputs.f_index_select(0, &self.worker.indices(bytemuck::cast_slice(examples))?)?;
+            return watch(INFERENCE, 1, 1).map(|()| Inferred { outputs, embeddings: None });
+        }
         let Some(network) = self.model.as_network().filter(|_| exact) else {
             return Ok(Inferred {
                 outputs: self.sampled_outputs(examples, exact, watch)?,

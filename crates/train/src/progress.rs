@@ -1,6 +1,7 @@
 //! What a run tells as it goes, and at its end.
 
 use std::collections::BTreeMap;
+use std::fmt;
 use std::ops::{AddAssign, Sub};
 
 use nhop_sampler::Fanout;
@@ -70,6 +71,50 @@ pub enum Event<'a> {
     },
     /// An epoch has ended.
     Epoch(&'a EpochRecord),
+    /// A trial of a [`Search`](crate::Search) has ended. The rank that ran it is told.
+    Trial(&'a Trial),
+}
+
+/// How a trial ended.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Ending {
+    /// It trained as a run would.
+    Complete,
+    /// It was behind most earlier trials at the same point.
+    Pruned,
+    /// It would not have ended within the budget.
+    OutOfTime,
+    /// With the cause.
+    Failed(String),
+}
+
+/// One model that a [`Search`](crate::Search) has tried. It has no test score.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Trial {
+    /// Its number, from 1.
+    pub trial: usize,
+    /// The settings that a search varies, by their flags.
+    pub settings: serde_json::Map<String, serde_json::Value>,
+    /// Its best validation score.
+    pub valid: Option<f64>,
+    /// How it ended.
+    pub ending: Ending,
+    /// How long it took.
+    pub seconds: f64,
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Complete => f.write_str("complete"),
+            Self::Pruned => f.write_str("pruned"),
+            Self::OutOfTime => f.write_str("out of time"),
+            Self::Failed(cause) => write!(f, "failed: {cause}"),
+        }
+    }
 }
 
 /// The stage of [`Event::Inference`].
@@ -215,6 +260,9 @@ pub struct Report {
     /// The standard deviation of those, as an estimate of one run's.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub test_std: Option<f64>,
+    /// For the winner of a [`Search`](crate::Search), all that was tried.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub trials: Vec<Trial>,
     /// If the scores come from samples and not from exact inference, the fanouts of those.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub eval_fanouts: Vec<Fanout>,

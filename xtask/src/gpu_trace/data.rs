@@ -21,6 +21,8 @@ const GRAPHS: u64 = 2048;
 pub enum Data {
     Plain,
     Relations,
+    /// Directed, with weights too.
+    EdgeFeatures,
     SparseFeatures,
     /// Papers and venues, whose features differ in width.
     NodeTypes,
@@ -49,8 +51,8 @@ fn nodes(width: u64, has_labels: bool) -> String {
 }
 
 fn edges(relations: u64) -> String {
-    table("src,dst,kind", EDGES, |edge| {
-        format!("{},{},r{}", draw(1, edge, NODES), edge % NODES, draw(2, edge, relations))
+    table("src,dst,kind,w", EDGES, |edge| {
+        format!("{},{},r{},2", draw(1, edge, NODES), edge % NODES, draw(2, edge, relations))
     })
 }
 
@@ -68,6 +70,10 @@ impl Data {
             Self::Relations => {
                 (labelled(), "--edges e.csv --nodes n.csv --label y --undirected --relation kind")
             }
+            Self::EdgeFeatures => (
+                labelled(),
+                "--edges e.csv --nodes n.csv --label y --edge-features kind --weight w",
+            ),
             Self::SparseFeatures => {
                 let words = table("id,y,words", NODES, |node| {
                     let word = |at| format!("w{}", draw(3, 8 * node + at, SPARSE_COLUMNS));
@@ -111,6 +117,8 @@ impl Data {
         for (name, text) in tables {
             fs::write(scratch.path().join(name), text)?;
         }
+        // Only a run's own settings have this key, and those leave nothing to the defaults for deeper networks.
+        fs::write(folder.join("plain.toml"), "edge-width = 10\n")?;
         let mut import = Command::new(nhop);
         import.current_dir(&scratch).arg("import").args(flags.split_whitespace());
         output(import.arg("--out").arg(folder.join(self.name()))).map(drop)

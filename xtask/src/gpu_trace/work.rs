@@ -2,9 +2,13 @@
 
 pub use super::bound::Task;
 use super::bound::{self, Batch, Bound, Input, Layer, Shape};
-use super::data::Data::{self, GraphSet, Multiplex, NodeTypes, Plain, Relations, SparseFeatures};
+use super::data::Data::{
+    self, EdgeFeatures, GraphSet, Multiplex, NodeTypes, Plain, Relations, SparseFeatures,
+};
 use super::log::Part;
 
+/// What keeps a run to the plain network, whatever the defaults for its data are.
+const PLAIN: &str = "--config plain.toml";
 const NETWORK: &str = "--fanouts 10,10,10 --hidden 256 --batch-size 64";
 /// Many small chunks, so that a wait for each would show. The batches that a loader copies ahead are
 /// small, so that they hardly count.
@@ -53,6 +57,12 @@ pub const WORK: &[Work] = &[
     step("sage step, pool", Plain, "--aggregator pool", POOL),
     step("sage step, block", Plain, "--input-projection --norm layer --residual --head-layers 1 --clip-norm 1", SAGE),
     step("sage step, batch norm", Plain, "--norm batch --residual --feed-forward 2 --jumping-knowledge", SAGE),
+    step("sage step, edge features", EdgeFeatures, "--edge-feats --input-projection", SAGE),
+    step("sage step, weights, both ways", EdgeFeatures, "--weighted-messages --both-directions --aggregator sum", SAGE),
+    step("sage step, label inputs", Plain, "--label-inputs", SAGE),
+    step("sage step, whole graph", Plain, "--whole-graph --fanouts -1,-1,-1", SAGE),
+    step("gatv2 step", EdgeFeatures, "--model gatv2 --heads 4 --edge-feats", GAT),
+    step("gin step, virtual node", GraphSet, "--model gin --fanouts -1,-1,-1 --hidden 64 --batch-size 32 --virtual-node --head-layers 1", GIN.batch(Batch::Graphs)),
     step("sage step, max", Plain, "--aggregator max", SAGE),
     step("sage step, labor", Plain, "--sampler labor", SAGE.batch(Batch::Labor)),
     step("sage step, fanout -1", Plain, "--fanouts -1,10,10", SAGE.batch(Batch::AllOfFirstHop)),
@@ -86,6 +96,7 @@ pub const WORK: &[Work] = &[
     infer("sage inference, two ranks", Plain, "--gpu 0,1", SAGE),
     other("sage inference, whole program", Task::Prediction, Plain, ""),
     infer("sage inference, block", Plain, "--input-projection --norm layer --residual --jumping-knowledge", SAGE),
+    infer("gat inference, edge features", EdgeFeatures, "--model gat --heads 4 --edge-feats", GAT),
     infer("gat inference", Plain, "--model gat --heads 4", GAT),
     infer("rgcn inference", Relations, "--model rgcn --per-relation=false", RGCN),
 ];
@@ -114,10 +125,12 @@ impl Work {
         let data = self.data.name();
         let embed = format!("embed {data} --no-score --out {}.npy", self.name.replace(' ', "-"));
         let (command, usual) = match self.task {
-            Task::Step => (format!("train {data}"), format!("{NETWORK} --epochs 1 --mode {mode}")),
+            Task::Step => {
+                (format!("train {data}"), format!("{PLAIN} {NETWORK} --epochs 1 --mode {mode}"))
+            }
             Task::Inference => (
                 format!("train {data}"),
-                format!("{INFERENCE} --epochs 3 --eval-every 2 --mode {mode}"),
+                format!("{PLAIN} {INFERENCE} --epochs 3 --eval-every 2 --mode {mode}"),
             ),
             Task::Prediction => {
                 (format!("bench --what infer --data {data}"), format!("{NETWORK} --mode {mode}"))

@@ -13,6 +13,7 @@ use nhop_train::{Breakdown, Config, EpochRecord, Report, Run, Setting, Timings};
 
 use self::plots::{MAX_CLASSES, key};
 use crate::output;
+use crate::progress::trial_flags;
 
 /// The classes that a table lists.
 const MAX_ROWS: usize = 500;
@@ -149,6 +150,20 @@ fn settings(runs: &[Shown]) -> Markup {
     }
 }
 
+fn trials(run: &Run) -> Markup {
+    html! {
+        table {
+            tr { @for name in ["Trial", "Settings", "Validation", "Seconds", "Ending"] { th { (name) } } }
+            @for trial in run.trials() {
+                tr {
+                    th { (trial.trial) } td { code { (trial_flags(trial)) } } td { (score(trial.valid)) }
+                    td { (format!("{:.1}", trial.seconds)) } td { (trial.ending) }
+                }
+            }
+        }
+    }
+}
+
 fn page(runs: &[Shown]) -> Markup {
     let longest = runs.iter().flat_map(Shown::times).map(|part| part.1).fold(0.0, f64::max);
     let breakdowns = runs
@@ -179,6 +194,10 @@ fn page(runs: &[Shown]) -> Markup {
                 } }
                 @if !breakdowns.is_empty() { h2 { "Test results by class" } }
                 @for (index, shown, breakdown) in breakdowns { h3 { (key(index)) (shown.name) } (classes(&shown.run, breakdown)) }
+                @for shown in runs.iter().filter(|shown| !shown.run.trials().is_empty()) {
+                    h2 { "Trials for " (shown.name) }
+                    div.wide { (trials(&shown.run)) }
+                }
                 h2 { "Settings" }
                 div.wide { (settings(runs)) }
             }

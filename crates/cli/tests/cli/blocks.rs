@@ -61,8 +61,10 @@ fn sixteen_layers_learn_in_blocks() {
     let sandbox = Sandbox::with(&graph_with_seeds(300));
     let deep =
         "train data --num-layers 16 --fanouts 3 --hidden 32 --dropout 0.1 --epochs 30 --lr 0.01";
-    let [plain, in_blocks] = ["", "--input-projection --norm layer --residual --jumping-knowledge"]
-        .map(|flags| sandbox.json(&format!("{deep} {flags}"))["valid"].as_f64().unwrap());
+    let bare = "--input-projection=false --norm none --residual=false --head-layers 0";
+    let [plain, in_blocks] = [bare, "--jumping-knowledge"].map(|flags| {
+        sandbox.json(&format!("{deep} --robust-scaling=false {flags}"))["valid"].as_f64().unwrap()
+    });
     assert!(in_blocks > 0.7 && in_blocks > plain + 0.1, "{in_blocks} against {plain}");
 }
 

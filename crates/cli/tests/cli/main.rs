@@ -6,8 +6,11 @@ mod chance;
 mod commands;
 mod conventions;
 mod costs;
+mod defaults;
 mod downloads;
+mod edges;
 mod embeddings;
+mod encoders;
 mod failures;
 mod graph_sets;
 mod learning;
@@ -25,6 +28,7 @@ mod settings;
 mod stalls;
 mod support;
 mod true_scores;
+mod tune;
 mod typed;
 
 use libtest_mimic::Arguments;
@@ -40,6 +44,10 @@ fn main() {
         outputs::trials(),
         true_scores::trials(),
         downloads::trials(),
+        defaults::trials(),
+        edges::trials(),
+        encoders::trials(),
+        tune::trials(),
         failures::trials(),
         embeddings::trials(),
         own_data::trials(),

@@ -32,6 +32,21 @@ def pyg(weights: str, data: str) -> object:
     return model.convs[-1](x, edges).tolist()
 
 
+def graphs(weights: str, data: str) -> object:
+    import torch
+    from nhop.exported import load
+
+    names = ("offsets", "sources", "graph_nodes_offsets")
+    offsets, sources, graph_offsets = (
+        torch.from_numpy(np.load(f"{data}/{name}.npy").astype(np.int64)) for name in names
+    )
+    x, edge_attr = (torch.from_numpy(np.load(f"{data}/{name}.npy")) for name in ("features", "edge_features"))
+    edges = torch.stack([sources, torch.repeat_interleave(offsets.diff())])
+    return (
+        load(weights)(x, edges, edge_attr, torch.repeat_interleave(graph_offsets.diff())).softmax(1).tolist()
+    )
+
+
 def tensorboard(run: str) -> object:
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -45,9 +60,14 @@ def tables(weights: str) -> object:
 
     with open("nodes.csv") as file:
         rows = list(csv.DictReader(file))
-    edges = torch.from_numpy(np.loadtxt("edges.csv", np.int64, delimiter=",", skiprows=1).T)
+    with open("edges.csv") as file:
+        edge_rows = list(csv.DictReader(file))
+    nodes, links = ({name: [row[name] for row in all] for name in all[0]} for all in (rows, edge_rows))
+    edges = torch.tensor([list(map(int, links[end])) for end in ("src", "dst")])
     model = load(weights)
-    outputs = model(model.encode({name: [row[name] for row in rows] for name in rows[0]}), edges)
+    outputs = model(
+        model.encode(nodes), edges, model.encode_edges(links) if model.spec["edge_columns"] else None
+    )
     return (model.scorer(outputs, edges)[:, None] if model.spec["scorer"] else outputs.softmax(1)).tolist()
 
 
@@ -99,6 +119,7 @@ if __name__ == "__main__":
     reader, *paths = sys.argv[1:]
     readers = {
         "pyg": lambda: [pyg(path, paths[0]) for path in paths[1:]],
+        "graphs": lambda: [graphs(path, paths[0]) for path in paths[1:]],
         "tables": lambda: [tables(path) for path in paths],
         "tensorboard": lambda: tensorboard(*paths),
         "save_splits": save_splits,

@@ -8,7 +8,8 @@ use nhop_graph::{LabelKind, Labels, Link, Split};
 use serde::de::DeserializeOwned;
 
 use crate::support::{
-    BLOCK_MODELS, Sandbox, assert_close, draw, graph_with_seeds, losses, table, trials,
+    BLOCK_MODELS, GRAPH_MODELS, Sandbox, assert_close, draw, graph_with_seeds, losses,
+    rings_and_paths, table, trials, with_edge_values,
 };
 
 const PYTHON: &str = "NHOP_TEST_PYTHON";
@@ -17,6 +18,7 @@ pub fn trials() -> Vec<Trial> {
     let trials = trials![
         pyg_gets_the_same_logits_from_exported_weights,
         pyg_gets_the_same_answers_from_the_raw_tables,
+        pyg_gets_the_same_answers_for_a_set_of_graphs,
         splits_that_torch_saved_are_read,
         tensorboard_reads_a_runs_events
     ];
@@ -72,21 +74,24 @@ fn pyg_gets_the_same_answers_from_the_raw_tables() {
     let node = |at| {
         let income = if at % 7 == 0 { String::new() } else { (900 * draw(1, at, 99)).to_string() };
         format!(
-            r#"{at},{income},c{},a{}|b{},"[{at}.5, -{}]",{}/03/2024 0{}:30,"1.{at:03},5 €",{}"#,
+            r#"{at},{income},c{},a{}|b{},"[{at}.5, -{}]",{}/03/2024 0{}:30,"1.{at:03},5 €",Größe {} of no. {at},{}"#,
             at % 5,
             at % 2,
             at % 3,
             at % 4,
             1 + at % 28,
             at % 9,
+            at % 3,
             at % 2
         )
     };
     let sandbox = Sandbox::new()
-        .file("nodes.csv", table("id,income,city,tags,vector,joined,price,y", 50, node))
+        .file("nodes.csv", table("id,income,city,tags,vector,joined,price,note,y", 50, node))
         .file(
             "edges.csv",
-            table("src,dst", 90, |at| format!("{},{}", draw(2, at, 45), draw(3, at, 45))),
+            table("src,dst,kind,km", 90, |at| {
+                format!("{},{},k{},{}", draw(2, at, 45), draw(3, at, 45), at % 3, at % 7)
+            }),
         );
     let train = "train --edges edges.csv --nodes nodes.csv --label y --hidden 8 --epochs 2 --out run --force";
     let mut expected = Vec::new();
@@ -95,12 +100,20 @@ fn pyg_gets_the_same_answers_from_the_raw_tables() {
         "--reverse-relations --sparse-input --fanouts 0,3",
         "--undirected --task link --score mlp",
         "--task link --score distmult --model gat --edge-split 1,0,0",
+        "--model gcn --undirected --walk-encoding 4",
+        "--model gin --node-feats false",
+        "--edge-features kind,km --undirected --model gin",
+        "--edge-features kind,km --both-directions --walk-encoding 2",
+        "--edge-features kind --model gat --heads 2",
+        "--edge-features km --model gatv2 --heads 2 --both-directions --self-loops=false",
     ]
     .iter()
     .chain(&BLOCK_MODELS)
     .enumerate()
     {
-        sandbox.run(&format!("{train} {flags}"), 0);
+        let words =
+            if flags.contains("projection") { "--text-tokens=false" } else { "--robust-scaling" };
+        sandbox.run(&format!("{train} {flags} {words}"), 0);
         assert!(
             sandbox.run(&format!("export run --out {index}"), 0).1.contains("scaled and encoded")
         );
@@ -108,7 +121,19 @@ fn pyg_gets_the_same_answers_from_the_raw_tables() {
             sandbox.predict(if flags.contains("link") { "run --pairs edges.csv" } else { "run" }).1;
         expected.push(Vec::from_iter(rows.into_iter().map(|row| row[2..].to_vec())));
     }
-    let found: [Vec<Vec<f64>>; 8] = read(&sandbox, "tables 0 1 2 3 4 5 6 7");
+    let found: [Vec<Vec<f64>>; 14] = read(&sandbox, "tables 0 1 2 3 4 5 6 7 8 9 10 11 12 13");
+    found.iter().zip(&expected).for_each(|(found, expected)| assert_close(found, expected));
+}
+
+fn pyg_gets_the_same_answers_for_a_set_of_graphs() {
+    let sandbox = Sandbox::with(&with_edge_values(rings_and_paths(), false));
+    let export_of = |(index, flags): (usize, &&str)| {
+        sandbox.run(&format!("train data --hidden 8 --epochs 2 {flags} --out run --force"), 0);
+        sandbox.run(&format!("export run --out {index}"), 0);
+        Vec::from_iter(sandbox.predict("run").1.into_iter().map(|row| row[2..].to_vec()))
+    };
+    let expected = Vec::from_iter(GRAPH_MODELS.iter().enumerate().map(export_of));
+    let found: [Vec<Vec<f64>>; 5] = read(&sandbox, "graphs data 0 1 2 3 4");
     found.iter().zip(&expected).for_each(|(found, expected)| assert_close(found, expected));
 }
 

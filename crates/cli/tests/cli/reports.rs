@@ -30,7 +30,7 @@ fn a_report_shows_every_run_and_keeps_names_as_text() {
     );
     let report = sandbox.json("train data --epochs 3 --out <i>");
     sandbox.run("train data --epochs 1 --task link --out links", 0);
-    sandbox.run("train data --epochs 2 --model gcn --out stopped", 0);
+    sandbox.run("train data --epochs 2 --model rgcn --out stopped", 0);
     fs::remove_file(sandbox.path("stopped/results.json")).unwrap();
     sandbox.run("report <i> links stopped --out page.html", 0);
 

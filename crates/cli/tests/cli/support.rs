@@ -343,12 +343,51 @@ pub const BLOCK_MODELS: [&str; 4] = [
     "--model mlp --norm layer --feed-forward 1",
 ];
 
+/// `data` with three features and a weight, at times 0, on each edge. Edges from a node to a later one are dropped
+/// if it is to be `directed`.
+pub fn with_edge_values(data: Dataset, directed: bool) -> Dataset {
+    let graph = data.graph();
+    let edges = graph.nodes().flat_map(|node| {
+        graph.in_neighbors(node).unwrap().iter().map(move |source| (source.get(), node.get()))
+    });
+    let (sources, destinations): (Vec<_>, Vec<_>) =
+        edges.filter(|(source, node)| !directed || source >= node).unzip();
+    let values = |stream, each| {
+        Vec::from_iter((0..each * sources.len() as u64).map(|at| draw(stream, at, 5) as f32 / 2.0))
+    };
+    let (features, weights) = (values(1, 3), values(2, 1));
+    let graph = GraphBuilder::new(graph.node_count(), &sources, &destinations)
+        .features(&features, 3)
+        .weights(&weights);
+    let graph = graph.build().unwrap();
+    data.with_graph(graph).unwrap()
+}
+
+/// Flags that between them use every way to read an edge of [`with_edge_values`].
+pub const EDGE_MODELS: [&str; 7] = [
+    "--aggregator sum --sampler labor",
+    "--weighted-messages --both-directions --norm batch",
+    "--model gin --weighted-messages",
+    "--model gat --heads 2 --weighted-messages --attention-dropout 0.2",
+    "--model gatv2 --heads 2 --both-directions --self-loops=false",
+    "--model gcn --weighted-messages",
+    "--aggregator gcn --weighted-messages --label-inputs --walk-encoding 3",
+];
+
+/// Flags that between them train a whole graph on every kind of input.
+pub const WHOLE_MODELS: [&str; 3] = [
+    "--whole-graph --fanouts -1,-1 --norm batch --input-dropout 0.2",
+    "--whole-graph --fanouts -1,-1 --model gat --heads 2 --sparse-input --label-inputs",
+    "--whole-graph --fanouts -1,-1 --model gcn --node-feats false",
+];
+
 /// Flags that between them use every readout.
-pub const GRAPH_MODELS: [&str; 4] = [
+pub const GRAPH_MODELS: [&str; 5] = [
     "",
     "--readout max --model gcn",
     "--readout mean --model gat --heads 2",
     "--model sage --fanouts 1,2",
+    "--model sage --virtual-node --head-layers 2 --residual --walk-encoding 4",
 ];
 
 /// 24 graphs of 3 to 14 nodes, of which the odd ones are rings. 13 train.

@@ -20,6 +20,8 @@ pub fn trials() -> Vec<Trial> {
         kernel_gradients_of_rows_are_summed_by_row,
         kernel_adam_matches_the_cpus,
         kernel_attention_matches_the_cpus,
+        kernel_attention_by_edge_matches_the_cpus,
+        kernel_edge_messages_match_the_cpus,
         kernel_norms_and_groups_match_the_cpus,
         kernel_relational_products_match_the_cpus,
         kernel_row_updates_match_the_cpus,
@@ -242,6 +244,58 @@ fn kernel_attention_matches_the_cpus(target: Target) {
                 ops::attention(pass, block, &x[0], &x[1], &how)
             },
         );
+    }
+}
+
+/// `block` with so many `features` and a weight, at times 0, on each edge.
+fn with_edge_values(pass: &Pass, block: &Block, features: i64) -> Result<Block, ModelError> {
+    let edges = block.count_edges()? as i64;
+    let block =
+        block.clone().with_edge_features(&random(7, &[edges, features]).to(pass.device()))?;
+    block.with_edge_weights(&random(8, &[edges]).relu().to(pass.device()))
+}
+
+fn kernel_edge_messages_match_the_cpus(target: Target) {
+    for (width, features) in [(5, 1), (40, 19), (259, 3)] {
+        // The offset keeps sums away from 0, where rounding would decide ReLU's slope.
+        let inputs = [
+            random(1, &[SOURCES, width]),
+            random(2, &[SOURCES, width]) + 0.0001,
+            random(3, &[features, width]),
+        ];
+        compare(target, &inputs, |pass, block, x| {
+            let block = with_edge_values(pass, block, features)?;
+            Ok(ops::edge_messages(pass, &block, [&x[0], &block.own_rows(&x[1])?], &x[2])?
+                .to_kind(x[0].kind()))
+        });
+    }
+}
+
+fn kernel_attention_by_edge_matches_the_cpus(target: Target) {
+    for (heads, width, features, self_loops, rate) in
+        [(3, 1, 2, true, 0.3), (1, 37, 18, false, 0.0), (5, 8, 1, true, 0.0)]
+    {
+        let rows = |seed, count| random(seed, &[count, heads * width]);
+        let inputs = [
+            rows(1, SOURCES),
+            rows(2, SOURCES) + 0.0001,
+            rows(3, features),
+            random(4, &[heads, width]),
+        ];
+        compare(target, &inputs, |pass, block, x| {
+            let block = with_edge_values(pass, block, features)?;
+            let scores = ops::edge_scores(
+                pass,
+                &block,
+                [&x[0], &block.own_rows(&x[1])?],
+                Some(&x[2]),
+                &x[3],
+            )?;
+            let absent = random(5, &[scores.size()[0], 1]).gt(0.0).to(pass.device());
+            let how = Attention::new(heads as usize).by_edge(true).self_loops(self_loops);
+            let scores = scores.masked_fill(&absent, f64::NEG_INFINITY);
+            ops::attention(pass, &block, &x[0], &scores, &how.dropout(pass, &block, rate, 1)?)
+        });
     }
 }
 

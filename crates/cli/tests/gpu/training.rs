@@ -8,9 +8,9 @@ use nhop_graph::{Features, GraphBuilder, LabelKind, NodeType, SparseRows, Split,
 use serde_json::Value;
 
 use crate::support::{
-    BLOCK_MODELS, GRAPH_MODELS, LINK_MODELS, SMALL_TABLES, Sandbox, TYPED_MODELS, assert_close,
-    assert_same_losses, draw, graph_with_seeds, losses, relabelled, rings_and_paths, small_tables,
-    table, trials, typed_graph,
+    BLOCK_MODELS, EDGE_MODELS, GRAPH_MODELS, LINK_MODELS, SMALL_TABLES, Sandbox, TYPED_MODELS,
+    WHOLE_MODELS, assert_close, assert_same_losses, draw, graph_with_seeds, losses, relabelled,
+    rings_and_paths, small_tables, table, trials, typed_graph, with_edge_values,
 };
 use crate::{Target, on_both, on_targets};
 
@@ -22,6 +22,8 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = on_targets![
         every_mode_gives_the_cpus_losses,
         every_model_gives_the_cpus_losses,
+        edges_and_whole_graphs_give_the_cpus_losses,
+        a_search_on_a_gpu_starts_as_on_the_cpu,
         typed_graphs_give_the_cpus_losses,
         scoring_sees_the_graph_that_it_sees_on_the_cpu,
         links_and_graph_sets_give_the_cpus_losses,
@@ -109,6 +111,34 @@ fn every_model_gives_the_cpus_losses(target: Target) {
     assert!(told.contains("replayed"), "{told}");
 }
 
+fn edges_and_whole_graphs_give_the_cpus_losses(target: Target) {
+    let sandbox = target.hosting(Sandbox::with(&with_edge_values(graph_with_seeds(37), true)));
+    let modes = ["cuda-cuda", "pinned-cuda", "cuda-cuda", "cuda-cuda", "cuda-cuda", "cpu-cuda"];
+    let whole = (WHOLE_MODELS[0], "cpu-cuda");
+    for (flags, mode) in
+        EDGE_MODELS.into_iter().chain(WHOLE_MODELS).zip(modes.into_iter().cycle()).chain([whole])
+    {
+        let told = assert_like_the_cpu(
+            &sandbox,
+            &format!("{flags} --epochs 2"),
+            &format!("--gpu 0 --mode {mode}"),
+        );
+        assert_eq!(told.contains("replayed"), mode != "cpu-cuda", "{told}");
+    }
+}
+
+fn a_search_on_a_gpu_starts_as_on_the_cpu(target: Target) {
+    let sandbox = sandbox(target);
+    let [cpu, gpu] = ["", "--gpu 0"].map(|placement| {
+        let report = sandbox.json(&format!("tune data --trials 3 --fanouts 3,4 --hidden 12 --epochs 2 --out run --force {placement}"));
+        Vec::from_iter((0..3).map(|trial| report["trials"][trial]["valid"].as_f64().unwrap()))
+    });
+    assert!(
+        cpu.iter().zip(&gpu).all(|(cpu, gpu)| (cpu - gpu).abs() < 0.02),
+        "{gpu:?} is not {cpu:?}"
+    );
+}
+
 fn typed_graphs_give_the_cpus_losses(target: Target) {
     let sandbox = target.hosting(Sandbox::with(&typed_graph()));
     for (flags, placement) in
@@ -129,7 +159,7 @@ fn links_and_graph_sets_give_the_cpus_losses(target: Target) {
         assert_like_the_cpu(&sandbox(target), &flags, placement);
     }
     let sandbox = target.hosting(Sandbox::with(&rings_and_paths()));
-    let modes = ["cuda-cuda", "cpu-cuda", "pinned-cuda", "cuda-cuda"];
+    let modes = ["cuda-cuda", "cpu-cuda", "pinned-cuda", "cuda-cuda", "cuda-cuda"];
     let whole = GRAPH_MODELS.map(|flags| format!("--fanouts -1,-1 --batch-size 4 {flags}"));
     for (flags, mode) in GRAPH_MODELS
         .into_iter()
@@ -251,6 +281,7 @@ fn two_gpus_give_the_cpus_losses(target: Target) {
                 .contains("on 2 x")
         );
     }
+    assert_like_the_cpu(&sandbox(target), WHOLE_MODELS[1], "--gpu 0,1");
 }
 
 fn lower_precisions_stay_close(target: Target) {

@@ -10,20 +10,25 @@ mod rgcn;
 mod sage;
 
 use nhop_graph::{Dataset, Graph};
-use nhop_models::{GraphNetwork, Init, Layer, Model, Network, NormKind, ResidualBlock};
+use nhop_models::{
+    BothDirections, GraphNetwork, Init, Layer, Model, Network, NormKind, ResidualBlock,
+};
 use nhop_torch::tch::Tensor;
 use serde_json::Value;
 
-use crate::{Config, ModelKind, Result};
+use crate::{Config, ModelKind, Result, TrainError};
 
 /// Up to this many relations, a relational model gives each the whole fanout.
 const FEW_RELATIONS: usize = 12;
+
+/// Where a layer keeps the variables for messages against the edges.
+pub(crate) const REVERSE: &str = "reverse";
 
 pub(crate) fn of(model: ModelKind) -> &'static dyn Architecture {
     match model {
         ModelKind::Sage => &sage::GraphSage,
         ModelKind::Gcn => &gcn::Convolution,
-        ModelKind::Gat => &gat::Attention,
+        ModelKind::Gat | ModelKind::Gatv2 => &gat::Attention,
         ModelKind::Rgcn => &rgcn::RelationalConvolution,
         ModelKind::Rgat => &rgat::RelationalAttention,
         ModelKind::Gin => &gin::Isomorphism,
@@ -46,6 +51,34 @@ impl Output {
     }
 }
 
+/// What a layer can read of its edges.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct EdgeSupport {
+    pub features: bool,
+    pub weights: bool,
+    pub directions: bool,
+}
+
+impl EdgeSupport {
+    const ALL: Self = Self { features: true, weights: true, directions: true };
+
+    /// Refuses what `config` asks beyond it.
+    pub fn check(self, config: &Config) -> Result<()> {
+        let layers = "left out, unless the model is gin, gat, gatv2, or sage with a mean or a sum";
+        let asked = [
+            ("--edge-feats", config.edge_feats && !self.features, layers),
+            ("--both-directions", config.both_directions && !self.directions, layers),
+            (
+                "--weighted-messages",
+                config.weighted_messages && !self.weights,
+                "left out for relational models, mlp and maxima",
+            ),
+        ];
+        let refused = asked.into_iter().find(|entry| entry.1);
+        refused.map_or(Ok(()), |(flag, _, wanted)| Err(TrainError::setting(flag, "given", wanted)))
+    }
+}
+
 /// What a model is to be.
 pub(crate) struct ModelSpec<'a> {
     pub config: &'a Config,
@@ -61,6 +94,8 @@ pub(crate) struct LayerSpec<'a> {
     index: usize,
     inputs: usize,
     outputs: usize,
+    /// The features that it reads of each edge.
+    edge_features: usize,
     /// Whether it gives the model's output, rather than a hidden layer's.
     is_final: bool,
 }
@@ -83,6 +118,10 @@ pub(crate) trait Architecture {
     /// Refuses settings that it cannot be built with.
     fn check(&self, _config: &Config) -> Result<()> {
         Ok(())
+    }
+
+    fn edge_support(&self, _config: &Config) -> EdgeSupport {
+        EdgeSupport::default()
     }
 
     /// The task's defaults on `data`, adjusted to this model.
@@ -148,7 +187,7 @@ impl ModelSpec<'_> {
             .feed_forward(config.feed_forward * config.hidden)
             .activation(config.activation)
             .dropout(config.dropout, spec.index as u32);
-        // The readouts of a set of graphs are its jumping knowledge and its head.
+        // A set of graphs has its jumping knowledge or its head after the readout.
         if config.jumping_knowledge && !output.is_per_graph {
             block = block.jumping_knowledge(spec.index == 0);
         }
@@ -160,7 +199,9 @@ impl ModelSpec<'_> {
         }
         if config.norm == NormKind::Batch {
             // The norm cancels the layer's last bias. Adam would follow rounding errors, which differ with the ranks.
-            for bias in [&spec.init, &spec.init.sub("norm")].map(|init| init.path().get("bias")) {
+            let directions = [spec.init.clone(), spec.init.sub(REVERSE)];
+            let places = directions.iter().flat_map(|init| [init.clone(), init.sub("norm")]);
+            for bias in places.map(|init| init.path().get("bias")) {
                 bias.map(|mut bias| bias.f_requires_grad_(false)).transpose()?;
             }
         }
@@ -171,7 +212,7 @@ impl ModelSpec<'_> {
         &self,
         layer: impl Fn(&LayerSpec) -> Result<Box<dyn Layer>>,
     ) -> Result<Box<dyn Model>> {
-        let &Self { config, init, inputs, output, .. } = self;
+        let &Self { config, graph, init, inputs, output } = self;
         let layers = (0..config.fanouts.len()).map(|index| {
             let is_final = output.is_of_layer(config, index);
             let spec = LayerSpec {
@@ -179,15 +220,31 @@ impl ModelSpec<'_> {
                 index,
                 inputs: if index == 0 { inputs } else { config.hidden },
                 outputs: if is_final { output.width } else { config.hidden },
+                edge_features: config.edge_feature_count(graph),
                 is_final,
             };
-            if is_final { layer(&spec) } else { self.in_block(&spec, layer(&spec)?) }
+            let mut made = layer(&spec)?;
+            if config.both_directions {
+                let against = layer(&LayerSpec { init: spec.init.sub(REVERSE), ..spec })?;
+                made = Box::new(BothDirections::new([made, against], graph.forward_relations()));
+            }
+            if is_final { Ok(made) } else { self.in_block(&spec, made) }
         });
         let layers = layers.collect::<Result<_>>()?;
         if output.is_per_graph {
             let how = (config.activation, config.readout, config.dropout);
-            let network =
-                GraphNetwork::new(init, layers, [inputs, config.hidden, output.width], how)?;
+            let mut network = match config.head_layers {
+                0 => GraphNetwork::new(init, layers, [inputs, config.hidden, output.width], how)?,
+                depth => GraphNetwork::with_head(
+                    init,
+                    layers,
+                    [config.hidden, depth, output.width],
+                    how,
+                )?,
+            };
+            if config.virtual_node {
+                network = network.with_virtual_node(init, config.hidden)?;
+            }
             return Ok(Box::new(network.input_dropout(config.input_dropout)));
         }
         let network = Network::new(layers).activation(config.activation).dropout(config.dropout);

@@ -3,7 +3,7 @@
 use nhop_models::{Aggregator, Model, Sage};
 use serde_json::json;
 
-use super::{Architecture, ModelSpec, PygLayer, Variables};
+use super::{Architecture, EdgeSupport, ModelSpec, PygLayer, Variables};
 use crate::{Config, Result};
 
 pub(super) struct GraphSage;
@@ -11,8 +11,16 @@ pub(super) struct GraphSage;
 impl Architecture for GraphSage {
     fn model(&self, spec: &ModelSpec) -> Result<Box<dyn Model>> {
         spec.stack(|layer| {
-            Ok(Sage::new(&layer.init, layer.inputs, layer.outputs, spec.config.aggregator)?)
+            let sage = Sage::new(&layer.init, layer.inputs, layer.outputs, spec.config.aggregator)?;
+            Ok(sage.with_edge_features(&layer.init, layer.edge_features)?)
         })
+    }
+
+    fn edge_support(&self, config: &Config) -> EdgeSupport {
+        match config.aggregator {
+            Aggregator::Mean | Aggregator::Sum => EdgeSupport::ALL,
+            other => EdgeSupport { weights: other == Aggregator::Gcn, ..EdgeSupport::default() },
+        }
     }
 
     fn regularised(&self, config: Config) -> Config {
@@ -40,7 +48,24 @@ impl Architecture for GraphSage {
                 ("lin.bias", variable("pool_bias")?),
             ]);
         }
-        let aggr = if pools || config.aggregator == Aggregator::Max { "max" } else { "mean" };
+        let aggr = match config.aggregator {
+            Aggregator::Pool | Aggregator::Max => "max",
+            Aggregator::Sum => "sum",
+            _ => "mean",
+        };
+        if let Ok(weight) = variable("edge_weight") {
+            parameters.extend([
+                ("lin_edge.weight", weight.f_tr()?),
+                ("lin_edge.bias", variable("edge_bias")?),
+            ]);
+            let arguments = json!({ "in_channels": inputs, "out_channels": outputs, "aggr": aggr, "edge_dim": weight.size()[0] });
+            return Ok(Some(PygLayer {
+                class: "EdgeSAGEConv",
+                arguments,
+                parameters,
+                needs_self_loops: false,
+            }));
+        }
         let arguments = json!({ "in_channels": inputs, "out_channels": outputs, "aggr": aggr, "root_weight": has_root, "project": pools });
         Ok(Some(PygLayer { class: "SAGEConv", arguments, parameters, needs_self_loops: !has_root }))
     }

@@ -24,12 +24,14 @@ pub enum ModelKind {
     Gatne,
     /// The same network without the graph.
     Mlp,
+    /// Graph attention in which a node's ranking of its neighbours depends on that node.
+    Gatv2,
 }
 
 impl ModelKind {
     /// Whether its layers have heads of attention.
     pub fn has_heads(self) -> bool {
-        matches!(self, Self::Gat | Self::Rgat)
+        matches!(self, Self::Gat | Self::Gatv2 | Self::Rgat)
     }
 }
 

@@ -8,7 +8,7 @@ mod setting;
 mod table;
 mod text;
 
-use nhop_graph::{Dataset, Features, NodeType};
+use nhop_graph::{Dataset, Features, Graph, NodeType};
 use nhop_models::NormKind;
 use nhop_sampler::{Fanout, SampleError, Sampling};
 
@@ -50,6 +50,23 @@ impl Config {
             let problem = "--eval-fanouts samples the training graph, from which --inductive hides the nodes to be scored; leave out one of them";
             return Err(TrainError::Contradiction(problem.into()));
         }
+        let refusals = [
+            (
+                self.label_inputs && (self.task != TaskKind::Node || self.inductive),
+                "--label-inputs is for --task node, without --inductive",
+            ),
+            (
+                self.walk_encoding > 0 && (self.task == TaskKind::Link || self.inductive),
+                "--walk-encoding would tell of edges that --task link and --inductive hide from training; leave it out",
+            ),
+            (
+                self.robust_scaling && self.folds > 0,
+                "--robust-scaling is fitted once, and --folds has other training rows in each fold; leave out one of them",
+            ),
+        ];
+        if let Some((_, problem)) = refusals.into_iter().find(|refusal| refusal.0) {
+            return Err(TrainError::Contradiction(problem.into()));
+        }
         if self.sampler == SamplerKind::Labor && self.replace {
             return Err(TrainError::Contradiction(SampleError::LaborWithReplacement.to_string()));
         }
@@ -64,6 +81,23 @@ impl Config {
     /// Whether some nodes of `data` get a learned row for want of features.
     fn learns_rows(&self, data: &Dataset) -> bool {
         data.node_types().iter().any(|node_type| self.features_of(node_type).is_none())
+    }
+
+    /// With `inductive`, the hidden nodes would reach training through the statistics of a batch norm.
+    fn can_train_whole(&self) -> bool {
+        self.task == TaskKind::Node
+            && !self.inductive
+            && self.fanouts.iter().all(|&fanout| fanout == Fanout::All)
+    }
+
+    /// Whether each step computes all nodes.
+    pub(crate) fn trains_whole(&self) -> bool {
+        self.whole_graph && self.can_train_whole()
+    }
+
+    /// The features that the model reads of each edge of `graph`.
+    pub(crate) fn edge_feature_count(&self, graph: &Graph) -> usize {
+        graph.edge_features().filter(|_| self.edge_feats).map_or(0, Features::width)
     }
 
     /// How training samples.

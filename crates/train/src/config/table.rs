@@ -1,7 +1,7 @@
 //! Every setting, declared once: its help, name, type and default, and after `=>` whatever else holds for it.
 //!
 //! A default here is what a stored run means by leaving the key out, so it never changes. What a new run starts from
-//! is [`Config::for_task`].
+//! is [`Config::recommended`].
 
 use std::sync::LazyLock;
 
@@ -10,7 +10,7 @@ use nhop_models::{Activation, Aggregator, NormKind, Precision, Readout, Residual
 use nhop_sampler::Fanout;
 use serde::{Deserialize, Serialize};
 
-use super::choices::ModelKind::{Gat, Gin, Rgat, Rgcn, Sage};
+use super::choices::ModelKind::{Gat, Gatv2, Gin, Rgat, Rgcn, Sage};
 use super::choices::TaskKind::{Graph, Link, Node, Walk};
 use super::choices::{
     ClassWeights, LrSchedule, ModelKind, OptimizerKind, SamplerKind, TableOptimizer, TaskKind,
@@ -106,7 +106,10 @@ fn has_tables(config: &Config, data: &Dataset) -> bool {
 }
 
 fn makes_input(config: &Config, data: &Dataset) -> bool {
-    has_tables(config, data) || data.node_types().len() > 1 || config.input_projection
+    has_tables(config, data)
+        || data.node_types().len() > 1
+        || config.input_projection
+        || config.label_inputs
 }
 
 fn validates(config: &Config, data: &Dataset) -> bool {
@@ -133,7 +136,9 @@ settings! {
         /// Let training see only the training nodes.
         inductive: bool = false => needs("--task node", |c| c.task == Node);
         /// How a graph's nodes become one row.
-        readout: Readout = Readout::Sum => needs("--task graph", |c| c.task == Graph);
+        readout: Readout = Readout::Sum => by_data().needs("--task graph", |c| c.task == Graph);
+        /// Give each graph a further node that is joined to all the others.
+        virtual_node: bool = false => needs("--task graph and a second layer", |c| c.task == Graph && c.fanouts.len() > 1);
     }
 
     "The model" {
@@ -148,38 +153,48 @@ settings! {
         /// The rate of dropout between layers.
         dropout: f64 = 0.5 => by_data().within(Rate).needs("a second layer", has_hidden_layer);
         /// The rate of dropout on the features.
-        input_dropout: f64 = 0.0 => within(Rate);
+        input_dropout: f64 = 0.0 => by_data().within(Rate);
         /// How GraphSAGE combines neighbours.
         aggregator: Aggregator = Aggregator::Mean => by_data().needs("--model sage", |c| c.model == Sage);
         /// Let GAT's nodes attend to themselves, and give R-GCN's a weight for themselves.
-        self_loops: bool = true => needs("--model gat or rgcn", |c| matches!(c.model, Gat | Rgcn));
+        self_loops: bool = true => needs("--model gat, gatv2 or rgcn", |c| matches!(c.model, Gat | Gatv2 | Rgcn));
+    }
+
+    "Edges" {
+        /// Let the edges' features enter the messages.
+        edge_feats: bool = false => default_is("if they have any, and the model reads them")
+            .needs_data("edges with features", |_, data| data.graph().edge_features().is_some());
+        /// Scale each message by its edge's weight.
+        weighted_messages: bool = false;
+        /// Pass messages along the edges and against them, with separate weights.
+        both_directions: bool = false;
     }
 
     "Around each hidden layer" => needs("a second layer or --head-layers", has_blocks) {
         /// How the layer's output is normalised.
-        norm: NormKind = NormKind::None;
+        norm: NormKind = NormKind::None => by_data();
         /// Add the layer's input to its output.
-        residual: bool = false;
+        residual: bool = false => by_data();
         /// Follow the layer with a perceptron whose hidden layer is this many times as wide; 0 is none.
         feed_forward: usize = 0 => within(Between(0, 16));
     }
 
-    "After the last layer" => needs("--task node or link", |c| matches!(c.task, Node | Link)) {
+    "After the last layer" => needs("--task node, link or graph", |c| c.task != Walk) {
         /// Linear layers that give the outputs; with 0, the last layer does so itself.
-        head_layers: usize = 0 => default_is("1 with --jumping-knowledge, else 0").within(Between(0, ResidualBlock::MAX_HEAD_LAYERS))
+        head_layers: usize = 0 => default_is("by the data, and at least 1 with --jumping-knowledge").within(Between(0, ResidualBlock::MAX_HEAD_LAYERS))
             .follows("jumping-knowledge", |c, _| c.head_layers = c.head_layers.max(c.jumping_knowledge.into()));
         /// Give the head the sum of all layers' outputs.
-        jumping_knowledge: bool = false;
+        jumping_knowledge: bool = false => needs("--task node or link", |c| c.task != Graph);
     }
 
-    "Attention" => needs("--model gat or rgat", |c| c.model.has_heads()) {
+    "Attention" => needs("--model gat, gatv2 or rgat", |c| c.model.has_heads()) {
         /// The heads in hidden layers, which share the width and are concatenated.
         heads: usize = 4 => alias("num-heads").by_data().within(Between(1, 256));
         /// The rate of dropout on the attention weights.
         attention_dropout: f64 = 0.0 => by_data().within(Rate);
     }
 
-    "GAT" => needs("--model gat", |c| c.model == Gat) {
+    "GAT" => needs("--model gat or gatv2", |c| matches!(c.model, Gat | Gatv2)) {
         /// The heads in the last layer, which are averaged.
         output_heads: usize = 4 => default_is("--heads if that is given, else 4").within(Between(1, 256))
             .follows("heads", |c, _| c.output_heads = c.heads);
@@ -205,10 +220,24 @@ settings! {
         sparse_input: bool = false => by_data()
             .needs_data("features", |c, data| data.node_types().iter().any(|nodes| c.features_of(nodes).is_some()));
         /// Pass the features through a linear layer before they meet their neighbours'.
-        input_projection: bool = false => needs("dense input, so --sparse-input=false", |c| !c.sparse_input)
+        input_projection: bool = false => by_data().needs("dense input, so --sparse-input=false", |c| !c.sparse_input)
             .needs_data("features", |c, data| data.node_types().iter().any(|nodes| c.features_of(nodes).is_some()));
         /// The width of learned rows and of projected features; 0 is the hidden width.
         embedding_width: usize = 0 => within(WIDTH_OR_0).needs_data("learned rows or projected features", makes_input);
+    }
+
+    "Encoders" => needs("--task node, link or graph", |c| c.task != Walk) {
+        /// Centre each measure on its median, scale it by its quartiles, and draw its tails in.
+        robust_scaling: bool = false => by_data();
+        /// Add each time's place in the day, the week and the year.
+        date_cycles: bool = false => by_data();
+        /// Add the hashed words of the columns of text.
+        text_tokens: bool = false => by_data()
+            .needs_data("a column of text", |_, data| data.node_types().iter().any(|nodes| nodes.tokens().is_some()));
+        /// Add each node's degree, and the chances that a random walk is back after 1 to N steps.
+        walk_encoding: usize = 0 => by_data().within(Between(0, 64));
+        /// Give the model the training labels of all nodes that are not in the batch.
+        label_inputs: bool = false;
     }
 
     "Learned rows" => needs_data("nodes without features, or --sparse-input", has_tables) {
@@ -229,6 +258,8 @@ settings! {
     "Sampling" {
         /// Neighbours per node and layer, from the seeds outward; -1 is all.
         fanouts: Vec<Fanout> = vec![Fanout::AtMost(10); 3] => common().alias("sample-size").by_data().within(Between(1, 64));
+        /// Compute every node in each step, with nothing sampled or relabelled.
+        whole_graph: bool = false => by_data().needs("--task node, -1 for every fanout, and no --inductive", Config::can_train_whole);
         /// How neighbours are drawn.
         sampler: SamplerKind = SamplerKind::Neighbor;
         /// Apply the fanouts to each of a node's relations, rather than to all its edges together.

@@ -119,6 +119,10 @@ impl Examples {
         self.are_graphs
     }
 
+    pub(crate) fn are_nodes(&self) -> bool {
+        !self.are_graphs && self.make_seeds.is_none()
+    }
+
     pub(crate) fn are_sampled_on_host(&self) -> bool {
         self.make_seeds.is_some()
     }

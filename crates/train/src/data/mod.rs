@@ -3,10 +3,12 @@
 //! A [`Schedule`] deals out examples by number. [`Examples`] turns a rank's share of them into seeds, the [`loader`]
 //! samples around those, and [`input`] makes whatever rows the loader cannot simply fetch.
 
+pub(crate) mod edges;
 mod examples;
 pub(crate) mod input;
 pub(crate) mod loader;
 mod schedule;
+pub(crate) mod whole_graph;
 
 pub use self::examples::{Examples, Seeds, Share};
 pub use self::schedule::Schedule;

@@ -18,6 +18,7 @@ use nhop_models::{Block, Layer, Network, Pass};
 use nhop_torch::tch::{self, Tensor};
 
 pub(crate) use self::seen::graphs_seen;
+use crate::data::edges::EdgeValues;
 use crate::data::input::Input;
 use crate::{Config, Place, Result, TrainError, Worker};
 
@@ -131,8 +132,18 @@ impl Query<'_> {
         self.embeddings && step.index + 1 == self.network.layers().len()
     }
 
-    /// The output of `step` over `block`, from the tables `x`.
-    fn compute(&self, step: Step, block: &Block, x: &[Tensor]) -> Result<Tensor> {
+    /// The output of `step` over `block`, which has the in-edges of `nodes`, from the tables `x`.
+    fn compute(
+        &self,
+        step: Step,
+        (block, nodes): (Block, impl FnOnce() -> Vec<NodeId>),
+        x: &[Tensor],
+    ) -> Result<Tensor> {
+        let graph = &self.graphs[step.index];
+        let nodes = if EdgeValues::count(graph, self.config) > 0 { nodes() } else { Vec::new() };
+        let edges = nodes.iter().map(|&node| graph.in_edges(node));
+        let block =
+            &EdgeValues::of_ranges(self.worker, (graph, self.config), edges)?.give(block)?;
         let epilogue = self.network.epilogue(&self.pass, block, step.index)?;
         Ok(match step.projects {
             true => step.layer.combine(&self.pass, block, x, &epilogue)?,

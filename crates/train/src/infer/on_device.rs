@@ -13,6 +13,7 @@ use nhop_sampler::SampleError;
 use nhop_torch::tch::{Kind, Tensor};
 
 use super::{Inferred, Query, Step, Watch};
+use crate::data::edges::EdgeValues;
 use crate::runtime::placement::GpuData;
 use crate::{Location, Result, TrainError, architecture};
 
@@ -142,11 +143,12 @@ pub(super) fn infer(query: &Query, chunk_bytes: usize, watch: Watch) -> Result<I
         }
         let inputs = tables.iter().map(|table| table.size()[1] as usize).max().unwrap_or(0);
         let per_edge = size_of::<f32>()
-            * architecture::of(query.config.model).values_per_edge(query.config, inputs);
+            * (architecture::of(query.config.model).values_per_edge(query.config, inputs)
+                + EdgeValues::count(graph, query.config));
         run.graph = &query.graphs[step.index];
         tables = run.sweep(needed, per_edge, |run, chunk| {
-            let (block, nodes) = run.block(needed, chunk)?;
-            let output = query.compute(*step, &block, &tables)?;
+            let (block, nodes) = run.block(needed, chunk.clone())?;
+            let output = query.compute(*step, (block, || needed.nodes(chunk)), &tables)?;
             match levels.get(step.index + 1) {
                 Some((next, _)) => {
                     query.hand_on(*next, || Ok(nodes.f_to_kind(Kind::Int64)?), output)

@@ -12,6 +12,7 @@ use super::download::Download;
 use super::reach::NodeSet;
 use super::tables::{Budget, Table};
 use super::{Inferred, Query, Step, Watch, index_tensor};
+use crate::data::edges::EdgeValues;
 use crate::runtime::threads;
 use crate::{Result, TrainError, Worker, architecture};
 
@@ -131,10 +132,10 @@ pub(super) fn infer(query: &Query, watch: Watch) -> Result<Inferred> {
         tables = run.sweep(
             &next.map_or(&asked, |next| &next.sources).nodes,
             widest,
-            per_edge,
+            per_edge + EdgeValues::count(graph, config),
             |run, chunk| {
                 let (block, x) = run.block(level, &inputs, chunk)?;
-                let output = query.compute(level.step, &block, &x)?;
+                let output = query.compute(level.step, (block, || chunk.to_vec()), &x)?;
                 match next {
                     Some(next) => query.hand_on(next.step, || query.indices(chunk), output),
                     None => Ok(vec![output]),

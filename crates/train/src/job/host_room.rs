@@ -24,7 +24,8 @@ pub(crate) fn check_host_room(
     (ranks, room): (usize, usize),
     computes: bool,
 ) -> Result<()> {
-    if config.check().and_then(|()| config.check_data(data)).is_err() {
+    // The whole graph is checked where it is made.
+    if config.trains_whole() || config.check().and_then(|()| config.check_data(data)).is_err() {
         return Ok(());
     }
     let (graph, hidden) =

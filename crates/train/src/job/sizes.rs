@@ -3,6 +3,7 @@
 use nhop_graph::{Dataset, NodeType, Split};
 use nhop_models::NormKind;
 
+use crate::data::edges::EdgeValues;
 use crate::data::loader::{BatchSource, Shape};
 use crate::runtime::placement::Sizes;
 use crate::{Config, Result, Schedule, architecture};
@@ -21,6 +22,12 @@ const SLOTS: usize = 4;
 fn largest_batch(data: &Dataset, config: &Config, ranks: usize) -> Result<Option<Shape>> {
     if config.check().and_then(|()| config.check_data(data)).is_err() {
         return Ok(None);
+    }
+    if config.trains_whole() {
+        let (nodes, edges) = (data.graph().node_count(), data.graph().edge_count());
+        return Ok(Some(Shape(
+            [vec![nodes], [edges, nodes].repeat(config.fanouts.len()), vec![0]].concat(),
+        )));
     }
     let splits = config.task.task().splits(data)?;
     let schedule = &Schedule::shuffled(splits.nodes(Split::Train), config.batch_size, config.seed);
@@ -53,12 +60,15 @@ pub(super) fn sizes(
         // Each further matrix in a block has a gradient and a temporary.
         let parts = [config.norm != NormKind::None, config.residual, config.jumping_knowledge];
         let further = parts.iter().filter(|&&part| part).count() + 2 * config.feed_forward;
-        let copies = COPIES_OF_ACTIVATIONS + 3 * further;
+        let copies = (COPIES_OF_ACTIVATIONS + 3 * further) << usize::from(config.both_directions);
+        let of_edge = 4 * EdgeValues::count(graph, config);
+        working += of_edge * graph.edge_count();
         for hop in 0..shape.hops() {
             working += copies * 4 * shape.rows(hop) * widest;
             let inputs = if hop + 1 == shape.hops() { width } else { config.hidden };
             working += shape.edges(hop)
-                * (SLOTS * per_edge
+                * (SLOTS * (per_edge + of_edge.min(8))
+                    + of_edge
                     + 4 * architecture::of(config.model).values_per_edge(config, inputs));
         }
         input = 4 * shape.rows(shape.hops()) * width;

@@ -19,9 +19,9 @@ use nhop_graph::{Dataset, GraphError, atomic};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use self::shape::DataShape;
+pub(crate) use self::shape::DataShape;
 use crate::checkpoint::{self, Checkpoint, Fill, NamedTensor, TrainingState, check_format};
-use crate::{Config, EpochRecord, Result, TrainError};
+use crate::{Config, EpochRecord, Result, TrainError, Trial};
 
 const FORMAT: &str = FolderKind::Run.format();
 const VERSION: u32 = 1;
@@ -38,6 +38,8 @@ struct Manifest {
     /// In seconds after 1970.
     #[serde(default)]
     started: f64,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    trials: Vec<Trial>,
 }
 
 /// A run's directory. It can be handed to ranks as part of a job's settings.
@@ -83,8 +85,11 @@ fn digest(manifest: &Value, config: &str) -> Option<String> {
     for setting in Config::settings().iter().filter(|setting| setting.is_resumable) {
         fixed.remove(setting.key());
     }
-    let text =
+    let mut text =
         serde_json::to_vec(&(&manifest["data"], &manifest["source"]["notes"], fixed)).ok()?;
+    text.extend(
+        manifest["source"].get("encoders").map(Value::to_string).unwrap_or_default().bytes(),
+    );
     Some(format!("{:08x}", crc32c::crc32c(&text)))
 }
 
@@ -130,6 +135,7 @@ impl Run {
             data: DataShape::of(data, config)?,
             source: Value::Null,
             started: UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as f64,
+            trials: Vec::new(),
         };
         Ok(Self::with(path, manifest, config.clone()))
     }
@@ -222,6 +228,18 @@ impl Run {
     /// What was given to [`create`](Self::create) as `source`.
     pub fn source(&self) -> &Value {
         &self.manifest.source
+    }
+
+    /// Records the trials of the [`Search`](crate::Search) that chose its settings.
+    #[must_use]
+    pub fn with_trials(mut self, trials: Vec<Trial>) -> Self {
+        self.manifest.trials = trials;
+        self
+    }
+
+    /// What was given to [`with_trials`](Self::with_trials).
+    pub fn trials(&self) -> &[Trial] {
+        &self.manifest.trials
     }
 
     /// The run's settings.

@@ -1,4 +1,4 @@
-//! A run's weights under the names that PyTorch Geometric's `SAGEConv` and `GATConv` give them.
+//! A run's weights under the names that PyTorch Geometric's layers give them.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -11,20 +11,29 @@ use nhop_torch::tch::Tensor;
 use safetensors::tensor::{Dtype, TensorView};
 use serde_json::{Map, Value, json};
 
+use crate::architecture::{Output, REVERSE};
 use crate::checkpoint::Checkpoint;
 use crate::{Result, Run, TrainError, architecture};
 
 /// The most sparse features for which a dense matrix is written.
 const MAX_SPARSE: usize = 1 << 20;
 
-/// The layer that sparse features of `width` go through first, as a `Linear` without a bias.
-fn sparse_input(checkpoint: &Checkpoint, width: usize) -> Result<Tensor> {
-    let (rows, columns) =
-        (checkpoint.tensor("best.input.0.rows")?, checkpoint.ids("input.0.columns")?);
+/// For the node type `index`, which has `width` features: the weight of the `Linear` without a bias that they go
+/// through first, or without features that of its `Embedding`; `None` if they are used as they are.
+fn input(checkpoint: &Checkpoint, index: usize, width: usize) -> Result<Option<Tensor>> {
+    let find = |name| {
+        let name = format!("best.input.{index}.{name}");
+        checkpoint.names().any(|other| *other == name).then(|| checkpoint.tensor(&name)).transpose()
+    };
+    let rows = match (find("weight")?, find("rows")?) {
+        (None, Some(rows)) if width > 0 => rows,
+        (weight, rows) => return Ok(weight.map(|weight| weight.f_tr()).transpose()?.or(rows)),
+    };
+    let columns = checkpoint.ids(&format!("input.{index}.columns"))?;
     let columns = Tensor::f_from_slice(&Vec::from_iter(columns.into_iter().map(i64::from)))?;
     let mut weight =
         Tensor::f_zeros([width as i64, rows.size2()?.1], (rows.kind(), rows.device()))?;
-    Ok(weight.f_index_copy_(0, &columns, &rows)?.f_tr()?)
+    Ok(Some(weight.f_index_copy_(0, &columns, &rows)?.f_tr()?))
 }
 
 /// The scorer's parameters, by the names of a module with the `Linear`s `hidden` and `output`.
@@ -49,7 +58,7 @@ fn scorer(checkpoint: &Checkpoint) -> Result<Vec<(String, Tensor)>> {
     Ok(parameters)
 }
 
-/// The variables of the blocks around the layers, as torch's `Linear` and its norms have them.
+/// The variables of the blocks around the layers, and of what a set of graphs adds, as torch's `Linear` and its norms have them.
 fn blocks(checkpoint: &Checkpoint) -> Result<Vec<(String, Tensor)>> {
     let named = |name: &str| {
         let values = checkpoint.tensor(&format!("best.{name}"))?;
@@ -57,12 +66,13 @@ fn blocks(checkpoint: &Checkpoint) -> Result<Vec<(String, Tensor)>> {
         Ok((name, if values.dim() == 2 { values.f_tr()? } else { values }))
     };
     let names = checkpoint.names().filter_map(|name| name.strip_prefix("best."));
-    names.filter(|name| name.starts_with("blocks.")).map(named).collect()
+    let parts = ["blocks.", "readouts.", "head.", "virtual_nodes."];
+    names.filter(|name| parts.iter().any(|part| name.starts_with(part))).map(named).collect()
 }
 
 impl Run {
     /// Writes the best epoch's weights as the safetensors of a module with a list `convs`, and if the run has them an
-    /// `input`, `blocks` and a `scorer`. The metadata's `model` says in JSON how to build and call those.
+    /// `input`, `blocks`, a `scorer` and so on. The metadata's `model` says in JSON how to build and call those.
     pub fn export_for_pyg(&self, path: &Path) -> Result<()> {
         self.export_for_pyg_with(path, Map::new())
     }
@@ -70,45 +80,51 @@ impl Run {
     /// As [`export_for_pyg`](Self::export_for_pyg), with `more` keys in that JSON, such as how features were made.
     pub fn export_for_pyg_with(&self, path: &Path, more: Map<String, Value>) -> Result<()> {
         let (config, checkpoint) = (&self.config, self.trained(&Group::single())?);
-        let has_input = checkpoint.names().any(|name| name.contains(".input."));
-        let sparse = self
-            .data()
-            .features()
-            .filter(|&width| has_input && config.sparse_input && (1..=MAX_SPARSE).contains(&width));
-        let refusal = || {
-            let problem = "cannot be exported: PyG's names cover --model sage, gat and mlp for nodes and links, on features and not on learned rows";
-            TrainError::run(&self.path, problem)
-        };
-        let task = config.task.task();
-        let is_projected = self.data().features().is_some()
-            && checkpoint.names().any(|name| name == "best.input.0.weight");
-        if task.examples(config).are_graphs() || (has_input && sparse.is_none() && !is_projected) {
-            return Err(refusal());
+        let (task, types) = (config.task.task(), self.data().node_types());
+        let refusal =
+            |cause: &str| TrainError::run(&self.path, format!("cannot be exported: {cause}"));
+        if config.label_inputs || config.weighted_messages {
+            return Err(refusal(
+                "PyG's layers have no counterpart of --label-inputs or --weighted-messages",
+            ));
+        }
+        if types.iter().any(|(_, width)| *width > MAX_SPARSE) {
+            return Err(refusal("its sparse features are too wide for a dense matrix"));
         }
         let (mut named, mut layers) = (scorer(&checkpoint)?, Vec::new());
-        if let Some(width) = sparse {
-            named.push(("input.weight".into(), sparse_input(&checkpoint, width)?));
-        }
-        if is_projected {
-            named.push(("input.weight".into(), checkpoint.tensor("best.input.0.weight")?.f_tr()?));
+        for (index, (_, width)) in types.iter().enumerate() {
+            let name = if types.len() == 1 {
+                "input.weight".into()
+            } else {
+                format!("input.{index}.weight")
+            };
+            named.extend(input(&checkpoint, index, *width)?.map(|weight| (name, weight)));
         }
         named.extend(blocks(&checkpoint)?);
-        for index in 0..config.fanouts.len() {
-            let variable = |name: &str| checkpoint.tensor(&format!("best.layers.{index}.{name}"));
-            let layer = architecture::of(config.model).to_pyg(
-                config,
-                index + 1 == config.fanouts.len() && config.head_layers == 0,
-                &variable,
-            )?;
-            let mut layer = layer.ok_or_else(refusal)?;
-            named.extend(
-                layer
-                    .parameters
-                    .drain(..)
-                    .map(|(name, values)| (format!("convs.{index}.{name}"), values)),
-            );
-            layers.push(layer);
+        let output = Output { width: 0, is_per_graph: task.examples(config).are_graphs() };
+        let directions = [("convs", String::new()), ("reverse_convs", format!("{REVERSE}."))];
+        for (list, place) in &directions[..1 + usize::from(config.both_directions)] {
+            for index in 0..config.fanouts.len() {
+                let variable =
+                    |name: &str| checkpoint.tensor(&format!("best.layers.{index}.{place}{name}"));
+                let layer = architecture::of(config.model).to_pyg(
+                    config,
+                    output.is_of_layer(config, index),
+                    &variable,
+                )?;
+                let mut layer = layer.ok_or_else(|| {
+                    refusal("PyG's names cover --model sage, gcn, gat, gatv2, gin and mlp")
+                })?;
+                named.extend(
+                    layer
+                        .parameters
+                        .drain(..)
+                        .map(|(name, values)| (format!("{list}.{index}.{name}"), values)),
+                );
+                layers.push(layer);
+            }
         }
+        layers.truncate(config.fanouts.len());
         let flat = |(name, values): (String, Tensor)| {
             let shape = Vec::from_iter(values.size().into_iter().map(|len| len as usize));
             Ok((name, shape, nhop_torch::read_matrix(&values, <[f32]>::to_vec)?))
@@ -124,6 +140,8 @@ impl Run {
             "residual": config.residual,
             "jumping_knowledge": config.jumping_knowledge,
             "add_self_loops_first": layers[0].needs_self_loops,
+            "node_types": Vec::from_iter(types.iter().map(|(name, features)| json!({ "name": name, "features": features }))),
+            "readout": output.is_per_graph.then_some(config.readout),
             "scorer": is_link.then_some(config.score),
             "relations": self.data().relations,
             "labels": self.data().labels.filter(|_| !is_link),

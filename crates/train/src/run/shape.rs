@@ -11,16 +11,17 @@ struct TypeShape {
     name: String,
     /// 0 if each node has a learned row instead.
     features: usize,
-    /// Then, a digest of the nodes' ids in order.
+    /// Then, or if labels are inputs, a digest of the nodes' ids in order.
     nodes: Option<String>,
 }
 
 impl TypeShape {
     fn of(node_type: &NodeType, config: &Config) -> Result<Self> {
         let features = config.features_of(node_type).map_or(0, |table| table.width());
+        let knows_nodes = features == 0 || config.label_inputs;
         let mut digest = Key::new(node_type.range().len() as u64);
         for row in
-            (0..node_type.range().len()).take_while(|_| features == 0 && node_type.ids().is_some())
+            (0..node_type.range().len()).take_while(|_| knows_nodes && node_type.ids().is_some())
         {
             let id = node_type.ids().map(|ids| ids.get(row)).transpose()?.unwrap_or_default();
             digest = id.bytes().fold(digest.at(256), |digest, byte| digest.at(byte.into()));
@@ -28,7 +29,7 @@ impl TypeShape {
         Ok(Self {
             name: node_type.name().into(),
             features,
-            nodes: (features == 0).then(|| format!("{:016x}", digest.bits())),
+            nodes: knows_nodes.then(|| format!("{:016x}", digest.bits())),
         })
     }
 }
@@ -39,6 +40,9 @@ pub(crate) struct DataShape {
     nodes: usize,
     edges: usize,
     node_types: Vec<TypeShape>,
+    /// Those that the model reads.
+    #[serde(default)]
+    edge_features: usize,
     pub relations: Vec<String>,
     pub labelled_type: String,
     pub labels: Option<LabelKind>,
@@ -52,9 +56,9 @@ pub(crate) struct DataShape {
 }
 
 impl DataShape {
-    /// The number of features, if there is one type of node.
-    pub fn features(&self) -> Option<usize> {
-        if let [only] = &self.node_types[..] { Some(only.features) } else { None }
+    /// Each type of node, and the features that the model reads of it.
+    pub fn node_types(&self) -> Vec<(&str, usize)> {
+        self.node_types.iter().map(|nodes| (&*nodes.name, nodes.features)).collect()
     }
 
     /// Why a model that was trained on this cannot be applied to `data`, if it cannot.
@@ -80,11 +84,26 @@ impl DataShape {
                 )));
             }
             if given.nodes != trained.nodes {
+                let what = match trained.features {
+                    0 => format!("has learned a row for each {name}, since they have no features"),
+                    _ => format!("takes the training labels of each {name} as inputs"),
+                };
                 return Ok(Some(format!(
-                    "has learned a row for each {name}, since they have no features, and this data lists \
+                    "{what}, and this data lists \
                      others or lists them in another order; give the same ones, or train again"
                 )));
             }
+        }
+        if let given = config.edge_feature_count(data.graph())
+            && given != self.edge_features
+        {
+            let trained = self.edge_features;
+            return Ok(Some(format!(
+                "was trained on {trained} features per edge, but this data has {given}; give data with the same --edge-features"
+            )));
+        }
+        if config.weighted_messages && data.graph().weights().is_none() {
+            return Ok(Some("scales its messages by the edges' weights, which this data lacks; give them with --weight".into()));
         }
         let is_same = self.relations == data.graph().relation_names();
         Ok((!is_same).then(|| format!("was trained on {} relations, which this data lacks or orders differently; give data with the same", self.relations.len())))
@@ -117,6 +136,7 @@ impl DataShape {
                 .iter()
                 .map(|node_type| TypeShape::of(node_type, config))
                 .collect::<Result<_>>()?,
+            edge_features: config.edge_feature_count(graph),
             relations: graph.relation_names().into(),
             labelled_type: data.labelled_type().name().into(),
             output_names: data.labels().map_or(Vec::new(), |labels| labels.names().into()),

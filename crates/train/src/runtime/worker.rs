@@ -77,6 +77,13 @@ impl Worker {
         })
     }
 
+    /// This rank as the only one of a job, with the same data in the same places. Nothing may be sharded.
+    pub fn alone(&self) -> Self {
+        let (data, pipeline, gpu_data) =
+            (self.data.clone(), self.pipeline.clone(), self.gpu_data.clone());
+        Self { group: Group::single(), data, pipeline, gpu_data, ..*self }
+    }
+
     /// Replaces `values`, f32 on this rank's device, by their sum over all ranks. All ranks must call it.
     pub fn sum(&self, values: &mut Tensor) -> Result<()> {
         if values.device() != self.device() || values.f_kind()? != Kind::Float {
@@ -199,6 +206,13 @@ impl Worker {
         }
         let has_edges = config.fanouts.iter().any(|&fanout| fanout != Fanout::AtMost(0));
         let degrees = graph.nodes().map(|node| {
+            if config.weighted_messages && has_edges {
+                return Ok(graph
+                    .in_weights(node)?
+                    .iter()
+                    .map(|&weight| f64::from(weight))
+                    .sum::<f64>() as f32);
+            }
             let weights = if config.weighted { graph.in_weights(node)? } else { &[] };
             let weightless = weights.iter().filter(|&&weight| weight == 0.0).count();
             Ok(if has_edges { graph.in_edges(node)?.len() - weightless } else { 0 } as f32)

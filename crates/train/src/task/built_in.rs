@@ -1,6 +1,6 @@
 //! The built-in tasks by name; and the checks and defaults that a task and a model make together.
 
-use nhop_graph::{Dataset, Features, NodeType, SparseRows};
+use nhop_graph::{Dataset, Features, NodeType, SparseRows, Split};
 
 use super::{Task, graph, link, node, walk};
 use crate::{Config, ModelKind, Result, TaskKind, TrainError, architecture};
@@ -40,7 +40,8 @@ impl Config {
         Self::for_task(data, TaskKind::for_data(data), model)
     }
 
-    /// The defaults for `model` and `task` on data of this size and shape.
+    /// The plain network's defaults for `model` and `task` on data of this size and shape. See also
+    /// [`recommended`](Self::recommended).
     pub fn for_task(data: &Dataset, task: TaskKind, model: ModelKind) -> Self {
         let sparse_input =
             data.node_types().iter().filter_map(NodeType::features).any(is_best_kept_sparse);
@@ -61,6 +62,7 @@ impl Config {
     pub(crate) fn check_for(&self, task: &dyn Task) -> Result<()> {
         self.check_ranges()?;
         architecture::of(self.model).check(self)?;
+        architecture::of(self.model).edge_support(self).check(self)?;
         task.check(self)
     }
 
@@ -75,6 +77,23 @@ impl Config {
         }
         if self.weighted && data.graph().weights().is_none() {
             return Err(nhop_sampler::SampleError::NoWeights.into());
+        }
+        if self.weighted_messages && data.graph().weights().is_none() {
+            return Err(TrainError::Missing(
+                "weights for --weighted-messages; import it with --weight COLUMN",
+            ));
+        }
+        if self.both_directions && !data.graph().has_reverse_relations() {
+            return Err(TrainError::Missing(
+                "reverse edges for --both-directions; import it with --reverse-relations, and not with --undirected",
+            ));
+        }
+        let train = data.splits().nodes(Split::Train).len();
+        if self.label_inputs && self.batch_size >= train {
+            let wanted = format!(
+                "below the {train} training nodes with --label-inputs, which hides a batch's own labels"
+            );
+            return Err(TrainError::setting("--batch-size", self.batch_size, wanted));
         }
         task.check_data(data, self)
     }

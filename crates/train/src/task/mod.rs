@@ -6,9 +6,11 @@ mod evaluation;
 mod graph;
 mod labels;
 mod link;
+mod measures;
 mod negatives;
 mod node;
 mod probe;
+mod recommended;
 mod similarity;
 mod walk;
 

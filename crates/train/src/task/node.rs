@@ -8,7 +8,7 @@ use super::{Head, Task, labels, refuse_graph_set};
 use crate::{Config, Examples, Result, Worker, architecture};
 
 /// Below this many training nodes a model overfits quickly, and the defaults regularise it.
-const FEW_LABELS: usize = 1000;
+pub(super) const FEW_LABELS: usize = 1000;
 /// From this many training nodes, the defaults are those of the large benchmarks.
 const MANY_LABELS: usize = 20_000;
 /// From this many features, as with bags of words, the first layer alone can memorise few labels.

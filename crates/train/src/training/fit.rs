@@ -23,6 +23,8 @@ const MORE_FOR_EACH_EPOCH: Duration = Duration::from_micros(20);
 struct FitContext<'a> {
     run: Option<(&'a Run, Interrupt)>,
     tell: &'a mut dyn FnMut(Event),
+    /// Told the epochs done and the best score so far, it says whether to stop there.
+    gives_up: &'a mut dyn FnMut(usize, Option<f64>) -> bool,
     saved_at: Instant,
 }
 
@@ -39,6 +41,21 @@ impl Trainer<'_> {
         self.fit_with(Some((run, Interrupt::catch()?)), observe)
     }
 
+    /// Trains until the last epoch, or until one after which `gives_up(epochs, best)`. Returns the best validation score,
+    /// and never looks at the test set.
+    pub(crate) fn try_out(
+        &mut self,
+        gives_up: &mut dyn FnMut(usize, Option<f64>) -> bool,
+    ) -> Result<Option<f64>> {
+        self.run_epochs(&mut FitContext {
+            run: None,
+            tell: &mut |_| {},
+            gives_up,
+            saved_at: Instant::now(),
+        })?;
+        Ok(self.state.best_score())
+    }
+
     fn fit_with(
         &mut self,
         run: Option<(&Run, Interrupt)>,
@@ -52,7 +69,12 @@ impl Trainer<'_> {
                 observe(event);
             }
         };
-        let mut context = FitContext { run, tell: &mut tell, saved_at: Instant::now() };
+        let mut context = FitContext {
+            run,
+            tell: &mut tell,
+            gives_up: &mut |_, _| false,
+            saved_at: Instant::now(),
+        };
         let scores = match self.run_epochs(&mut context) {
             Ok(()) => self.test(&mut context),
             Err(TrainError::Interrupted) => {
@@ -80,6 +102,7 @@ impl Trainer<'_> {
             folds: Vec::new(),
             runs: Vec::new(),
             test_std: None,
+            trials: context.run.as_ref().map_or(Vec::new(), |(run, _)| run.trials().into()),
             eval_fanouts: self.gnn.config.eval_fanouts.clone(),
             interrupted,
         };
@@ -111,6 +134,9 @@ impl Trainer<'_> {
                 self.save(context)?;
             }
             (context.tell)(Event::Epoch(&record));
+            if !self.is_done() && (context.gives_up)(record.epoch, self.state.best_score()) {
+                break;
+            }
         }
         Ok(())
     }

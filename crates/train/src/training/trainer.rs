@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use nhop_graph::{Array, Labels, NodeId, Split, Splits};
 use nhop_models::ops::{AdamStep, RowStep};
-use nhop_models::{Block, Init, Model};
+use nhop_models::{Init, Model};
 use nhop_sampler::Sampling;
 use nhop_torch::tch::nn::VarStore;
 use nhop_torch::tch::{Device, Kind, Tensor};
@@ -89,7 +89,10 @@ impl<'a> Trainer<'a> {
         config.check_data_for(task, data)?;
         let init = Init::new(store.root(), config.seed);
         let output = task.output(data, config, data.labels().map_or(0, Labels::outputs));
-        let gnn = Gnn::new(worker, config, (&init, output), None, build)?;
+        let mut gnn = Gnn::new(worker, config, (&init, output), None, build)?;
+        if config.trains_whole() && task.examples(config).are_nodes() && !data.is_inductive() {
+            gnn = gnn.training_whole()?;
+        }
         if config.inductive && !(data.is_inductive() && gnn.model.as_network().is_some()) {
             let wanted =
                 "left out, unless the model is a `Network` and the job's settings hold this config";
@@ -108,6 +111,7 @@ impl<'a> Trainer<'a> {
             examples: task.examples(config),
             validates_exactly: data.graph().edge_count() <= LARGE_GRAPH
                 || data.is_inductive()
+                || config.trains_whole()
                 || !config.eval_fanouts.is_empty()
                 || !task.uses_labels(),
             steps_per_epoch: splits.nodes(Split::Train).len().div_ceil(config.batch_size),
@@ -154,7 +158,7 @@ impl<'a> Trainer<'a> {
 
     /// A loader of the task's batches, in the form that this trainer's model reads.
     pub fn loader(&self, schedule: Schedule, sampling: Sampling) -> Result<Loader<'a>> {
-        let mut loader = self.gnn.loader(schedule, sampling, self.examples.clone())?;
+        let mut loader = self.gnn.training_loader(schedule, sampling, self.examples.clone())?;
         loader.is_in_lockstep = self.needs_lockstep();
         Ok(loader)
     }
@@ -266,10 +270,12 @@ impl<'a> Trainer<'a> {
     pub fn step(&mut self, batch: &Batch) -> Result<()> {
         let start = Instant::now();
         if let BatchStorage::OnHost(tensors) = &batch.storage {
-            let rows = tensors.blocks.first().map_or(0, Block::destination_count);
+            let rows = self.gnn.rows_in_step(tensors);
             threads::suit(self.worker.threads(), rows * self.gnn.config.hidden);
         }
+        self.gnn.input.hide_labels(batch.examples())?;
         let for_tables = self.replay_or_compute_gradient(batch)?;
+        self.gnn.input.hide_labels(&[])?;
         let reducing = Instant::now();
         let tallies = self.optimizer.reduce(self.worker)?;
         let waited = reducing.elapsed();

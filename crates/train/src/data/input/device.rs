@@ -112,6 +112,7 @@ impl Input<'_> {
             learned.map(|values| values.f_set_requires_grad(pass.is_training())).transpose()?,
         );
         let first = parts.pop().ok_or(TrainError::Missing("types of node"))?;
-        Ok((parts.iter().try_fold(first, |sum, part| sum.f_add(part))?, lookups))
+        let x = parts.iter().try_fold(first, |sum, part| sum.f_add(part))?;
+        Ok((self.with_labels(pass, x, || Ok(nodes.shallow_clone()))?, lookups))
     }
 }

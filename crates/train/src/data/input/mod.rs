@@ -7,6 +7,7 @@
 mod bag;
 mod device;
 mod features;
+mod labels;
 mod table;
 
 use nhop_graph::{Dataset, Features, Key, NodeId, NodeType, Purpose, SparseRows};
@@ -17,6 +18,7 @@ use nhop_torch::tch::Tensor;
 use self::bag::EmbeddingBag;
 use self::device::OnDevice;
 use self::features::FeatureRows;
+use self::labels::LabelInput;
 pub(crate) use self::table::{Lookup, TableGradient};
 use self::table::{Table, TableSpec};
 use crate::architecture::{self, Output};
@@ -40,6 +42,7 @@ pub(crate) struct Input<'a> {
     worker: &'a Worker,
     /// One for each type of node; none if the loader fetches the input.
     sources: Vec<Source>,
+    labels: Option<LabelInput>,
     on_device: Option<OnDevice>,
     pub width: usize,
 }
@@ -52,6 +55,7 @@ pub(crate) fn plain_width(data: &Dataset, config: &Config) -> Option<usize> {
         config.node_feats
             && !config.sparse_input
             && !config.input_projection
+            && !config.label_inputs
             && !config.one_hot
             && !architecture::of(config.model).learns_rows_beside_features()
     });
@@ -89,8 +93,10 @@ impl<'a> Input<'a> {
     ) -> Result<Self> {
         let (data, store) = (worker.data(), worker.pipeline.store.as_ref());
         let plain = store.map(|store| store.width()).or(plain_width(data, config));
-        if let Some(width) = plain.filter(|_| store.is_some() || !worker.sharding.features) {
-            return Ok(Self { worker, sources: Vec::new(), on_device: None, width });
+        if let Some(width) =
+            plain.filter(|_| !config.label_inputs && (store.is_some() || !worker.sharding.features))
+        {
+            return Ok(Self { worker, sources: Vec::new(), labels: None, on_device: None, width });
         }
         if let Some((part, _)) = worker.pipeline.parts().next() {
             let why = "needs features of one width for every node, unsharded and not learned";
@@ -167,7 +173,11 @@ impl<'a> Input<'a> {
             })
         };
         let sources = data.node_types().iter().enumerate().map(source).collect::<Result<_>>()?;
-        let input = Self { worker, sources, on_device: None, width };
+        let labels = config
+            .label_inputs
+            .then(|| LabelInput::new(worker, init, width, trained))
+            .transpose()?;
+        let input = Self { worker, sources, labels, on_device: None, width };
         Ok(Self { on_device: input.move_to_device()?, ..input })
     }
 
@@ -238,10 +248,25 @@ impl<'a> Input<'a> {
         }
         let all = if parts.len() == 1 { parts.swap_remove(0) } else { Tensor::f_cat(&parts, 0)? };
         let is_in_order = order.iter().copied().eq(0..all.size()[0] as u32);
-        Ok((
-            if is_in_order { all } else { all.f_index_select(0, &worker.indices(&order)?)? },
-            lookups,
-        ))
+        let x = if is_in_order { all } else { all.f_index_select(0, &worker.indices(&order)?)? };
+        let ids = || worker.upload(Tensor::f_from_slice::<i32>(bytemuck::cast_slice(nodes))?);
+        Ok((self.with_labels(pass, x, ids)?, lookups))
+    }
+
+    /// `x` and what the labels of its `nodes` add, if they are inputs.
+    fn with_labels(
+        &self,
+        pass: &Pass,
+        x: Tensor,
+        nodes: impl FnOnce() -> Result<Tensor>,
+    ) -> Result<Tensor> {
+        let Some(labels) = &self.labels else { return Ok(x) };
+        Ok(x.f_add(&labels.project(pass, &nodes()?)?)?)
+    }
+
+    /// If labels are inputs, shows all but those of `hidden` from now on.
+    pub fn hide_labels(&self, hidden: &[NodeId]) -> Result<()> {
+        self.labels.iter().try_for_each(|labels| labels.hide(self.worker, hidden))
     }
 
     fn tables(&self) -> impl Iterator<Item = &Table> {
@@ -288,7 +313,7 @@ impl<'a> Input<'a> {
 
     /// What a checkpoint holds of the input, apart from its projections.
     pub fn stored(&self) -> Result<Vec<NamedTensor>> {
-        let mut stored = Vec::new();
+        let mut stored = Vec::from_iter(self.labels.iter().flat_map(LabelInput::stored));
         for (index, source) in self.sources.iter().enumerate() {
             if let Source::Bag(bag) = source {
                 let columns = Tensor::f_from_slice::<i32>(bytemuck::cast_slice(&bag.columns))?;

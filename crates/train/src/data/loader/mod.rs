@@ -28,6 +28,7 @@ pub(crate) use self::prefetch::{GpuBatch, StaticBatch};
 use self::prefetch::{GpuPrefetcher, Pending};
 pub(crate) use self::shape::{BatchSource, Shape};
 pub use self::tensors::BatchTensors;
+pub(crate) use self::tensors::OnDevice;
 use crate::runtime::placement::Nonzeros;
 use crate::{Examples, Location, Result, Schedule, TrainError, Worker};
 
