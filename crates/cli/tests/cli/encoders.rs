@@ -26,14 +26,14 @@ fn sandbox(nodes: u64) -> Sandbox {
         };
         let words =
             format!("note{at} on {} and w{}", ["apples", "Pears"][y as usize], draw(3, at, 9));
-        format!("{at},{y},{}-01-{day:02},{words},{size}", [2018, 2024][at as usize % 2])
+        format!("{at},{y},{}-01-{day:02},{words},{size},1", [2018, 2024][at as usize % 2])
     };
     let edge = |at: u64| {
         let ring = [6, 3][at as usize / 6 % 2];
         format!("{at},{}", at / ring * ring + (at + 1) % ring)
     };
     Sandbox::new()
-        .file("nodes.csv", table("id,y,day,words,size", nodes, node))
+        .file("nodes.csv", table("id,y,day,words,size,one", nodes, node))
         .file("edges.csv", table("src,dst", nodes, edge))
 }
 
@@ -46,7 +46,7 @@ fn each_encoder_shows_what_its_column_hides() {
         ("day --model mlp", "", "--date-cycles=false"),
         ("words,day --model mlp --date-cycles=false", "", "--text-tokens=false"),
         ("size --model mlp --epochs 40", "--robust-scaling", ""),
-        ("day --date-cycles=false", "--walk-encoding 3", ""),
+        ("one", "--walk-encoding 3", ""),
     ] {
         let [with, without] =
             [with, without].map(|flags| valid(format!("--columns {column} {flags}")));
