@@ -74,8 +74,9 @@ fn defaults_follow_homophily_width_and_flags() {
     }
     assert!(!chosen(&Communities::new(400_000).features(2).generate(0).unwrap(), "").whole_graph);
     let words = Vec::from_iter((0..3000 * 300).map(|at| f32::from(at % 301 == 0)));
-    let wide = chosen(&data.clone().with_features(Features::new(words, 300).unwrap()).unwrap(), "");
-    assert!(wide.sparse_input && !wide.residual);
+    let wide = data.clone().with_features(Features::new(words, 300).unwrap()).unwrap();
+    assert_eq!(chosen(&wide, "").fanouts, Config::for_data(&wide, ModelKind::Sage).fanouts);
+    assert!(chosen(&scrambled(&wide, |_| true), "").sparse_input);
     assert!(Config::recommended(&graph_with_seeds(50), &Overrides::default(), Some(8)).residual);
 }
 

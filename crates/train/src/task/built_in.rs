@@ -8,7 +8,7 @@ use crate::{Config, ModelKind, Result, TaskKind, TrainError, architecture};
 /// From this many features, sparse ones are never made dense.
 const VERY_WIDE: usize = 4096;
 /// Nor are narrower ones that would then be more than `LARGE` values, and `EMPTY` times those that they have.
-const LARGE: usize = 1 << 24;
+pub(super) const LARGE: usize = 1 << 24;
 const EMPTY: usize = 200;
 
 fn is_best_kept_sparse(table: &Features) -> bool {

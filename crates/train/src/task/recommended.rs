@@ -4,6 +4,7 @@ use nhop_graph::{Dataset, Graph, LabelKind, NodeType, Split};
 use nhop_models::{Aggregator, NormKind, Readout};
 use nhop_sampler::Fanout;
 
+use super::built_in::LARGE;
 use super::measures::{homophily, is_mostly_zero};
 use super::node::FEW_LABELS;
 use crate::{Config, LrSchedule, ModelKind, Overrides, TaskKind, architecture};
@@ -110,15 +111,17 @@ fn for_nodes(
             ..plain
         };
     }
-    let plain =
-        Config { sparse_input: plain.sparse_input || tables().any(is_mostly_zero), ..plain };
+    let sparse_input = plain.sparse_input || tables().any(is_mostly_zero);
+    let is_small = tables().all(|table| table.rows().saturating_mul(table.width()) <= LARGE);
+    let (usual, plain) = (plain.clone(), Config { sparse_input, ..plain });
     let is_narrow = !has_text && tables().all(|table| table.width() <= NARROW);
     // Columns, layers, dropout and rate.
     let (hidden, layers, dropout, lr) = match (is_narrow, is_homophilous) {
         (true, false) => (32, 16, 0.2, 0.02),
         (true, true) => (64, 4, 0.2, 0.01),
         (false, false) => (128, 6, 0.3, 0.005),
-        (false, true) if train < ENOUGH_FOR_BLOCKS => return plain,
+        // Plain layers score better on the features themselves, where that is cheap.
+        (false, true) if train < ENOUGH_FOR_BLOCKS => return if is_small { usual } else { plain },
         (false, true) => (128, 3, 0.5, 0.005),
     };
     // A type without features would lose its learned rows to them.
