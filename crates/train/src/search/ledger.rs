@@ -108,6 +108,17 @@ impl Ledger {
         }
     }
 
+    /// Tells the other ranks what the claimed trial `number` is of.
+    pub fn announce(&self, number: usize, config: &Config) -> Result<()> {
+        self.write(&format!("{number}.{CLAIM}"), config)
+    }
+
+    /// What has been announced for the trials before `number`, in this sitting.
+    pub fn announced(&self, number: usize) -> Vec<Config> {
+        // A claim is empty until then.
+        (1..number).filter_map(|earlier| self.read(&format!("{earlier}.{CLAIM}")).ok()?).collect()
+    }
+
     /// Ends trial `number`; without an `entry`, because nothing was left to try.
     pub fn put(&self, number: usize, entry: Option<&Entry>) -> Result<()> {
         self.write(&format!("{number}.json"), &entry)

@@ -152,8 +152,15 @@ impl Search {
         }
         let (space, ranked) =
             (Space { first: &self.first, held: &self.held, data }, self.ranked(known));
+        // Which trials are running is a matter of chance, so a search that repeats exactly cannot go by them.
+        let begun = match self.limit {
+            Limit::Trials(_) => Vec::new(),
+            Limit::Budget(_) => self.ledger.announced(number),
+        };
         let is_new = |config: &Config| {
-            *config != self.first && known.iter().all(|entry| entry.config != *config)
+            *config != self.first
+                && !begun.contains(config)
+                && known.iter().all(|entry| entry.config != *config)
         };
         let draw = |draw: u64| {
             let key = Key::new(self.first.seed).at(number as u64).at(draw);
@@ -279,6 +286,7 @@ impl Search {
                 }
             };
             let config = self.propose(number, &known, worker.data());
+            config.iter().try_for_each(|config| self.ledger.announce(number, config))?;
             let entry = config
                 .map(|config| self.attempt(&alone, (number, config), &known, &clock, &mut show))
                 .transpose()?;
