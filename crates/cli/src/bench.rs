@@ -224,7 +224,7 @@ fn measure(worker: &Worker, (plan, config): (Plan, Config)) -> Result<Figures> {
             let mut trainer = Trainer::new(worker, &config)?;
             let schedule = trainer.schedule().whole_batches_only();
             sampler = Loader::new(worker, schedule.clone(), config.sampling(), Inputs::None)?
-                .of(config.task.task().examples(&config));
+                .of(config.built_in_task().examples(&config));
             let mut figures =
                 plan.time(worker, &trainer.loader(schedule, config.sampling())?, |batch, last| {
                     if last {

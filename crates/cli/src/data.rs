@@ -53,6 +53,24 @@ pub struct DataFlags {
     /// The edges' features: columns, or a layout's arrays; `none` reads not even TU's and OGB's own
     #[arg(long, value_name = "COLUMNS", value_delimiter = ',')]
     edge_features: Vec<String>,
+    /// The column that says when each edge, node or example came to be: dates or numbers
+    #[arg(long, value_name = "COLUMN", value_delimiter = ',', allow_negative_numbers = true)]
+    time: Vec<String>,
+    /// The edges' column to predict, for --task edge
+    #[arg(long, value_name = "COLUMN", allow_negative_numbers = true)]
+    edge_label: Option<String>,
+    /// A database's keys and times [default: its own, or found by names and values]
+    #[arg(long, value_name = "FILE")]
+    schema: Option<PathBuf>,
+    /// Tables of an id, a time and a label; one alone is split by time. To predict, one table of the rows to score
+    #[arg(long, value_name = "TRAIN,VALID,TEST", value_delimiter = ',', num_args = 1..)]
+    pub examples: Vec<PathBuf>,
+    /// The table, or the type of node, that the examples or the labels are of
+    #[arg(long, value_name = "TABLE")]
+    entity: Option<String>,
+    /// Hide all rows after this date or number from every example
+    #[arg(long, value_name = "TIME", allow_negative_numbers = true)]
+    until: Option<String>,
     /// The nodes' ids, or `none` for rows in the nodes' order [default: found by names and values]
     #[arg(long, value_name = "COLUMN", allow_negative_numbers = true)]
     id: Option<String>,
@@ -125,7 +143,7 @@ pub struct DataFlags {
     /// Add every edge's reverse, and merge repeated edges
     #[arg(long)]
     pub undirected: bool,
-    /// One of the source's splits, by name or number from 0, or the shares of labelled nodes that train, validate and test
+    /// One of the source's splits, by name or number from 0, or the shares of labelled examples that train, validate and test; with times, in order of time
     #[arg(long, value_name = "NAME|0.6,0.2,0.2", value_parser = split)]
     split: Option<SplitChoice>,
     /// The column that says `train`, `valid` or `test` [default: such a column, or masks]

@@ -147,6 +147,17 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Work)> {
     let check = || file.iter().try_for_each(VectorFile::check);
     check()?;
     let mut data = source.load()?;
+    if let Some(history) = data.history() {
+        tell(
+            "warning: embeddings take no account of times or of edges' labels, so they tell of all edges, also the latest",
+        );
+        let of_nodes = data.labels().cloned().filter(|_| history.examples_are_nodes());
+        let splits = of_nodes.as_ref().map(|_| data.splits().clone()).unwrap_or_default();
+        data = of_nodes
+            .into_iter()
+            .try_fold(data.with_history(None)?, Dataset::with_labels)?
+            .with_splits(splits)?;
+    }
     check()?;
     tell_news(&data)?;
     if data.graph_set().is_some() {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use nhop_formats::Notes;
-use nhop_graph::{Dataset, LabelKind, Split, Statistics, Storage};
+use nhop_graph::{Dataset, History, LabelKind, Split, Statistics, Storage};
 use serde::Serialize;
 
 use crate::data::DataFlags;
@@ -48,9 +48,15 @@ pub struct Summary {
 impl Summary {
     pub fn of(data: &Dataset) -> Self {
         let [train, valid, test] = Split::ALL.map(|split| data.splits().nodes(split).len());
+        // A history keeps the repeats that an undirected graph merges.
+        let is_undirected = |history: &&History| {
+            history.timeline().relation_count() == data.graph().forward_relations()
+        };
+        let unmerged =
+            data.history().filter(is_undirected).map(|history| 2 * history.events().count());
         Self {
             nodes: data.graph().node_count(),
-            edges: data.graph().edge_count(),
+            edges: data.graph().edge_count().max(unmerged.unwrap_or(0)),
             features: data.labelled_type().features().map_or(0, |features| features.width()),
             classes: data.labels().map_or(0, |labels| labels.outputs()),
             labels: data.labels().map(|labels| labels.kind()),
@@ -59,7 +65,7 @@ impl Summary {
             test,
             graphs: data.graph_set().map(|set| set.count()),
             links: Some(Split::ALL.map(|split| data.links(split).len()))
-                .filter(|counts| *counts != [0; 3]),
+                .filter(|counts| *counts != [0; 3] && data.history().is_none()),
         }
     }
 }
@@ -132,6 +138,9 @@ pub struct Report {
     remarks: Vec<String>,
     #[serde(skip)]
     column_lines: Vec<String>,
+    /// For a database, its `schema` and `foreign_keys`.
+    #[serde(flatten)]
+    database: Option<serde_json::Value>,
 }
 
 impl Report {
@@ -162,7 +171,8 @@ impl Report {
                 .map(|(name, guess)| Column { name, guess })
                 .collect(),
             remarks: notes.remarks().into(),
-            column_lines: notes.column_lines(),
+            column_lines: notes.column_lines().into_iter().chain(notes.inferred_schema()).collect(),
+            database: notes.database(),
         })
     }
 

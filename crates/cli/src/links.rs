@@ -65,6 +65,13 @@ impl LinkFlags {
         }
     }
 
+    pub fn refuse_in_time(&self) -> Result<(), Usage> {
+        match self.top_k.is_some() || self.include_held_out.is_some() || self.link_relation.is_some() {
+            true => Err(Usage("a run in time makes no lists of the best links; give the pairs to score with --pairs".into())),
+            false => Ok(()),
+        }
+    }
+
     fn listed(&self) -> [bool; 2] {
         ["valid", "test"].map(|split| {
             self.include_held_out.as_ref().is_some_and(|wanted| wanted == "all" || wanted == split)

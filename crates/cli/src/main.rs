@@ -5,6 +5,7 @@ mod data;
 mod doctor;
 mod embed;
 mod embed_flags;
+mod examples;
 mod export;
 mod import;
 mod info;

@@ -1,18 +1,19 @@
 //! `nhop predict`.
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use nhop_formats::{Columns, Export};
 use nhop_graph::output::protect;
 use nhop_graph::{Dataset, LabelKind, NodeId, NodeType, Split};
 use nhop_models::Precision;
-use nhop_train::{Location, Predictions, Predictor, Run, Settings, Worker};
+use nhop_train::{Location, Predictions, Predictor, Run, Settings, TaskKind, Worker};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::data::DataFlags;
+use crate::examples::{self, Listing};
 use crate::links::{self, LinkFlags, Wanted};
 use crate::output::{self, tell};
 use crate::placement::PlacementFlags;
@@ -55,6 +56,8 @@ struct Work {
     run: Run,
     precision: Precision,
     links: Option<Wanted>,
+    /// For a run in time, unless its examples are the nodes.
+    listing: Option<Listing>,
     /// The type whose nodes are meant, unless the data is a set of graphs. `None` for all.
     node_type: Option<usize>,
     /// `None` for all of them.
@@ -70,6 +73,7 @@ impl Settings for Work {
             ("ids", json!(self.ids)),
             ("embeddings", json!(self.embeddings)),
             ("pairs", json!(self.links)),
+            ("examples", json!(self.listing)),
         ] {
             terms[flag] = value;
         }
@@ -110,15 +114,46 @@ fn chosen(args: &Args, data: &Dataset, subject_type: &NodeType) -> Result<Option
     })
 }
 
+/// The examples of a run in time: those of `table`, or else the data's own.
+fn list_examples(
+    args: &Args,
+    (data, source): (Dataset, &Source),
+    task: TaskKind,
+    table: Option<&Path>,
+) -> Result<(Dataset, Listing)> {
+    args.links.refuse_in_time()?;
+    if args.ids.is_some() || args.ids_file.is_some() || (table.is_some() && args.only.is_some()) {
+        let problem =
+            "a run in time scores examples; list those that you want with --examples FILE alone";
+        return Err(Usage(problem.into()).into());
+    }
+    let Some(table) = table else {
+        let chosen = chosen(args, &data, data.labelled_type())?;
+        return Listing::new(&data, chosen, None).map(|listing| (data, listing));
+    };
+    let (data, ids) = examples::read(table, task, data, source)?;
+    Listing::new(&data, None, Some(ids)).map(|listing| (data, listing))
+}
+
 fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
     let export = Export::new(&args.out).map_err(|error| Usage(error.to_string()))?;
     let run = Run::open(&args.run)?;
-    let mut source = Source::of(&run)?.overridden(args.data.as_deref(), &args.flags)?;
-    args.ids_file.iter().chain(&args.links.pairs).for_each(|path| protect(path));
+    let (mut flags, mut source) = (args.flags.clone(), Source::of(&run)?);
+    let table = match &std::mem::take(&mut flags.examples)[..] {
+        [] => args.links.pairs.clone().filter(|_| run.config().is_timed()),
+        [table] => Some(table.clone()),
+        _ => return Err(Usage("to predict, give --examples one table".into()).into()),
+    };
+    if table.is_some() {
+        source = source.without_examples();
+    }
+    let mut source = source.overridden(args.data.as_deref(), &flags)?;
+    args.ids_file.iter().chain(&args.links.pairs).chain(&table).for_each(|path| protect(path));
     // Again after reading, when all inputs are known.
     let check = || if is_here { export.check() } else { Ok(()) };
     check()?;
     let data = source.load()?;
+    let data = source.for_task(data, run.config().task)?;
     let mut data = source.encode(data, run.config(), false)?;
     check()?;
     run.check_applies_to(&data)?;
@@ -132,10 +167,31 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
         );
     }
     let mut config = run.config().clone();
-    let task = config.task.task();
+    let task = config.built_in_task();
     let is_link = task.holds_out_links();
     if !args.placement.on_gpu() {
         settings::fit_precision_to_cpu(&mut config);
+    }
+    let (precision, out) = (config.precision, args.out.clone());
+    let work = Work {
+        run,
+        precision,
+        links: None,
+        listing: None,
+        node_type: None,
+        ids: None,
+        embeddings: args.embeddings,
+        out,
+    };
+    if config.is_timed() && args.embeddings {
+        return Err(Usage(
+            "a run in time has no one embedding for each node; leave out --embeddings".into(),
+        )
+        .into());
+    }
+    if table.is_some() || data.history().is_some_and(|history| !history.examples_are_nodes()) {
+        let (data, listing) = list_examples(args, (data, &source), config.task, table.as_deref())?;
+        return Ok((data, Work { listing: Some(listing), ..work }));
     }
     if let Some(how) =
         settings::sampled_with(&config.eval_fanouts).filter(|_| !args.embeddings || is_link)
@@ -156,7 +212,7 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
     let labelled = || {
         data.node_types()
             .iter()
-            .position(|node_type| node_type.name() == run.labelled_type())
+            .position(|node_type| node_type.name() == work.run.labelled_type())
             .unwrap_or(0)
     };
     let node_type = wanted.as_ref().map_or_else(labelled, |wanted| wanted.1);
@@ -168,25 +224,15 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
         nodes.clone().unwrap_or_else(|| subject_type.nodes().collect()),
     )?;
     let ids = nodes.map(|nodes| nodes.into_iter().map(NodeId::get).collect());
-    Ok((
-        data,
-        Work {
-            run,
-            precision: config.precision,
-            links: wanted.map(|wanted| wanted.0),
-            node_type,
-            ids,
-            embeddings: args.embeddings,
-            out: args.out.clone(),
-        },
-    ))
+    Ok((data, Work { links: wanted.map(|wanted| wanted.0), node_type, ids, ..work }))
 }
 
 fn write(
     predictions: &Predictions,
     (subject_type, nodes): (&NodeType, &[NodeId]),
-    names: &[String],
+    (leading, names): (Vec<Columns>, &[String]),
     export: &Export,
+    is_link: bool,
 ) -> Result<()> {
     let (outputs, embeddings) =
         (predictions.outputs().size()[1] as usize, predictions.embeddings());
@@ -194,23 +240,29 @@ fn write(
         [] => Columns::several(prefix, 0..outputs),
         _ => Columns::several(prefix, names),
     };
-    let each = if outputs == 1 { Columns::one("prediction") } else { named("prediction") };
+    let each = if outputs == 1 {
+        Columns::one(if is_link { "score" } else { "prediction" })
+    } else {
+        named("prediction")
+    };
     let (predicted, probabilities) = match predictions.kind() {
         LabelKind::Class => (Columns::one("prediction").classes(names), named("probability")),
         LabelKind::MultiLabel => (each.whole(), named("probability")),
         _ => (each, Columns::several("probability", 0..0)),
     };
-    let groups = [
-        predicted,
-        probabilities,
-        Columns::several("embedding", 0..embeddings.map_or(0, |table| table.size()[1])),
-    ];
+    let (unvalued, mut groups) = (vec![Vec::new(); leading.len()], leading);
+    let embedding = Columns::several("embedding", 0..embeddings.map_or(0, |table| table.size()[1]));
+    groups.extend([predicted, probabilities, embedding]);
     let values = |first: usize, count: usize| -> Result<_> {
         let (predicted, probabilities) = predictions.rows(first, count)?;
         let embedded = embeddings.map(|table| {
             nhop_torch::read_matrix(&table.narrow(0, first as i64, count as i64), <[f32]>::to_vec)
         });
-        Ok(vec![predicted, probabilities, embedded.transpose()?.unwrap_or_default()])
+        Ok(unvalued
+            .iter()
+            .cloned()
+            .chain([predicted, probabilities, embedded.transpose()?.unwrap_or_default()])
+            .collect())
     };
     Ok(export.write(std::slice::from_ref(subject_type), nodes, &groups, |rows| {
         values(rows.start, rows.len()).map_err(io::Error::other)
@@ -218,28 +270,47 @@ fn write(
 }
 
 fn predict(worker: &Worker, work: Work) -> Result<usize> {
-    let (subject_type, export) =
-        (subjects(worker.data(), work.node_type)?, Export::new(&work.out)?);
-    let nodes: Vec<_> = work.ids.map_or_else(
-        || subject_type.nodes().collect(),
-        |ids| ids.into_iter().map(NodeId::new).collect(),
-    );
+    let export = Export::new(&work.out)?;
     let (predictor, mut progress) = (
         Predictor::open(worker, &work.run)?.precision(work.precision),
         Progress::new(worker, work.run.config().metric),
+    );
+    if let Some(listing) = work.listing {
+        let predictions =
+            predictor.predict(bytemuck::cast_slice(&listing.numbers), false, |event| {
+                progress.show(event)
+            })?;
+        let ((rows, leading), is_link) =
+            (listing.into_columns()?, work.run.config().task == TaskKind::Link);
+        if worker.group().rank() == 0 {
+            let (all, columns) = (Vec::from_iter(rows.nodes()), (leading, work.run.output_names()));
+            during("writing", || write(&predictions, (&rows, &all), columns, &export, is_link))?;
+        }
+        return Ok(rows.range().len());
+    }
+    let subject_type = subjects(worker.data(), work.node_type)?;
+    let nodes: Vec<_> = work.ids.map_or_else(
+        || subject_type.nodes().collect(),
+        |ids| ids.into_iter().map(NodeId::new).collect(),
     );
     if let Some(wanted) = work.links {
         return links::write(worker, predictor, (wanted, &nodes), &export, |event| {
             progress.show(event)
         });
     }
-    let is_link = work.run.config().task.task().holds_out_links();
+    let is_link = work.run.config().built_in_task().holds_out_links();
     let predictions =
         predictor.predict(&nodes, work.embeddings && !is_link, |event| progress.show(event))?;
     match (worker.group().rank(), is_link) {
         (1.., _) => {}
         (_, false) => during("writing", || {
-            write(&predictions, (&subject_type, &nodes), work.run.output_names(), &export)
+            write(
+                &predictions,
+                (&subject_type, &nodes),
+                (Vec::new(), work.run.output_names()),
+                &export,
+                false,
+            )
         })?,
         (_, true) => {
             let columns = [Columns::several("embedding", 0..work.run.config().hidden)];

@@ -3,10 +3,10 @@
 use std::path::Path;
 
 use anyhow::{Result, bail};
-use nhop_formats::{Encoders, Import, Notes};
+use nhop_formats::{Encoders, Import, Notes, SplitChoice};
 use nhop_graph::output::protect;
-use nhop_graph::{Communities, Dataset, Split};
-use nhop_train::{Config, Run};
+use nhop_graph::{Clock, Communities, Dataset, Split};
+use nhop_train::{Config, Run, TaskKind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -53,7 +53,7 @@ pub struct Source {
 
 pub fn fractions(text: &str) -> Result<[f64; 3], &'static str> {
     match text.parse() {
-        Ok(nhop_formats::SplitChoice::Fractions(shares)) => Ok(shares),
+        Ok(SplitChoice::Fractions(shares)) => Ok(shares),
         _ => Err("not three fractions that sum to at most 1"),
     }
 }
@@ -205,7 +205,42 @@ impl Source {
     /// As [`load`](Self::load). Unless told otherwise, messages are to flow both ways along relations.
     pub fn load_to_train(&mut self) -> Result<Dataset> {
         self.import = self.import.take().map(Import::prefer_reverse_relations);
+        let Some(fractions) = self.edge_split else { return self.load() };
+        // With a history, the import makes the split, so that it can fit the encoders on the past.
+        let split =
+            self.import.clone().map(|import| import.split(SplitChoice::Fractions(fractions)));
+        if !self.import.as_ref().is_some_and(Import::has_events) {
+            let data = self.load()?;
+            if data.history().is_none() {
+                return Ok(data);
+            }
+        }
+        self.import = split;
         self.load()
+    }
+
+    /// `data`, which this source gave, with the examples of `task`. Links without times are predicted from the graph.
+    pub fn for_task(&self, data: Dataset, task: TaskKind) -> Result<Dataset> {
+        Ok(match data.history().filter(|_| task == TaskKind::Link) {
+            Some(history) if history.clock() == Clock::Order => data.with_history(None)?,
+            Some(_) => data.for_timed_links(self.edge_split)?,
+            None => data,
+        })
+    }
+
+    /// Leaves out the tables of examples that a run was trained on.
+    pub fn without_examples(self) -> Self {
+        let none: [&str; 0] = [];
+        let has_some = self
+            .import
+            .as_ref()
+            .is_some_and(|import| entries(import).is_ok_and(|all| all.contains_key("examples")));
+        Self {
+            import: self
+                .import
+                .map(|import| if has_some { import.examples(none).label(none) } else { import }),
+            ..self
+        }
     }
 
     fn protect_files(&self) {

@@ -22,7 +22,7 @@ pub struct TrainingFlags {
     /// The same as DATA
     #[arg(long, value_name = "DATA", conflicts_with = "data")]
     dataset: Option<PathBuf>,
-    /// For --task link: the shares of links that train, validate and test [default: the data's, or 0.85,0.05,0.1]
+    /// For --task link or edge: the shares of links that train, validate and test [default: the data's, or 0.85,0.05,0.1; with times, 0.7,0.15,0.15]
     #[arg(long, value_name = "0.85,0.05,0.1", value_parser = fractions)]
     edge_split: Option<[f64; 3]>,
     #[command(flatten)]
@@ -72,16 +72,17 @@ impl TrainingFlags {
         if folds > 0 {
             source = source.for_folds();
         }
-        let mut data = source.load_to_train()?;
-        tell_news(&data)?;
         source.edge_split = self.edge_split.or(source.edge_split);
+        let data = source.load_to_train()?;
+        tell_news(&data)?;
         let (mut leaking_share, keeps_links) = (None, source.keeps_split_of(&data));
-        let task = given
+        let kind = given
             .all
             .task
             .or(earlier.map(|run| run.config().task))
-            .unwrap_or(TaskKind::for_data(&data))
-            .task();
+            .unwrap_or(TaskKind::for_data(&data));
+        let mut data = source.for_task(data, kind)?;
+        let task = kind.task_on(&data);
         if task.holds_out_links() {
             let weighted = given.all.weighted.or(earlier.map(|run| run.config().weighted));
             data = source.for_links(data, weighted == Some(true))?;
@@ -122,7 +123,11 @@ impl TrainingFlags {
                 "a random split, which --folds replaces; use --seed",
                 folds > 0 && flags.split_seed.is_some(),
             ),
-            ("edge-split", "--task link", self.edge_split.is_some() && !task.holds_out_links()),
+            (
+                "edge-split",
+                "--task link",
+                self.edge_split.is_some() && !task.holds_out_links() && data.history().is_none(),
+            ),
             (
                 "checkpoint-every",
                 "--out",
@@ -152,7 +157,10 @@ pub fn announce(data: &Dataset, config: &mut Config, on_gpu: bool) {
     if !on_gpu {
         settings::fit_precision_to_cpu(config);
     }
-    tell(format!("data: {}", Summary::of(data).for_run(!config.task.task().uses_labels())));
+    tell(format!(
+        "data: {}",
+        Summary::of(data).for_run(!config.built_in_task().uses_labels() && !config.is_timed())
+    ));
     tell(format!("settings: {}", settings::as_flags(config, data)));
 }
 

@@ -229,6 +229,9 @@ pub(crate) struct Encoding {
     /// The edges' columns of features.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub edges: Vec<(String, Encoder)>,
+    /// The kind and the names of the edges' labels, which are inputs too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub edge_labels: Option<(nhop_graph::LabelKind, Vec<String>)>,
 }
 
 impl TypeEncoding {

@@ -42,6 +42,8 @@ enum Kind {
     Named(Vec<String>),
     /// The id of one of these in each row.
     Nodes(Vec<NodeId>),
+    /// One of these in each row.
+    Texts(Vec<String>),
 }
 
 /// Adjacent columns of an [`Export`].
@@ -72,6 +74,11 @@ impl Columns {
     /// Makes the one column hold the ids of `nodes`, in place of values.
     pub fn nodes(self, nodes: Vec<NodeId>) -> Self {
         Self { kind: Kind::Nodes(nodes), ..self }
+    }
+
+    /// Makes the one column hold `texts`, in place of values. In `.npy` they must be whole numbers.
+    pub fn texts(self, texts: Vec<String>) -> Self {
+        Self { kind: Kind::Texts(texts), ..self }
     }
 
     /// Marks them as classes, to be written as their `names` if there are any.
@@ -168,6 +175,15 @@ impl Export {
         values: impl FnMut(Range<usize>) -> io::Result<Vec<Vec<f32>>>,
     ) -> Result<()> {
         self.check_ids(types, nodes.iter().copied())?;
+        let texts = groups
+            .iter()
+            .filter_map(|group| if let Kind::Texts(all) = &group.kind { Some(all) } else { None });
+        if let Some(text) =
+            texts.flatten().find(|text| self.format == Format::Npy && exact_number(text).is_none())
+        {
+            let problem = format!("an array of numbers cannot hold `{}` exactly", excerpt(text));
+            return Err(FormatError::table(&self.path, problem, "write .csv or .parquet"));
+        }
         Ok(atomic::write(&self.path, |file| self.fill(file, (types, nodes), groups, values))?)
     }
 
@@ -207,6 +223,8 @@ impl Export {
             for (group, matrix) in groups.iter().zip(values(rows.clone())?) {
                 match &group.kind {
                     Kind::Nodes(all) => columns.push(ids(&all[rows.clone()])?),
+                    Kind::Texts(all) => columns
+                        .push(Column::Texts(all[rows.clone()].iter().map(Cow::from).collect())),
                     _ => columns.extend(
                         (0..group.names.len()).map(|column| self.column(group, &matrix[column..])),
                     ),
@@ -293,7 +311,7 @@ fn write_parquet<'a>(
         let field = match kind {
             Kind::Real => Type::primitive_type_builder(name, Physical::FLOAT),
             Kind::Whole => Type::primitive_type_builder(name, Physical::INT64),
-            Kind::Named(_) | Kind::Nodes(_) => {
+            Kind::Named(_) | Kind::Nodes(_) | Kind::Texts(_) => {
                 Type::primitive_type_builder(name, Physical::BYTE_ARRAY)
                     .with_converted_type(ConvertedType::UTF8)
             }

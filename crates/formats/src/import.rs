@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::container::files::{split_name, with_name};
 use crate::container::sheet::{DOUBLE_COLON, Reading, Role};
+use crate::database::Schema;
 use crate::encoder::{Codes, Encoder, Encoding};
 use crate::{FormatError, Result};
 
@@ -124,6 +125,8 @@ macro_rules! settings {
             pub(crate) fitted: Option<Encoding>,
             #[serde(skip)]
             pub(crate) fitted_codes: Codes,
+            #[serde(skip)]
+            pub(crate) fitted_schema: Option<Schema>,
             /// For a table of edges, each column of features with its encoder.
             #[serde(skip)]
             pub(crate) edge_encoders: Vec<(String, Encoder)>,
@@ -188,6 +191,24 @@ settings! {
     /// Names the edges' columns, or arrays, that are their features. With `none`, not even a layout's own are read.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     edge_features: Vec<String> = |columns: impl IntoIterator<Item: Into<String>>| all(columns);
+    /// Names the columns that say when an edge, a node or an example came to be.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    time: Vec<String> = |columns: impl IntoIterator<Item: Into<String>>| all(columns);
+    /// Names the edges' column of labels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    edge_label: Option<String> = |column: &str| Some(column.into());
+    /// Takes a database's keys and times from this file.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    schema: Option<PathBuf> = |file: &Path| Some(file.into());
+    /// Takes examples from the tables that train, validate and test; or train and test; or from one, by time.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    examples: Vec<PathBuf> = |tables: impl IntoIterator<Item: Into<PathBuf>>| all(tables);
+    /// Names the table, or the type of node, that the examples or labels are of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    entity: Option<String> = |table: &str| Some(table.into());
+    /// Hides all that is after this date or number from every example.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    until: Option<String> = |time: &str| Some(time.into());
     /// Names the column of ids. With `none`, the rows are the nodes 0, 1, 2 and so on.
     id: Option<String> = |column: &str| Some(column.into());
     /// Names the column of labels, or several that hold numbers.
@@ -306,7 +327,8 @@ impl Import {
             &self.labels,
             &self.features,
         ];
-        tables.into_iter().flatten().chain(&self.source).map(|path| split_name(path).1)
+        let others = self.examples.iter().chain(&self.schema).chain(&self.source);
+        tables.into_iter().flatten().chain(others).map(|path| split_name(path).1)
     }
 
     /// The seed of random splits.
@@ -318,6 +340,9 @@ impl Import {
     pub fn with_absolute_paths(mut self) -> Self {
         let source = self.source.take();
         self.source = source.map(|source| source.canonicalize().unwrap_or(source));
+        for path in self.examples.iter_mut().chain(&mut self.schema) {
+            *path = path.canonicalize().unwrap_or(path.clone());
+        }
         for path in self.tables_mut().into_iter().flatten() {
             let (name, file) = split_name(path);
             *path = with_name(name, &file.canonicalize().unwrap_or(file.into()));

@@ -12,7 +12,7 @@ use crate::roles::edges::{EdgeSheet, Side};
 use crate::{FormatError, Import, Result};
 
 /// Whether `end` of `relation`, 0 or 1, is of `node_type`. A typed relation's name starts and ends with its types.
-fn has_end(relation: &str, end: usize, node_type: &str) -> bool {
+pub fn has_end(relation: &str, end: usize, node_type: &str) -> bool {
     match end {
         0 => relation.starts_with(&format!("{node_type}:")),
         _ => relation.ends_with(&format!(":{node_type}")),

@@ -5,6 +5,7 @@ use std::ops::Range;
 use nhop_graph::Dataset;
 use serde::{Deserialize, Serialize};
 
+use crate::database::DatabaseNotes;
 use crate::encoder::{Codes, Encoding};
 use crate::error::listed;
 use crate::{FormatError, Import, Result};
@@ -29,6 +30,11 @@ pub struct Notes {
     pub(crate) standardised: Range<usize>,
     /// For a stored data set, the remarks that its import has reported.
     pub(crate) reported: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) database: Option<DatabaseNotes>,
+    /// With a history, the last time whose rows the encoders were fitted on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) fitted_until: Option<i64>,
 }
 
 impl Notes {
@@ -43,7 +49,13 @@ impl Notes {
     }
 
     pub(crate) fn new(import: &Import) -> Self {
-        let mut import = Import { source: None, fitted: None, ..import.clone() };
+        let mut import = Import {
+            source: None,
+            fitted: None,
+            schema: None,
+            examples: Vec::new(),
+            ..import.clone()
+        };
         import.tables_mut().into_iter().for_each(Vec::clear);
         Self { import, ..Self::default() }
     }
@@ -71,7 +83,29 @@ impl Notes {
     /// What no import has reported yet: the remarks, and what became of the columns.
     pub fn news(&self) -> Vec<String> {
         let columns = self.column_lines().into_iter().filter(|_| self.reported.is_none());
-        self.remarks.iter().skip(self.reported.unwrap_or(0)).cloned().chain(columns).collect()
+        let schema = self.inferred_schema().filter(|_| self.reported.is_none());
+        self.remarks
+            .iter()
+            .skip(self.reported.unwrap_or(0))
+            .cloned()
+            .chain(columns)
+            .chain(schema)
+            .collect()
+    }
+
+    /// If the data is a database whose schema no file gave: a sentence, and below it the file that would.
+    pub fn inferred_schema(&self) -> Option<String> {
+        let schema =
+            self.database.as_ref().filter(|database| database.is_inferred)?.schema.to_text();
+        Some(format!(
+            "its schema, as inferred; to change it, save it and pass --schema FILE:\n{schema}"
+        ))
+    }
+
+    /// If the data is a database, its `schema` and what became of its `foreign_keys`. `docs/databases.md` gives the keys.
+    pub fn database(&self) -> Option<serde_json::Value> {
+        let DatabaseNotes { schema, foreign_keys, .. } = self.database.as_ref()?;
+        Some(serde_json::json!({ "schema": schema, "foreign_keys": foreign_keys }))
     }
 
     /// The [`columns`](Self::columns) as sentences, one for all that fared alike.
@@ -146,6 +180,10 @@ impl Import {
             src: or(self.src, earlier.src),
             dst: or(self.dst, earlier.dst),
             edge_features: or(self.edge_features, earlier.edge_features),
+            time: or(self.time, earlier.time),
+            edge_label: self.edge_label.or(earlier.edge_label),
+            entity: self.entity.or(earlier.entity),
+            fitted_schema: notes.database.as_ref().map(|database| database.schema.clone()),
             id: self.id.or(earlier.id),
             graph: self.graph.or(earlier.graph),
             relation: self.relation.or(earlier.relation),

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use nhop_graph::output::Staging;
-use nhop_graph::{Dataset, Split, Splits};
+use nhop_graph::{Clock, Dataset, History, Split, Splits};
 
 use crate::build::held_out::HeldOut;
 use crate::build::raw::{Membership, RawDataset};
@@ -12,7 +12,7 @@ use crate::container::archive::{Progress, Watch, is_archive, unpack};
 use crate::container::files::{self, split_name, with_name};
 use crate::error::listed;
 use crate::layout::{self, Layout};
-use crate::{FormatError, Import, Notes, Result, download, report};
+use crate::{FormatError, Import, Notes, Result, database, download, report};
 
 /// A temporary folder with the files of `archive`. Those that a data set maps stay readable once it is removed.
 fn unpacked(archive: &Path, watch: Watch) -> Result<Staging> {
@@ -88,14 +88,26 @@ impl Import {
         if matches!(layout, Layout::Tables) {
             import = import.with_edge_encoders()?;
         }
+        if import.schema.is_some() && !matches!(layout, Layout::Database(_)) {
+            return Err(FormatError::Options(
+                "--schema is for a SQLite file or a folder of tables".into(),
+            ));
+        }
+        // With tables of examples, the labels are theirs alone.
+        let unlabelled = Import { label: Vec::new(), finds_label: false, ..import.clone() };
+        let reading = if import.examples.is_empty() { &import } else { &unlabelled };
         let read = match layout {
             Layout::Tables => build::read,
-            Layout::Stored => {
-                return import.refuse_table_settings(true).and_then(|()| import.reopen());
+            Layout::Database(is_guess) => {
+                let (data, notes) = database::read(&import, is_guess)?;
+                return import.complete(data, notes, &layout);
             }
-            Layout::Arrays(_, read) => import.refuse_table_settings(false).map(|()| read)?,
+            Layout::Stored => {
+                return reading.refuse_table_settings(true).and_then(|()| import.reopen());
+            }
+            Layout::Arrays(_, read) => reading.refuse_table_settings(false).map(|()| read)?,
         };
-        let (raw, opened) = files::recording(|| read(&import));
+        let (raw, opened) = files::recording(|| read(reading));
         let raw = raw?;
         if let Some(name) =
             import.named_edge_features().first().filter(|_| raw.graph.edge_features().is_none())
@@ -119,7 +131,9 @@ impl Import {
             ("--valid-edges", !self.valid_edges.is_empty()),
             ("--test-edges", !self.test_edges.is_empty()),
             ("--label", !self.label.is_empty()),
-            ("--label-kind", self.label_kind.is_some()),
+            ("--label-kind", self.label_kind.is_some() && self.examples.is_empty()),
+            ("--time", !self.time.is_empty() && self.examples.is_empty() && !self.is_repeat),
+            ("--edge-label", self.edge_label.is_some() && !self.is_repeat),
             ("--split-column", self.split_column.is_some()),
             ("--columns", !self.columns.is_empty()),
             ("--ignore", !self.ignore.is_empty()),
@@ -139,11 +153,13 @@ impl Import {
             splits,
             notes,
             membership,
+            history,
             held_out: HeldOut { links: [valid, test], non_links, is_published, unread },
             standardised,
         } = raw;
         let mut data = Dataset::new(graph)
             .with_node_types(node_types)?
+            .with_history(history)?
             .with_held_out_links(&valid, &test)?
             .with_non_links(&non_links[0], &non_links[1])?;
         if let Some(Membership { homes, count, ids }) = membership {
@@ -174,8 +190,71 @@ impl Import {
         )
     }
 
+    /// Gives a history the examples that its reader has not, and refuses what would need one or show it the future.
+    fn complete_history(
+        &self,
+        mut data: Dataset,
+        notes: &mut Notes,
+        layout: &Layout,
+    ) -> Result<Dataset> {
+        let problem = match data.history() {
+            None if self.until.is_some() => {
+                Some("--until needs data with times; name their column with --time")
+            }
+            None if self.entity.is_some() && self.examples.is_empty() => {
+                Some("--entity is for a database, or for --examples")
+            }
+            Some(_) if self.mean_features == Some(true) => {
+                Some("--mean-features would tell of later edges; leave it out")
+            }
+            _ => None,
+        };
+        problem.map_or(Ok(()), |problem| Err(FormatError::Options(problem.into())))?;
+        if !self.examples.is_empty() && !matches!(layout, Layout::Database(_)) {
+            self.remarks.all().retain(|remark| !remark.starts_with("split by time"));
+            data = self.with_examples(data, notes)?;
+        }
+        let has_timed_rows = || {
+            data.history().is_some_and(|history| {
+                history.events().features().is_some()
+                    || data.graph().nodes().any(|node| history.node_time(node) != Clock::ALWAYS)
+            })
+        };
+        if notes.fitted_until.zip(data.end_of_training()).is_some_and(|(fitted, end)| fitted > end)
+            && !self.is_repeat
+            && has_timed_rows()
+        {
+            self.remark("warning: the columns were scaled and their categories listed on rows that come after this training ends; to keep to the past, train on the source itself with these flags");
+        }
+        Ok(data)
+    }
+
+    /// The stored `data`, which has a history, frozen and split as this import says.
+    fn reopen_in_time(
+        &self,
+        data: Dataset,
+        history: History,
+        notes: &mut Notes,
+    ) -> Result<Dataset> {
+        if self.undirected && !notes.import.undirected {
+            return Err(FormatError::Options(
+                "--undirected cannot change a data set that has times; import its source again"
+                    .into(),
+            ));
+        }
+        let (labels, splits) = (data.labels().cloned(), data.splits().clone());
+        let data = labels
+            .into_iter()
+            .try_fold(data.with_history(self.frozen(history)?)?, Dataset::with_labels)?;
+        match self.split.is_some() || self.no_validation {
+            true => self.split_in_time(data, Splits::default(), notes),
+            false => Ok(data.with_splits(splits)?),
+        }
+    }
+
     /// Adds to `data` what the settings ask for and it lacks.
     fn complete(&self, mut data: Dataset, mut notes: Notes, layout: &Layout) -> Result<Dataset> {
+        data = self.complete_history(data, &mut notes, layout)?;
         let has_columns = notes
             .encoding
             .iter()
@@ -184,7 +263,7 @@ impl Import {
         let has_tables = matches!(layout, Layout::Tables) && !self.nodes.is_empty();
         if !(self.categorical.is_empty() && self.fitted_codes.is_empty()) && notes.codes.is_empty()
         {
-            if !has_columns && !has_tables {
+            if !has_columns && !has_tables && notes.database.is_none() {
                 (data, notes.codes) = additions::with_one_hot_codes(self, data)?;
             } else if matches!(layout, Layout::Stored) {
                 return Err(FormatError::Options(
@@ -200,7 +279,10 @@ impl Import {
             let problem = "--reverse-relations=false cannot take them out of a data set; import its source again";
             return Err(FormatError::Options(problem.into()));
         }
-        let is_usual = self.prefers_reverse && graph.relations().is_some() && !done.undirected;
+        let is_usual = self.prefers_reverse
+            && graph.relations().is_some()
+            && !done.undirected
+            && data.history().is_none();
         if self.reverse_relations.or(done.reverse_relations).unwrap_or(is_usual)
             && !graph.has_reverse_relations()
         {
@@ -230,6 +312,10 @@ impl Import {
         let mut data = Dataset::open(self.path())?;
         let mut notes = Notes::of(&data)?;
         (notes.reported, notes.has_drawn_split) = (Some(notes.remarks.len()), false);
+        if let Some(history) = data.history().cloned() {
+            let data = self.reopen_in_time(data, history, &mut notes)?;
+            return self.complete(data, notes, &Layout::Stored);
+        }
         if self.undirected && !std::mem::replace(&mut notes.import.undirected, true) {
             data = data.clone().with_graph(data.graph().undirected()?)?;
         }

@@ -2,11 +2,12 @@
 
 use std::env;
 
-use nhop_graph::{Dataset, Features, GraphError, NodeType, Split, Storage};
+use nhop_graph::{Clock, Dataset, Features, GraphError, NodeType, Split, Storage};
 
 use crate::Notes;
 use crate::container::array::matrix::sparse_features;
 use crate::encoder::{Encoder, LIMIT};
+use crate::history::rows_until;
 
 /// A feature that was scaled.
 #[derive(Clone, Copy)]
@@ -69,11 +70,15 @@ fn rescale(
     sparse_features(shape, || entries.iter().copied())
 }
 
-/// The rows of `node_type` that are training nodes of `data`, or in its training graphs.
+/// The rows of `node_type` that are training nodes of `data`, or in its training graphs; with a history, those that
+/// exist when training ends.
 pub(crate) fn training_rows(
     data: &Dataset,
     node_type: &NodeType,
 ) -> Result<Vec<usize>, GraphError> {
+    if let Some(history) = data.history() {
+        return Ok(rows_until(history, node_type, data.end_of_training().unwrap_or(Clock::NEVER)));
+    }
     let mut training = data.splits().nodes(Split::Train).to_vec();
     if let Some(set) = data.graph_set() {
         let nodes = training.iter().map(|&graph| set.nodes(graph));

@@ -9,7 +9,7 @@ use nhop_graph::{Dataset, GraphError, Key, LabelKind, Labels, NodeId};
 use rayon::prelude::*;
 
 use crate::Notes;
-use crate::encoder::Encoder;
+use crate::encoder::{Encoder, TypeEncoding};
 
 /// The most examples and, of several labels for each, the most labels that are looked at.
 const EXAMPLES: usize = 2000;
@@ -62,30 +62,35 @@ impl Notes {
     /// array go by their number. In a set of graphs, each graph's first node stands for it.
     pub fn telltale_columns(&self, data: &Dataset) -> Result<Vec<String>, GraphError> {
         let labelled = data.labelled_type();
-        let Some((labels, table)) = data.labels().zip(labelled.features()) else {
+        let of_edges = data.history().filter(|history| history.examples_are_events());
+        let table = of_edges.map_or(labelled.features(), |history| history.events().features());
+        let Some((labels, table)) = data.labels().zip(table) else {
             return Ok(Vec::new());
         };
         let step = labels.labelled().count().div_ceil(EXAMPLES).max(1);
         let mut examples = Vec::from_iter(labels.labelled().step_by(step));
         Key::new(0).shuffle(&mut examples);
-        let encoded = self
-            .encoding
-            .iter()
-            .flat_map(|all| &all.types)
-            .filter(|other| other.name == labelled.name());
-        let spans = Vec::from_iter(encoded.flat_map(|encoding| encoding.spans()));
+        let encoded = self.encoding.as_ref().and_then(|all| match of_edges {
+            Some(_) => {
+                Some(TypeEncoding { tables: [all.edges.clone(), Vec::new()], ..Default::default() })
+            }
+            None => all.types.iter().find(|other| other.name == labelled.name()).cloned(),
+        });
+        let spans = Vec::from_iter(encoded.iter().flat_map(|encoding| encoding.spans()));
+        let rows = of_edges.map_or(labelled.range(), |history| 0..history.example_count());
         let span_of = |at: usize| spans.get(spans.partition_point(|span| span.2.end <= at));
         // By the column's first feature: the examples in which it is not zero, and its value there.
         let mut columns = BTreeMap::<usize, Vec<(usize, f32)>>::new();
         for (position, &example) in examples.iter().enumerate() {
-            let node = match data.graph_set() {
-                Some(set) => set.nodes(example)?.first().copied(),
-                None => Some(example),
+            let node = match (data.graph_set(), data.history().filter(|_| of_edges.is_none())) {
+                (Some(set), _) => set.nodes(example)?.first().copied(),
+                (_, Some(history)) => Some(history.example(example)?.link.source),
+                _ => Some(example),
             };
-            let Some(node) = node.filter(|node| labelled.range().contains(&node.index())) else {
+            let Some(node) = node.filter(|node| rows.contains(&node.index())) else {
                 continue;
             };
-            table.for_nonzeros(node.index() - labelled.range().start, |at, value| {
+            table.for_nonzeros(node.index() - rows.start, |at, value| {
                 let (first, value) = match span_of(at as usize) {
                     Some((_, Encoder::Categories { is_list: false, .. }, span)) => {
                         (span.start, at as f32 + 1.0)

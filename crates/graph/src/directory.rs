@@ -10,7 +10,7 @@ use nhop_shm::Array;
 use serde::{Deserialize, Serialize};
 
 use crate::checksums::Sealed;
-use crate::manifest::{FORMAT, Manifest, Preamble, Store, VERSION};
+use crate::manifest::{FORMAT, HISTORY, Manifest, Preamble, Store, VERSION};
 use crate::npy::{self, Element, Header};
 use crate::output::{FolderKind, Update, locate};
 use crate::{Dataset, GraphError};
@@ -106,6 +106,10 @@ impl Store for Reader<'_> {
         }
         Ok(array)
     }
+
+    fn damaged(&self, problem: impl ToString) -> GraphError {
+        GraphError::damaged(Some(&locate(self.folder, MANIFEST)), problem)
+    }
 }
 
 impl Dataset {
@@ -120,7 +124,7 @@ impl Dataset {
         let (folder, path) = (path.as_ref(), locate(path.as_ref(), MANIFEST));
         let text = fs::read(&path).map_err(GraphError::io(&path))?;
         let damaged = |error| GraphError::damaged(Some(&path), error);
-        let Preamble { format, version, requires } =
+        let Preamble { format, version, mut requires } =
             serde_json::from_slice(&text).map_err(damaged)?;
         if format != FORMAT {
             return Err(GraphError::damaged(Some(&path), format!("its format is not {FORMAT}")));
@@ -128,6 +132,7 @@ impl Dataset {
         if version > VERSION {
             return Err(GraphError::TooNew { path, needs: format!("format version {version}") });
         }
+        requires.retain(|addition| addition != HISTORY);
         if !requires.is_empty() {
             return Err(GraphError::TooNew { path, needs: requires.join(" and ") });
         }
@@ -137,7 +142,7 @@ impl Dataset {
             return Err(GraphError::damaged(Some(&path), "it has changed since it was saved"));
         }
         let reader = Reader { folder, checksums: &checksums, seals: RefCell::default() };
-        let data = manifest.get(&reader, &path)?;
+        let data = manifest.get(&reader)?;
         Ok(Self { seals: reader.seals.into_inner().into(), ..data })
     }
 

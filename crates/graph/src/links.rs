@@ -6,7 +6,7 @@ use nhop_shm::Array;
 use rayon::prelude::*;
 
 use crate::mirrors::Mirrors;
-use crate::{Dataset, Graph, GraphError, Key, Link, NodeId, Purpose, Split};
+use crate::{Clock, Dataset, Graph, GraphError, Key, Link, NodeId, Purpose, Split, Splits};
 
 impl Graph {
     /// Whether the graph has `link`.
@@ -190,6 +190,19 @@ impl Dataset {
         })?;
         self.links[Split::Train as usize] = Array::from(bytemuck::cast_vec(train));
         Ok(self)
+    }
+
+    /// The data set for predicting its timed links: each timed event is an example, and they are split by time. If they
+    /// are the examples already and have no labels, their split stays, unless there are `fractions` for another.
+    pub fn for_timed_links(self, fractions: Option<[f64; 3]>) -> Result<Self, GraphError> {
+        let Some(history) = self.history.clone() else { return Ok(self) };
+        if history.examples_are_events() && self.labels.is_none() && fractions.is_none() {
+            return Ok(self);
+        }
+        let times = (0..history.events().count()).map(|event| history.events().time(event));
+        let timed = times.zip((0..).map(NodeId::new)).filter(|event| event.0 != Clock::ALWAYS);
+        let splits = Splits::by_time(timed.collect(), fractions.unwrap_or(Splits::BY_TIME));
+        self.with_history(history.of_events())?.with_splits(splits)
     }
 
     /// How many links of `split` the graph gives away, by having them, or any edge the other way that is not of an

@@ -65,6 +65,7 @@ pub struct Sampling {
     pub(crate) weighted: bool,
     pub(crate) per_relation: bool,
     pub(crate) edge_ids: bool,
+    pub(crate) latest: bool,
 }
 
 impl Sampling {
@@ -79,6 +80,7 @@ impl Sampling {
             weighted: false,
             per_relation: false,
             edge_ids: false,
+            latest: false,
         }
     }
 
@@ -120,6 +122,11 @@ impl Sampling {
         Self { edge_ids, ..self }
     }
 
+    /// Has a [`TimedSampler`](crate::TimedSampler) take the latest edges of the past, and not a uniform draw.
+    pub fn latest(self, latest: bool) -> Self {
+        Self { latest, ..self }
+    }
+
     /// Keeps only the first `hops` fanouts.
     pub fn hops(mut self, hops: usize) -> Self {
         self.fanouts.truncate(hops);
@@ -140,6 +147,14 @@ impl Sampling {
             (true, _) => Err(SampleError::LaborWithReplacement),
             (_, true) => Err(SampleError::NoWeights),
             _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn check_in_time(&self) -> Result<(), SampleError> {
+        if self.labor || self.weighted || self.replace {
+            Err(SampleError::NotInTime)
+        } else {
+            Ok(())
         }
     }
 

@@ -58,8 +58,9 @@ impl<'a> Gnn<'a> {
                 if config.precision != Precision::Bf16 || worker.gpu().is_some() {
                     tch::set_num_threads(1);
                 }
+                let (graph, relations) = (data.graph(), architecture::relation_count(data));
                 let spec =
-                    ModelSpec { config, graph: data.graph(), init, inputs: input.width, output };
+                    ModelSpec { config, graph, relations, init, inputs: input.width, output };
                 architecture::of(config.model).model(&spec)?
             }
         };
@@ -226,8 +227,13 @@ impl<'a> Gnn<'a> {
             return watch(INFERENCE, 1, 1).map(|()| Inferred { outputs, embeddings: None });
         }
         let Some(network) = self.model.as_network().filter(|_| exact) else {
+            let kind = match self.output {
+                Output { is_per_graph: true, .. } => Examples::graphs(),
+                Output { in_time: Some(_), .. } => Examples::in_time(&self.config),
+                _ => Examples::nodes(),
+            };
             return Ok(Inferred {
-                outputs: self.sampled_outputs(examples, exact, watch)?,
+                outputs: self.sampled_outputs((examples, &kind, 1), exact, watch)?,
                 embeddings: None,
             });
         };
@@ -250,9 +256,10 @@ impl<'a> Gnn<'a> {
         Ok(self.infer(&nodes, (true, false), watch)?.on_host(self.worker)?.outputs)
     }
 
-    fn sampled_outputs(
+    /// A row for each of `examples`, which are of `kind`. It holds the outputs for `each` of its seeds or pairs.
+    pub fn sampled_outputs(
         &self,
-        examples: &Array<NodeId>,
+        (examples, kind, each): (&Array<NodeId>, &Examples, usize),
         exact: bool,
         watch: Observer,
     ) -> Result<Tensor> {
@@ -260,9 +267,10 @@ impl<'a> Gnn<'a> {
         // No larger than a training batch, for which memory was planned.
         let batch_size =
             self.config.batch_size.min(self.config.eval_batch_size.saturating_mul(group.size()));
+        let batch_size = batch_size.div_ceil(each.div_ceil(1 + self.config.negatives));
         let schedule = Schedule::in_order(examples, batch_size, self.config.seed).with_one_key();
         let steps = 0..schedule.steps_per_epoch();
-        let shape = [examples.len() as i64, self.output.width as i64];
+        let shape = [examples.len() as i64, (each * self.output.width) as i64];
         let mut outputs = Tensor::f_zeros(shape, (Kind::Float, self.worker.device()))?;
         group.finish_gpu_sums()?;
         // A loader on a GPU has buffers and trial batches behind it, and validation comes every epoch.
@@ -271,19 +279,21 @@ impl<'a> Gnn<'a> {
             .scoring
             .take()
             .filter(|(scored, how, _)| **scored == **examples && *how == sampling);
-        let kind = if self.output.is_per_graph { Examples::graphs() } else { Examples::nodes() };
         let loader = known.map_or_else(
-            || self.loader(schedule, sampling.clone(), kind),
+            || self.loader(schedule, sampling.clone(), kind.clone()),
             |(.., loader)| Ok(loader),
         )?;
         for (step, batch) in loader.batches(steps)?.enumerate() {
             let (batch, first) = (batch?, step * batch_size);
             let rows = share(batch.examples().len(), group.rank(), group.size());
-            let computed =
-                self.forward(&self.tensors(&batch)?, false)?.0.f_narrow(0, 0, rows.len() as i64)?;
+            let computed = self.forward(&self.tensors(&batch)?, false)?.0.f_narrow(
+                0,
+                0,
+                (each * rows.len()) as i64,
+            )?;
             outputs
                 .f_narrow(0, (first + rows.start) as i64, rows.len() as i64)?
-                .f_copy_(&computed)?;
+                .f_copy_(&computed.f_reshape([rows.len() as i64, shape[1]])?)?;
             watch(INFERENCE, first + batch.examples().len(), examples.len())?;
         }
         self.scoring.replace(Some((examples.clone(), sampling, loader)));

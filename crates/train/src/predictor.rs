@@ -32,7 +32,7 @@ pub struct Predictions {
 impl<'a> Predictor<'a> {
     /// The weights of `run`'s best epoch, for the worker's data, which may be another graph.
     pub fn open(worker: &'a Worker, run: &Run) -> Result<Self> {
-        Self::with_task(worker, run, run.config().task.task())
+        Self::with_task(worker, run, run.config().built_in_task())
     }
 
     /// As [`open`](Self::open), for a run that was trained [on `task`](crate::Trainer::with_task).
@@ -48,7 +48,12 @@ impl<'a> Predictor<'a> {
     /// A model with its initial weights, for timing.
     pub fn untrained(worker: &'a Worker, config: &Config) -> Result<Self> {
         let labels = worker.data().labels().ok_or(TrainError::Missing("labels"))?;
-        Self::build(worker, (config, config.task.task()), (labels.kind(), labels.outputs()), None)
+        Self::build(
+            worker,
+            (config, config.built_in_task()),
+            (labels.kind(), labels.outputs()),
+            None,
+        )
     }
 
     fn build(

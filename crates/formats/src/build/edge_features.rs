@@ -1,8 +1,9 @@
 //! The features of edges: from the columns that a flag names, and from layouts' arrays.
 
-use nhop_graph::{Graph, Split};
+use nhop_graph::{Clock, Graph, Split};
 
 use super::edges::EdgeSource;
+use super::labels::label_text;
 use crate::container::array::Table;
 use crate::container::array::matrix::Matrix;
 use crate::container::sheet::{Role, Row};
@@ -12,6 +13,7 @@ use crate::roles::edge_files::EdgeFiles;
 use crate::roles::edges::EdgeSheet;
 use crate::roles::keyed::Keyed;
 use crate::roles::kinds::fit;
+use crate::roles::times::Survey;
 use crate::{FormatError, Import, Result};
 
 const FLAG: &str = "--edge-features";
@@ -84,8 +86,24 @@ fn fit_table(
     table: EdgeSheet,
     names: Vec<String>,
 ) -> Result<Vec<(String, Encoder)>> {
+    // In time, those that train are the earliest.
+    let (time, has_own_split) =
+        (table.time, !table.split.is_empty() || !import.test_edges.is_empty());
+    let number = |row: &Row| {
+        time?
+            .read(row, &mut Survey::default())
+            .ok()
+            .and_then(|stamp| stamp.on(Clock::Dates).or(stamp.on(Clock::Real)))
+    };
+    let is_example =
+        |row: &Row| table.label.is_none_or(|at| !label_text(import, row, at).is_empty());
+    let times = (time.is_some() && !has_own_split)
+        .then(|| table.sheet.collect(|row| Ok(number(row).filter(|_| is_example(row)))))
+        .transpose()?;
+    let end = times.and_then(|times| import.last_training_time(times.into_iter().flatten()));
     let trains = |row: &Row| {
         table.split.of(row).is_ok_and(|split| split.is_none_or(|split| split == Split::Train))
+            && end.is_none_or(|end| number(row).is_some_and(|time| time <= end))
     };
     let keyed = Keyed::plain(table.sheet, Role::Edges);
     let fitted =

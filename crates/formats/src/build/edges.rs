@@ -8,6 +8,7 @@ use oxrdf::Term;
 use oxttl::{NTriplesParser, TurtleParseError};
 
 use super::ids::Keys;
+use super::labels::label_text;
 use crate::container::array::{self, numpy};
 use crate::container::bytes::open_text;
 use crate::container::files;
@@ -15,6 +16,7 @@ use crate::container::sheet::Row;
 use crate::roles::edge_files::EdgeFiles;
 use crate::roles::edges::{EdgeSheet, Side};
 use crate::roles::splits::split_named;
+use crate::roles::times::{Stamp, Survey};
 use crate::{FormatError, Import, Result};
 
 /// Edges of an array that are numbered at a time.
@@ -30,6 +32,10 @@ pub struct EdgeBlock {
     pub weights: Vec<f32>,
     /// A row for each pair, if they come from a table.
     pub features: Vec<f32>,
+    /// For each pair, if its table has that column.
+    pub stamps: Vec<Stamp>,
+    pub labels: Vec<String>,
+    pub survey: Survey,
     /// The pairs that do not train, in order, each with its split; or with none, if it only names its first node.
     pub exceptions: Vec<(usize, Option<Split>)>,
     /// If they were asked for, the file and each pair's line.
@@ -51,6 +57,19 @@ impl EdgeBlock {
         }
         self.keys.push(source);
         self.keys.push(destination);
+    }
+
+    /// Adds the time and the label of the pair that `row` has just given, if it has given one.
+    fn add_event(&mut self, import: &Import, table: &EdgeSheet, row: &Row) -> Result<()> {
+        let (count, is_edge) = (self.count(), !row.cell(table.ends[1].at).is_empty());
+        if let Some(time) = table.time {
+            let stamp = if is_edge { time.require(row, &mut self.survey)? } else { Stamp::Always };
+            self.stamps.resize(count, stamp);
+        }
+        if let Some(label) = table.label {
+            self.labels.resize(count, label_text(import, row, label));
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -121,6 +140,12 @@ impl EdgeSource {
         })
     }
 
+    /// The number and the name of its column of labels, if it has one.
+    pub fn label_column(&self) -> Option<(usize, String)> {
+        let Self::Table(table) = self else { return None };
+        table.label.map(|at| (at + 1, table.sheet.names[at].clone()))
+    }
+
     pub fn has_relations(&self) -> bool {
         match self {
             Self::Table(table) => table.triple[1].is_some(),
@@ -165,11 +190,16 @@ impl EdgeSource {
             }
         };
         let (mut rows, mut skipped, usual) = (0, 0, files.split);
+        let has_events = table.time.is_some() || table.label.is_some();
+        let has_places = has_places || table.label.is_some();
         table.sheet.scan(
             EdgeBlock::default,
             #[inline(always)]
             |block, row| {
                 block.add_row(table, row, usual)?;
+                if has_events {
+                    block.add_event(import, table, row)?;
+                }
                 if has_places {
                     let count = block.count();
                     block

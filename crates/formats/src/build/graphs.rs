@@ -48,7 +48,7 @@ pub fn conclude(
     let (features, fitted) = nodes.features(of_nodes, &training)?;
     let (tokens, edges) = (nodes.tokens(&fitted)?, import.edge_encoders.clone());
     notes.encoding =
-        Some(Encoding { types: vec![fitted], relations: graph.relation_names().into(), edges });
+        Some(Encoding { types: vec![fitted], relations: graph.relation_names().into(), edges, edge_labels: None });
     Ok(RawDataset {
         node_types: vec![
             NodeType::new("node", homes.len()).with_features(features)?.with_tokens(tokens)?,

@@ -12,6 +12,7 @@ use super::warnings;
 use crate::container::sheet::{Role, Row};
 use crate::error::excerpt;
 use crate::roles::keyed::Keyed;
+use crate::roles::times::{Stamp, Survey};
 use crate::{FormatError, Import, Result};
 
 /// What a block of rows says apart from features.
@@ -22,6 +23,8 @@ struct Found {
     path: Option<Arc<Path>>,
     labels: Vec<Vec<String>>,
     splits: Vec<Option<Split>>,
+    stamps: Vec<Stamp>,
+    survey: Survey,
 }
 
 /// What tables say of nodes apart from features.
@@ -29,11 +32,17 @@ struct Found {
 pub struct Marks {
     pub labels: LabelCells,
     pub splits: Vec<(u32, Split)>,
+    pub times: Vec<(u32, Stamp)>,
+    pub survey: Survey,
 }
 
 impl Marks {
     fn add(&mut self, found: Found) {
-        let Found { keys, places, path: Some(path), labels, splits } = found else { return };
+        let Found { keys, places, path: Some(path), labels, splits, stamps, survey } = found else {
+            return;
+        };
+        self.times.extend(keys.nodes.iter().copied().zip(stamps));
+        self.survey.merge(survey);
         for ((&node, &(_, line)), cells) in keys.nodes.iter().zip(&places).zip(labels) {
             self.labels.add(node, cells, (&path, line));
         }
@@ -76,6 +85,9 @@ impl Joined {
                     .labels
                     .push(table.labels.iter().map(|&at| label_text(import, row, at)).collect());
             }
+            found
+                .stamps
+                .extend(table.time.map(|time| time.read(row, &mut found.survey)).transpose()?);
             if table.marks.is_some() || !table.split.is_empty() {
                 found.splits.push(table.split.of(row)?.or(table.marks));
             }

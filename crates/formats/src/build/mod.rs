@@ -6,15 +6,15 @@
 
 pub mod additions;
 pub mod edge_features;
-mod edges;
+pub mod edges;
 pub mod features;
 mod given;
 mod graphs;
 pub mod held_out;
 pub mod ids;
-mod join;
-mod labels;
-mod nodes;
+pub mod join;
+pub mod labels;
+pub mod nodes;
 pub mod raw;
 pub mod rdf;
 pub mod splits;
@@ -23,19 +23,30 @@ pub mod typed_graph;
 mod untyped;
 mod warnings;
 
-use nhop_graph::{Graph, NodeId, NodeType, Split, Splits};
+use std::path::PathBuf;
+
+use nhop_graph::{Dataset, Graph, Labels, NodeId, NodeType, Split, Splits};
 
 use self::held_out::HeldOut;
 use self::nodes::Nodes;
 use self::raw::RawDataset;
+use crate::container::array::matrix::Matrix;
+use crate::container::files::split_name;
 use crate::encoder::Encoding;
+use crate::history::{EventLog, end_of_training, rows_until};
 use crate::roles::splits::split_column;
+use crate::roles::times::Stamp;
 use crate::{FormatError, Import, Notes, Result};
 
 /// Reads the tables that `import` names.
 pub fn read(import: &Import) -> Result<RawDataset> {
     let mut held_out = HeldOut { is_published: import.is_published, ..HeldOut::default() };
-    let is_typed = typed::is_wanted(import);
+    let (is_typed, mut log) = (typed::is_wanted(import), EventLog::default());
+    let is_matrix = |path: &PathBuf| Matrix::is_at(split_name(path).1);
+    if import.has_events() && (import.graph.is_some() || import.edges.iter().any(is_matrix)) {
+        let problem = "--time and --edge-label are for one graph whose edges are in tables";
+        return Err(FormatError::Options(problem.into()));
+    }
     if import.graph.is_some() {
         if is_typed {
             return Err(FormatError::Options("--graph is for one type of node".into()));
@@ -58,14 +69,15 @@ pub fn read(import: &Import) -> Result<RawDataset> {
         unlabelled
             .ignore
             .extend(import.label.iter().filter(|name| name.parse::<i64>().is_err()).cloned());
-        let (graph, mut types) = untyped::read(&unlabelled, &mut held_out)?;
+        let (graph, mut types) = untyped::read(&unlabelled, &mut held_out, &mut log)?;
         check_columns(&of_nodes, &types)?;
         return graphs::conclude(import, &unlabelled, graph, types.swap_remove(0));
     }
-    let (graph, types) = if is_typed { typed::read } else { untyped::read }(import, &mut held_out)?;
+    let (graph, types) =
+        if is_typed { typed::read } else { untyped::read }(import, &mut held_out, &mut log)?;
     check_columns(import, &types)?;
     held_out.unread.take_if(|_| held_out.links.iter().any(|links| !links.is_empty()));
-    Ok(RawDataset { held_out, ..conclude(import, graph, types)? })
+    Ok(RawDataset { held_out, ..conclude(import, graph, types, log)? })
 }
 
 /// Checks that each column that a flag names is in some table.
@@ -109,8 +121,37 @@ fn check_columns(import: &Import, types: &[Nodes]) -> Result<()> {
     Ok(())
 }
 
+/// The data without features, with the history that `log` and the times of `types` give, and its final split.
+fn in_time(
+    import: &Import,
+    (graph, types): (&Graph, &mut [Nodes]),
+    mut log: EventLog,
+    (labels, splits): (Option<Labels>, Splits),
+    notes: &mut Notes,
+) -> Result<Dataset> {
+    let (mut stamps, mut bare) = (Vec::new(), Vec::new());
+    let has_times = types.iter().any(|nodes| !nodes.marks.times.is_empty());
+    for nodes in types {
+        let first = stamps.len();
+        stamps.resize(first + nodes.ids.count(), Stamp::Always);
+        nodes.marks.times.iter().for_each(|&(node, stamp)| stamps[first + node as usize] = stamp);
+        log.survey.merge(std::mem::take(&mut nodes.marks.survey));
+        bare.push(NodeType::new(&nodes.name, nodes.ids.count()));
+    }
+    let data = labels
+        .into_iter()
+        .try_fold(Dataset::new(graph.clone()).with_node_types(bare)?, Dataset::with_labels)?;
+    let data = data.with_splits(splits).map_err(FormatError::content(import.path()))?;
+    log.conclude(import, data, has_times.then_some(stamps), notes)
+}
+
 /// Makes the labels and the split, and then the features, whose scaling depends on the split.
-fn conclude(import: &Import, graph: Graph, types: Vec<Nodes>) -> Result<RawDataset> {
+fn conclude(
+    import: &Import,
+    graph: Graph,
+    mut types: Vec<Nodes>,
+    log: EventLog,
+) -> Result<RawDataset> {
     let (mut labels, mut splits, mut first) = (None, Splits::default(), 0);
     for nodes in &types {
         nodes.check_arrays()?;
@@ -126,14 +167,28 @@ fn conclude(import: &Import, graph: Graph, types: Vec<Nodes>) -> Result<RawDatas
         first += nodes.ids.count();
     }
     let mut notes = Notes::new(import);
-    let splits = import.final_splits(labels.as_ref(), splits, &mut notes)?;
+    let (mut timed, mut history) = (None, None);
+    if import.has_events() {
+        let data = in_time(import, (&graph, &mut types), log, (labels, splits), &mut notes)?;
+        (labels, splits, history) =
+            (data.labels().cloned(), data.splits().clone(), data.history().cloned());
+        notes.fitted_until = end_of_training(import, &data);
+        timed = Some(data);
+    } else {
+        splits = import.final_splits(labels.as_ref(), splits, &mut notes)?;
+    }
 
     let (mut node_types, mut encoding, mut first) = (Vec::new(), Encoding::default(), 0);
-    for nodes in types {
+    for (index, nodes) in types.into_iter().enumerate() {
         let count = nodes.ids.count();
         let local = |node: &NodeId| node.index().checked_sub(first).filter(|&row| row < count);
-        let training =
-            splits.nodes(Split::Train).iter().filter_map(local).map(|row| NodeId::new(row as u32));
+        let rows = match (&timed, &history, notes.fitted_until) {
+            (Some(data), Some(history), Some(end)) => {
+                rows_until(history, &data.node_types()[index], end)
+            }
+            _ => splits.nodes(Split::Train).iter().filter_map(local).collect(),
+        };
+        let training = rows.into_iter().map(|row| NodeId::new(row as u32));
         let (features, fitted) = nodes.features(import, &Vec::from_iter(training))?;
         let tokens = nodes.tokens(&fitted)?;
         encoding.types.push(fitted);
@@ -147,11 +202,14 @@ fn conclude(import: &Import, graph: Graph, types: Vec<Nodes>) -> Result<RawDatas
     }
     encoding.relations = graph.relation_names().into();
     encoding.edges.clone_from(&import.edge_encoders);
+    let edge_labels = history.as_ref().and_then(|history| history.events().labels());
+    encoding.edge_labels = edge_labels.map(|labels| (labels.kind(), labels.names().into()));
     let notes = Some(Notes { encoding: Some(encoding), ..notes });
     Ok(RawDataset {
         node_types,
         splits: Some((splits, import.path().into())),
         notes,
+        history,
         ..RawDataset::new(graph, None, labels)?
     })
 }

@@ -28,7 +28,7 @@ pub struct Nodes {
     /// The node table, and the feature table.
     pub tables: [Option<Joined>; 2],
     pub given: Option<Given>,
-    marks: Marks,
+    pub marks: Marks,
     label_array: Option<Table<f32>>,
     /// The nodes of the labels' rows, if those go by position.
     label_positions: Option<Positions>,

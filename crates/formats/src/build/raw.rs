@@ -3,7 +3,9 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-use nhop_graph::{Features, Graph, GraphBuilder, GraphError, Labels, NodeType, Splits, Texts};
+use nhop_graph::{
+    Features, Graph, GraphBuilder, GraphError, History, Labels, NodeType, Splits, Texts,
+};
 
 use super::held_out::HeldOut;
 use crate::container::array::{Edges, Ids, Rule, Table};
@@ -20,6 +22,8 @@ pub(crate) struct RawDataset {
     pub notes: Option<Notes>,
     /// For a set of graphs, whose labels and splits are then of graphs.
     pub membership: Option<Membership>,
+    /// If there is one, the labels and splits are of its examples.
+    pub history: Option<History>,
     pub held_out: HeldOut,
     /// The features that a layout's reader has standardised over all nodes.
     pub standardised: Range<usize>,
@@ -43,6 +47,7 @@ impl RawDataset {
             splits: None,
             notes: None,
             membership: None,
+            history: None,
             held_out: Default::default(),
             standardised: 0..0,
         })

@@ -17,6 +17,7 @@ use crate::container::array::matrix::Matrix;
 use crate::container::files::split_name;
 use crate::container::sheet::{Role, Row};
 use crate::error::excerpt;
+use crate::history::EventLog;
 use crate::roles::edge_files::EdgeFiles;
 use crate::roles::edges::Side;
 use crate::roles::keyed::Filter;
@@ -51,6 +52,8 @@ struct Types<'a> {
     import: &'a Import,
     all: IndexMap<String, Nodes>,
     relations: Relations,
+    /// Its links count within their types until all nodes are known.
+    log: &'a mut EventLog,
     /// How many nodes of each type its tables listed.
     listed: Vec<usize>,
     /// Whether a table of edges has had the column of splits.
@@ -178,6 +181,7 @@ impl Types<'_> {
         words: &mut Ids,
     ) -> Result<[bool; 2]> {
         words.resolve(&mut [&mut block.types, &mut block.relations])?;
+        self.log.survey.merge(std::mem::take(&mut block.survey));
         let (mut exceptions, mut meets_listed) = (block.exceptions.iter().peekable(), [false; 2]);
         let (mut relations, width) = (HashMap::default(), self.import.edge_width());
         for edge in 0..block.count() {
@@ -213,6 +217,14 @@ impl Types<'_> {
                 entry.or_default();
                 index
             });
+            if self.import.has_events() {
+                self.log.add(
+                    self.import,
+                    (&block, edge),
+                    Link::new(from.1, to.1, index as u32),
+                    split,
+                );
+            }
             let relation = &mut self.relations[index];
             if let Some(row) = block
                 .features
@@ -293,6 +305,7 @@ impl Types<'_> {
         let (edges, mut words, mut meets_listed, mut count) =
             (self.open_edges(files, stated)?, Ids::default(), [false; 2], 0);
         self.has_split |= matches!(&edges, EdgeSource::Table(table) if !table.split.is_empty());
+        self.log.name_labels(edges.label_column());
         self.unused_split = self.unused_split.take().or(edges.unused_split(files));
         edges.scan(import, files, stated.contains(&None), &mut |blocks| {
             blocks.into_iter().try_for_each(|block| {
@@ -348,11 +361,16 @@ impl Relation {
     }
 }
 
-pub fn read(import: &Import, held_out: &mut HeldOut) -> Result<(Graph, Vec<Nodes>)> {
+pub fn read(
+    import: &Import,
+    held_out: &mut HeldOut,
+    log: &mut EventLog,
+) -> Result<(Graph, Vec<Nodes>)> {
     let mut types = Types {
         import,
         all: IndexMap::new(),
         relations: Relations::new(),
+        log,
         listed: Vec::new(),
         has_split: false,
         unused_split: None,
@@ -409,6 +427,17 @@ pub fn read(import: &Import, held_out: &mut HeldOut) -> Result<(Graph, Vec<Nodes
         return Err(FormatError::table(import.path(), "has no edges", "check the file"));
     }
     let mut graph = TypedGraph::new(import, import.path(), counts.clone())?;
+    let ends = Vec::from_iter(
+        types.relations.keys().map(|key| [key.0, key.2].map(|index| graph.first(index) as u32)),
+    );
+    for link in &mut types.log.links {
+        let [source, destination] = ends[link.relation as usize];
+        *link = Link::new(
+            source + link.source.get(),
+            destination + link.destination.get(),
+            link.relation,
+        );
+    }
     for ((source, name, destination), Relation { ends, weights, mut features, held_out: parts }) in
         types.relations
     {

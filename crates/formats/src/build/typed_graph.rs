@@ -60,7 +60,8 @@ impl TypedGraph {
         })
     }
 
-    fn first(&self, index: usize) -> usize {
+    /// The first node of type number `index`.
+    pub fn first(&self, index: usize) -> usize {
         self.types[..index].iter().map(|node_type| node_type.1).sum()
     }
 
@@ -180,6 +181,7 @@ impl TypedGraph {
             splits,
             notes: None,
             membership: None,
+            history: None,
             held_out: Default::default(),
             standardised: 0..0,
         })

@@ -14,6 +14,7 @@ use super::rdf;
 use crate::container::array::matrix::Matrix;
 use crate::container::sheet::{Role, names};
 use crate::error::excerpt;
+use crate::history::EventLog;
 use crate::roles::edge_files::EdgeFiles;
 use crate::roles::edges::Side;
 use crate::{FormatError, Import, Result};
@@ -26,6 +27,7 @@ struct Collector<'a> {
     has_relations: bool,
     /// The links that validate and test, which are no part of the graph.
     held_out: &'a mut [Vec<Link>; 2],
+    log: &'a mut EventLog,
     /// The nodes that were known before the edges were read, and whether one of them has been at each end.
     known: usize,
     meets_known: [bool; 2],
@@ -57,6 +59,26 @@ impl Collector<'_> {
         keep(&mut block.features, self.import.edge_width(), &trains);
     }
 
+    /// Adds the edges of `block`, whose ids are resolved, to the log of events.
+    fn add_events(&mut self, block: &mut EdgeBlock) {
+        self.log.survey.merge(std::mem::take(&mut block.survey));
+        let mut exceptions = block.exceptions.iter().peekable();
+        for (edge, &[source, destination]) in block.keys.nodes.as_chunks().0.iter().enumerate() {
+            if let Some(split) = exceptions
+                .next_if(|(at, _)| *at == edge)
+                .map_or(Some(Split::Train), |entry| entry.1)
+            {
+                let relation = block.relations.nodes.get(edge).copied().unwrap_or(0);
+                self.log.add(
+                    self.import,
+                    (block, edge),
+                    Link::new(source, destination, relation),
+                    split,
+                );
+            }
+        }
+    }
+
     fn add(&mut self, ids: &mut Ids, mut blocks: Vec<EdgeBlock>) -> Result<()> {
         ids.resolve(&mut Vec::from_iter(blocks.iter_mut().map(|block| &mut block.keys)))?;
         let pairs = || blocks.iter().flat_map(|block| block.keys.nodes.as_chunks::<2>().0);
@@ -79,6 +101,9 @@ impl Collector<'_> {
         }
         let width = self.import.edge_width();
         blocks.iter_mut().for_each(|block| block.features.resize(block.count() * width, 0.0));
+        if self.import.has_events() {
+            blocks.iter_mut().for_each(|block| self.add_events(block));
+        }
         blocks
             .iter_mut()
             .filter(|block| !block.exceptions.is_empty())
@@ -149,6 +174,7 @@ impl Collector<'_> {
                 "name their column with --relation",
             ));
         }
+        self.log.name_labels(source.label_column());
         self.has_relations |= source.has_relations();
         if let (EdgeSource::Table(table), None) = (&source, first)
             && let [from, to] = table.end_names()
@@ -234,7 +260,11 @@ fn join_files(import: &Import, nodes: &mut Nodes, matrix: Option<&Path>) -> Resu
     Ok(())
 }
 
-pub fn read(import: &Import, held_out: &mut HeldOut) -> Result<(Graph, Vec<Nodes>)> {
+pub fn read(
+    import: &Import,
+    held_out: &mut HeldOut,
+    log: &mut EventLog,
+) -> Result<(Graph, Vec<Nodes>)> {
     // Relations keep the numbers that an earlier import gave them.
     let mut relations = Ids::default();
     import
@@ -250,6 +280,7 @@ pub fn read(import: &Import, held_out: &mut HeldOut) -> Result<(Graph, Vec<Nodes
         relations,
         has_relations: false,
         held_out,
+        log,
         known: 0,
         meets_known: [false; 2],
         sides: None,

@@ -6,8 +6,6 @@ use super::bytes::Input;
 use super::files;
 use crate::{FormatError, Result};
 
-pub const DATABASE: &str = "name a table of edges with --edges, and one of nodes with --nodes; save them as CSV or Parquet if need be";
-
 /// Refuses `input`, which is the file `path`, if it is of such a kind.
 pub fn refuse(path: &Path, input: &Input) -> Result<()> {
     let (head, text, ending) = (&input.head[..], input.start().to_lowercase(), files::ending(path));
@@ -42,7 +40,10 @@ pub fn refuse(path: &Path, input: &Input) -> Result<()> {
             "MATLAB's arrays",
             "convert each with scipy.sparse.save_npz('edges.npz', scipy.io.loadmat(path)['network']) or numpy.save",
         ),
-        _ if head.starts_with(b"SQLite format 3\0") => ("a SQLite database", DATABASE),
+        _ if head.starts_with(b"SQLite format 3\0") => (
+            "a SQLite database, where one table is needed",
+            "give the uncompressed file as DATA, without --edges",
+        ),
         _ if matches!(head, [0x80, 2..=5, ..])
             || has(b"data.pkl") && head.starts_with(b"PK")
             || ["pkl", "pickle", "gpickle"].contains(&&*ending) =>

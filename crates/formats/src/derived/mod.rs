@@ -47,14 +47,6 @@ fn sample(rows: Vec<usize>) -> Vec<usize> {
     rows.into_iter().step_by(step).collect()
 }
 
-fn is_mostly_zero(table: &Features) -> Result<bool, GraphError> {
-    let (step, mut nonzeros) = (table.rows().div_ceil(256).max(1), 0);
-    (0..table.rows())
-        .step_by(step)
-        .try_for_each(|row| table.for_nonzeros(row, |_, _| nonzeros += 1))?;
-    Ok(Features::prefers_sparse(table.rows().div_ceil(step), table.width(), nonzeros))
-}
-
 impl Encoders {
     /// Centres each measure on its median, scales it by its quartiles, and draws its tails in with `asinh`.
     pub fn robust_scaling(self, robust_scaling: bool) -> Self {
@@ -129,7 +121,7 @@ impl Encoders {
             let dense = node_type
                 .features()
                 .filter(|table| self.sparse && table.storage() != Storage::Sparse);
-            let thins = dense.map(is_mostly_zero).transpose()? == Some(true);
+            let thins = dense.map(Features::is_mostly_zero).transpose()? == Some(true);
             if thins || each > 0 || !fitted.is_idle() {
                 *node_type = node_type.clone().with_features(fitted.apply(
                     node_type,

@@ -20,9 +20,9 @@ use nhop_graph::Dataset;
 
 use crate::build::raw::RawDataset;
 use crate::container::bytes::Input;
+use crate::container::files;
 use crate::container::sheet::{Role, graphml, json, workbook};
-use crate::container::{files, foreign};
-use crate::{FormatError, Import, Result};
+use crate::{FormatError, Import, Result, database};
 
 pub type Reader = fn(&Import) -> Result<RawDataset>;
 
@@ -32,6 +32,8 @@ pub enum Layout {
     /// With its name.
     Arrays(&'static str, Reader),
     Tables,
+    /// With whether that is only a guess, which holds if the tables have keys in common.
+    Database(bool),
 }
 
 type Recogniser = fn(&Path) -> bool;
@@ -55,6 +57,9 @@ pub fn find(import: &Import) -> Result<(Layout, Import)> {
     if Dataset::is_at(source) {
         return Ok((Layout::Stored, import.clone()));
     }
+    if database::is_at(import, source) {
+        return Ok((Layout::Database(false), import.clone()));
+    }
     if let Some(&(_, name, read)) = ARRAYS.iter().find(|(is_at, ..)| is_at(source)) {
         return Ok((Layout::Arrays(name, read), npz::implied(ogb::implied(import.clone()))));
     }
@@ -65,7 +70,9 @@ pub fn find(import: &Import) -> Result<(Layout, Import)> {
     refuse_by_name(source, &entries)?;
     let raw = source.join("raw");
     let found = match &entries[..] {
-        [only] if only.is_dir() || npz::is_at(only) => return at(only),
+        [only] if only.is_dir() || npz::is_at(only) || database::is_sqlite(only) => {
+            return at(only);
+        }
         [only] if !dgl::is_at(source) => {
             return Ok((Layout::Tables, complete(import.clone().edges([only]))?));
         }
@@ -82,6 +89,9 @@ pub fn find(import: &Import) -> Result<(Layout, Import)> {
         Err(FormatError::UnknownLayout { .. }) if entries.contains(&raw) && raw.is_dir() => {
             at(&raw)
         }
+        Err(FormatError::UnknownLayout { .. }) if database::may_be_at(source) => {
+            Ok((Layout::Database(true), import.clone()))
+        }
         found => Ok((Layout::Tables, complete(found?)?)),
     }
 }
@@ -92,13 +102,6 @@ fn refuse_by_name(folder: &Path, entries: &[std::path::PathBuf]) -> Result<()> {
     if has(&|name| name.starts_with("ind.") && name.ends_with(".graph")) {
         let remedy = "loading them would run code, so do that with torch_geometric.datasets.Planetoid, and give numpy.savez its edge_index, x, y and three masks under those names";
         return Err(FormatError::unsupported(folder, "Planetoid's pickles", remedy));
-    }
-    if has(&|name| name == "schema.json") && !has(&|name| name.contains("edge")) {
-        return Err(FormatError::unsupported(
-            folder,
-            "a relational database with a schema",
-            foreign::DATABASE,
-        ));
     }
     Ok(())
 }

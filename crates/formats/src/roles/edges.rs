@@ -6,6 +6,7 @@ use super::edge_files::EdgeFiles;
 pub use super::ends::Side;
 use super::ends::{self, Evidence};
 use super::splits::SplitColumns;
+use super::times::TimeColumn;
 use super::{IdColumn, counts_rows, distinct};
 use crate::container::files;
 use crate::container::sheet::names::{self, is_index_name, is_relation_name};
@@ -22,6 +23,8 @@ pub struct EdgeSheet {
     /// The columns of the source's type, the relation and the destination's type.
     pub triple: [Option<usize>; 3],
     pub weight: Option<usize>,
+    pub time: Option<TimeColumn>,
+    pub label: Option<usize>,
     /// The encoder of each of the edges' features, and its column if this table has it.
     pub features: Vec<(Option<usize>, Encoder)>,
     pub is_adjacency: bool,
@@ -139,6 +142,7 @@ impl EdgeSheet {
             &import.dst_type,
             &import.graph,
             &import.edge_split_column,
+            &import.edge_label,
         ];
         let is_known =
             |id: &str| sides.iter().filter_map(|side| side.is_known).any(|is_known| is_known(id));
@@ -148,6 +152,7 @@ impl EdgeSheet {
             ..import.reading(Role::Edges, flags.into_iter().flatten())?
         };
         reading.named.extend(files.ends.iter().flatten());
+        reading.named.extend(import.time.iter().map(String::as_str));
         reading.named.extend(import.named_edge_features().iter().map(String::as_str));
         reading.header.0 =
             reading.header.0.or((files::ending(&files.paths[0]) == "cites").then_some(false));
@@ -156,6 +161,7 @@ impl EdgeSheet {
             || files.ends.iter().any(|names| !names.is_empty())
             || flags.iter().any(|flag| flag.is_some())
             || !import.named_edge_features().is_empty()
+            || !import.time.is_empty()
         {
             return Ok(sheet);
         }
@@ -194,8 +200,37 @@ impl EdgeSheet {
         ];
         let of_features =
             Vec::from_iter(import.named_edge_features().iter().filter_map(|name| sheet.find(name)));
+        let time = TimeColumn::named(import, &sheet, true)?;
+        // Tomorrow's edges need no labels, and of several tables only some have them.
+        let label = match chosen(&import.edge_label, "--edge-label") {
+            Err(_) if import.is_repeat || files.paths.len() < import.edges.len() => None,
+            label => label?,
+        };
+        if time.is_none()
+            && import.nodes.is_empty()
+            && import.labels.is_empty()
+            && files.paths.len() == import.edges.len()
+            && !import.is_repeat
+            && let Some(name) = import.time.first()
+        {
+            return Err(sheet.lacks(name, "--time"));
+        }
+        if label.is_some_and(|label| {
+            of_features.contains(&label) || time.is_some_and(|time| time.at == label)
+        }) {
+            let problem = "--edge-label names a column that is also a feature or the time, which would give it away";
+            return Err(FormatError::table(sheet.path(), problem, "leave it out there"));
+        }
+        let of_events = [time.map(|time| time.at), label];
         if is_adjacency
-            && weight.or(triple[1]).or(graph).or(split).or(of_features.first().copied()).is_some()
+            && weight
+                .or(of_events[0])
+                .or(label)
+                .or(triple[1])
+                .or(graph)
+                .or(split)
+                .or(of_features.first().copied())
+                .is_some()
         {
             return Err(FormatError::Options(
                 "an adjacency list has no further columns for flags to name".into(),
@@ -216,6 +251,7 @@ impl EdgeSheet {
         if !sheet.has_header() {
             match names.len() {
                 // A row of LINQS has the cited paper first, and its edge runs from the citing one.
+                3 if of_events != [None; 2] => {}
                 2 if is_unflagged && files::ending(sheet.path()) == "cites" => {
                     ends = [Some(1), Some(0)]
                 }
@@ -240,6 +276,7 @@ impl EdgeSheet {
             !([ends[0], ends[1], weight, graph].contains(&Some(*at))
                 || split.columns().contains(at)
                 || triple.contains(&Some(*at))
+                || of_events.contains(&Some(*at))
                 || of_features.contains(at)
                 || (names.len() > 2 && is_index(*at)))
         };
@@ -289,6 +326,8 @@ impl EdgeSheet {
             evidence,
             triple,
             weight,
+            time,
+            label,
             features,
             is_adjacency,
             graph,
@@ -374,7 +413,9 @@ impl EdgeSheet {
                 && cell.parse::<f64>().is_ok_and(|number| (4e8..4e9).contains(&number))
         };
         let kind = match () {
-            () if names::is_time_name(name) || all(&time::is_date) || all(&is_stamp) => " (times)",
+            () if names::is_time_name(name) || all(&time::is_date) || all(&is_stamp) => {
+                " (times, for --time)"
+            }
             () if is_index_name(name) || (sheet.sample.len() > 2 && counts_rows(sheet, column)) => {
                 " (row numbers)"
             }
@@ -408,6 +449,8 @@ impl EdgeSheet {
             (self.triple[0], "the sources' types"),
             (self.triple[2], "the destinations' types"),
             (self.weight, "weights"),
+            (self.time.map(|time| time.at), "times"),
+            (self.label, "labels"),
             (self.graph, "graphs"),
         ];
         let of_features = self.features.iter().map(|(at, _)| (*at, "features"));

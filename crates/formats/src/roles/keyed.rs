@@ -8,6 +8,7 @@ use nhop_graph::{LabelKind, Split};
 
 use super::edge_files::EdgeFiles;
 use super::splits::{SplitColumns, split_column};
+use super::times::TimeColumn;
 use super::{IdColumn, IsKnown, counts_rows, distinct, id_column};
 use crate::container::files;
 use crate::container::sheet::names::{self, is_counter_name, is_index_name};
@@ -50,6 +51,7 @@ pub struct Keyed {
     /// In a set of graphs, the column of the graph.
     pub graph: Option<usize>,
     pub labels: Vec<usize>,
+    pub time: Option<TimeColumn>,
     /// All cells after the id are labels.
     pub has_label_lists: bool,
     pub split: SplitColumns,
@@ -78,6 +80,7 @@ impl Keyed {
             .chain(id)
             .chain(&import.node_type)
             .chain(&import.graph)
+            .chain(import.time.iter().filter(|name| name.parse::<i64>().is_err()))
             .chain(split_column(import))
             .chain(fitted);
         let mut reading = Reading { is_known: subject.is_known, ..import.reading(role, named)? };
@@ -117,6 +120,7 @@ impl Keyed {
         } else if import.label.is_empty() && import.finds_label && is_home && role != Role::Labels {
             table.labels.extend(["label", "labels"].iter().find_map(|name| sheet.find(name)));
         }
+        table.time = TimeColumn::named(import, &table.sheet, false)?;
         table.split = SplitColumns::find(import, &table.sheet, &table.free_columns());
         table.idle.extend(table.split.others.iter().map(|&at| (at, "another split")));
         if import.label.is_empty() && role == Role::Labels {
@@ -180,6 +184,7 @@ impl Keyed {
             id: id.map(|at| IdColumn::new(&sheet, at, is_known)),
             graph,
             labels: Vec::new(),
+            time: None,
             has_label_lists: false,
             split: SplitColumns::default(),
             marks: None,
@@ -214,7 +219,9 @@ impl Keyed {
     /// The columns that have no role yet.
     pub fn free_columns(&self) -> Vec<usize> {
         let of_types = if let Filter::Equal(column, _) = self.filter { Some(column) } else { None };
-        let taken = [self.id.map(|id| id.at), self.graph, of_types].into_iter().flatten();
+        let taken = [self.id.map(|id| id.at), self.graph, self.time.map(|time| time.at), of_types]
+            .into_iter()
+            .flatten();
         let taken = foldhash::HashSet::from_iter(
             taken
                 .chain(self.split.columns())
@@ -233,6 +240,7 @@ impl Keyed {
             id,
             graph,
             labels,
+            time: None,
             has_label_lists,
             split,
             marks,
@@ -287,6 +295,7 @@ impl Keyed {
         for (columns, role) in [
             (Vec::from_iter(self.graph), "graphs"),
             (self.labels.clone(), "labels"),
+            (Vec::from_iter(self.time.map(|time| time.at)), "times"),
             (self.split.columns(), "the split"),
         ] {
             let plural = if columns.len() > 1 { "s" } else { "" };

@@ -10,6 +10,7 @@ pub mod keyed;
 pub mod kinds;
 pub mod splits;
 mod tally;
+pub mod times;
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -56,6 +57,35 @@ impl IdColumn {
             None => id,
         })
     }
+}
+
+/// The key of `row` in `columns`, with `3` for `3.0`; `None` if a part is null. Several parts are joined as in CSV.
+#[inline]
+pub fn key_of<'a>(row: &Row<'a>, columns: &[usize]) -> Option<Cow<'a, str>> {
+    let part = |&column: &usize| {
+        // `NA` may be a country, so only what databases write for null is none.
+        let text =
+            Some(row.cell(column).text()).filter(|text| !["", "\\N", "NULL"].contains(&&**text))?;
+        Some(whole_float(&text).map_or(text, |whole| whole.to_string().into()))
+    };
+    if let [column] = columns {
+        return part(column);
+    }
+    let quoted = |part: Cow<str>| {
+        if part.contains([',', '"']) {
+            format!("\"{}\"", part.replace('"', "\"\""))
+        } else {
+            part.into()
+        }
+    };
+    Some(
+        columns
+            .iter()
+            .map(|column| part(column).map(quoted))
+            .collect::<Option<Vec<_>>>()?
+            .join(",")
+            .into(),
+    )
 }
 
 /// The different values in the sample of `column`, with `3` for `3.0`.

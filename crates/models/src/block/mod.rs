@@ -1,6 +1,7 @@
 //! The edges that one layer aggregates over, as tensors.
 
 mod edges;
+mod trees;
 
 use std::convert::Infallible;
 use std::sync::Arc;

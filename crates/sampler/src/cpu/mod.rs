@@ -2,6 +2,7 @@
 
 mod ranked;
 mod relabel;
+mod timed;
 mod uniform;
 
 use std::mem;
@@ -12,6 +13,7 @@ use nhop_shm::prefetch;
 
 use self::ranked::{Candidates, Ranked};
 use self::relabel::Relabeller;
+pub use self::timed::TimedSampler;
 use self::uniform::Uniform;
 use crate::{Block, Fanout, Request, Sample, SampleError, Sampling};
 

@@ -6,11 +6,13 @@
 mod arena;
 mod graph;
 mod sampler;
+mod timed;
 
 use nhop_cuda::{Buffer, Program};
 
 pub use self::graph::GpuGraph;
 pub use self::sampler::GpuSampler;
+pub use self::timed::{GpuLevel, GpuTimedSampler};
 
 /// The id that fills the unused end of a list of nodes.
 pub const PADDING: u32 = u32::MAX;
@@ -27,6 +29,7 @@ pub static PROGRAM: Program = Program::new(
         include_str!("draw.cu"),
         include_str!("ranked.cu"),
         include_str!("relabel.cu"),
+        include_str!("timed.cu"),
     ],
 );
 

@@ -11,7 +11,7 @@ use crate::{BatchRow, Block, Fanout, SampleError, Sampling};
 type Result<T> = std::result::Result<T, SampleError>;
 
 /// `TILE` in `scan.cu`.
-const SCAN_TILE: usize = 2048;
+pub(super) const SCAN_TILE: usize = 2048;
 /// Beyond this many edges in a hop, padding wastes more than reading the sizes back costs.
 const MAX_PADDED_EDGES: usize = 1 << 26;
 
@@ -54,7 +54,7 @@ pub struct GpuSampler {
     tile_sums: Reused,
 }
 
-fn len(ids: &Buffer) -> usize {
+pub(super) fn len(ids: &Buffer) -> usize {
     ids.span().bytes() / size_of::<u32>()
 }
 
@@ -338,6 +338,6 @@ impl GpuSampler {
     }
 }
 
-fn last(ids: &Buffer) -> Buffer {
+pub(super) fn last(ids: &Buffer) -> Buffer {
     ids.part::<u32>(len(ids) - 1..len(ids))
 }

@@ -12,6 +12,7 @@ mod sage;
 use nhop_graph::{Dataset, Graph};
 use nhop_models::{
     BothDirections, GraphNetwork, Init, Layer, Model, Network, NormKind, ResidualBlock,
+    TimedNetwork, TimedWidths,
 };
 use nhop_torch::tch::Tensor;
 use serde_json::Value;
@@ -23,6 +24,12 @@ const FEW_RELATIONS: usize = 12;
 
 /// Where a layer keeps the variables for messages against the edges.
 pub(crate) const REVERSE: &str = "reverse";
+
+/// The relations that a block of `data` can have.
+pub(crate) fn relation_count(data: &Dataset) -> usize {
+    data.history()
+        .map_or(data.graph().relation_count(), |history| history.timeline().relation_count())
+}
 
 pub(crate) fn of(model: ModelKind) -> &'static dyn Architecture {
     match model {
@@ -42,12 +49,19 @@ pub(crate) fn of(model: ModelKind) -> &'static dyn Architecture {
 pub(crate) struct Output {
     pub width: usize,
     pub is_per_graph: bool,
+    /// In time, the width of a row's context, and if the examples are pairs that of each end's features.
+    pub in_time: Option<(usize, Option<usize>)>,
 }
 
 impl Output {
+    /// Whether the network has a head or readouts of its own, apart from its layers' blocks.
+    fn has_own_ending(self) -> bool {
+        self.is_per_graph || self.in_time.is_some()
+    }
+
     /// Whether layer `index` gives it, and not a head or the readouts.
     pub fn is_of_layer(self, config: &Config, index: usize) -> bool {
-        index + 1 == config.fanouts.len() && !self.is_per_graph && config.head_layers == 0
+        index + 1 == config.fanouts.len() && !self.has_own_ending() && config.head_layers == 0
     }
 }
 
@@ -66,7 +80,7 @@ impl EdgeSupport {
     pub fn check(self, config: &Config) -> Result<()> {
         let layers = "left out, unless the model is gin, gat, gatv2, or sage with a mean or a sum";
         let asked = [
-            ("--edge-feats", config.edge_feats && !self.features, layers),
+            ("--edge-feats", config.edge_feats && !self.features && !config.is_timed(), layers),
             ("--both-directions", config.both_directions && !self.directions, layers),
             (
                 "--weighted-messages",
@@ -83,6 +97,8 @@ impl EdgeSupport {
 pub(crate) struct ModelSpec<'a> {
     pub config: &'a Config,
     pub graph: &'a Graph,
+    /// Those that its blocks can have.
+    pub relations: usize,
     pub init: &'a Init<'a>,
     pub inputs: usize,
     pub output: Output,
@@ -191,7 +207,7 @@ impl ModelSpec<'_> {
         if config.jumping_knowledge && !output.is_per_graph {
             block = block.jumping_knowledge(spec.index == 0);
         }
-        if spec.index + 1 == config.fanouts.len() && !output.is_per_graph {
+        if spec.index + 1 == config.fanouts.len() && !output.has_own_ending() {
             block = block.head(config.head_layers, output.width);
         }
         if block.is_plain() {
@@ -212,7 +228,7 @@ impl ModelSpec<'_> {
         &self,
         layer: impl Fn(&LayerSpec) -> Result<Box<dyn Layer>>,
     ) -> Result<Box<dyn Model>> {
-        let &Self { config, graph, init, inputs, output } = self;
+        let &Self { config, graph, init, inputs, output, .. } = self;
         let layers = (0..config.fanouts.len()).map(|index| {
             let is_final = output.is_of_layer(config, index);
             let spec = LayerSpec {
@@ -231,6 +247,13 @@ impl ModelSpec<'_> {
             if is_final { Ok(made) } else { self.in_block(&spec, made) }
         });
         let layers = layers.collect::<Result<_>>()?;
+        if let Some((context, pair)) = output.in_time {
+            let widths = TimedWidths::new([context, inputs, config.hidden, output.width]);
+            let widths = pair.map_or(widths, |features| widths.of_pairs(features));
+            let network = TimedNetwork::new(init, layers, widths, config.head_layers)?
+                .between_layers(config.activation, [config.input_dropout, config.dropout]);
+            return Ok(Box::new(network.scaling_outputs(config.label_centre, config.label_spread)));
+        }
         if output.is_per_graph {
             let how = (config.activation, config.readout, config.dropout);
             let mut network = match config.head_layers {

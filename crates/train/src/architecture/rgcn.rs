@@ -1,10 +1,10 @@
 //! R-GCN (Schlichtkrull and others, 2018).
 
-use nhop_graph::{Dataset, Graph};
+use nhop_graph::Dataset;
 use nhop_models::{Decomposition, Model, RelGraphConv, RelGraphConvBuilder};
 use nhop_sampler::Fanout;
 
-use super::{Architecture, FEW_RELATIONS, ModelSpec, Output, embedding_width};
+use super::{Architecture, FEW_RELATIONS, ModelSpec, Output, embedding_width, relation_count};
 use crate::{Config, Result, TrainError};
 
 /// Above this many relations, they share `BASES` matrices.
@@ -17,7 +17,7 @@ pub(super) struct RelationalConvolution;
 
 fn builder(
     config: &Config,
-    graph: &Graph,
+    relations: usize,
     index: usize,
     [inputs, outputs]: [usize; 2],
 ) -> RelGraphConvBuilder {
@@ -29,7 +29,7 @@ fn builder(
         }
         _ => Decomposition::Full,
     };
-    RelGraphConv::builder(inputs, outputs, graph.relation_count())
+    RelGraphConv::builder(inputs, outputs, relations)
         .decomposition(decomposition)
         .self_loop(config.self_loops)
         .layer_norm(config.layer_norm && index + 1 < config.fanouts.len())
@@ -46,7 +46,7 @@ impl Architecture for RelationalConvolution {
             return Err(TrainError::setting("--blocks", config.blocks, wanted));
         }
         spec.stack(|layer| {
-            Ok(builder(config, spec.graph, layer.index, [layer.inputs, layer.outputs])
+            Ok(builder(config, spec.relations, layer.index, [layer.inputs, layer.outputs])
                 .build(&layer.init)?)
         })
     }
@@ -63,7 +63,7 @@ impl Architecture for RelationalConvolution {
     }
 
     fn defaults(&self, config: Config, data: &Dataset) -> Config {
-        let relations = data.graph().relation_count();
+        let relations = relation_count(data);
         let bases =
             if relations > MANY_RELATIONS && !config.one_hot { BASES } else { config.bases };
         Config { per_relation: relations <= FEW_RELATIONS, bases, ..config }
@@ -96,7 +96,7 @@ impl Architecture for RelationalConvolution {
 
     fn input_width(&self, config: &Config, data: &Dataset, output: Output) -> usize {
         let first = if output.is_of_layer(config, 0) { output.width } else { config.hidden };
-        builder(config, data.graph(), 0, [embedding_width(config), first]).input_width()
+        builder(config, relation_count(data), 0, [embedding_width(config), first]).input_width()
     }
 
     /// It keeps rows for each destination and relation, and every edge may be such a pair.

@@ -48,6 +48,21 @@ pub enum TaskKind {
     Graph,
     /// Which nodes are near each other on random walks within a relation.
     Walk,
+    /// The labels of edges. The data must have a [`History`](nhop_graph::History).
+    Edge,
+}
+
+/// Which of the edges before an example's time are drawn.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Past {
+    /// The data has no [`History`](nhop_graph::History).
+    None,
+    /// The latest.
+    Latest,
+    /// A uniform draw.
+    Uniform,
 }
 
 /// How neighbours are drawn.

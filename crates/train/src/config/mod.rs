@@ -13,8 +13,9 @@ use nhop_models::NormKind;
 use nhop_sampler::{Fanout, SampleError, Sampling};
 
 pub use self::choices::{
-    ClassWeights, LrSchedule, ModelKind, OptimizerKind, SamplerKind, TableOptimizer, TaskKind,
+    ClassWeights, LrSchedule, ModelKind, OptimizerKind, Past, SamplerKind, TableOptimizer, TaskKind,
 };
+pub(crate) use self::table::validates;
 pub use self::table::{Config, Overrides};
 pub use self::text::Form;
 use crate::{Result, TrainError};
@@ -78,15 +79,30 @@ impl Config {
         node_type.features().filter(|_| self.node_feats && !self.one_hot)
     }
 
-    /// Whether some nodes of `data` get a learned row for want of features.
+    /// Whether each example sees only its own past.
+    pub fn is_timed(&self) -> bool {
+        self.past != Past::None || self.task == TaskKind::Edge
+    }
+
+    /// Whether the nodes of `node_type` have no input of their own.
+    pub(crate) fn is_blank(&self, node_type: &NodeType) -> bool {
+        self.features_of(node_type).is_none() && self.is_timed() && !self.learned_rows
+    }
+
+    /// Whether the nodes of `node_type` get a learned row for want of features.
+    pub(crate) fn learns_rows_of(&self, node_type: &NodeType) -> bool {
+        self.features_of(node_type).is_none() && !self.is_blank(node_type)
+    }
+
     fn learns_rows(&self, data: &Dataset) -> bool {
-        data.node_types().iter().any(|node_type| self.features_of(node_type).is_none())
+        data.node_types().iter().any(|node_type| self.learns_rows_of(node_type))
     }
 
     /// With `inductive`, the hidden nodes would reach training through the statistics of a batch norm.
     fn can_train_whole(&self) -> bool {
         self.task == TaskKind::Node
             && !self.inductive
+            && !self.is_timed()
             && self.fanouts.iter().all(|&fanout| fanout == Fanout::All)
     }
 
@@ -95,9 +111,12 @@ impl Config {
         self.whole_graph && self.can_train_whole()
     }
 
-    /// The features that the model reads of each edge of `graph`.
+    /// The features that the model reads of each edge of `graph`. In time, they are part of a row's input instead.
     pub(crate) fn edge_feature_count(&self, graph: &Graph) -> usize {
-        graph.edge_features().filter(|_| self.edge_feats).map_or(0, Features::width)
+        graph
+            .edge_features()
+            .filter(|_| self.edge_feats && !self.is_timed())
+            .map_or(0, Features::width)
     }
 
     /// How training samples.
@@ -125,6 +144,7 @@ impl Config {
             .share_across_hops(self.layer_dependency)
             .weighted(self.weighted)
             .per_relation(self.per_relation)
+            .latest(self.past != Past::Uniform)
     }
 
     /// What learning rates are multiplied by once the share `done` of the run has passed.

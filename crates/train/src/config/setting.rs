@@ -13,6 +13,7 @@ pub(super) enum Range {
     Between(usize, usize),
     Rate,
     NotNegative,
+    Positive,
 }
 
 impl Range {
@@ -21,6 +22,7 @@ impl Range {
             Self::Between(least, most) => (least as f64..=most as f64).contains(&number),
             Self::Rate => (0.0..1.0).contains(&number),
             Self::NotNegative => number.is_finite() && number >= 0.0,
+            Self::Positive => number.is_finite() && number > 0.0,
         }
     }
 }
@@ -31,6 +33,7 @@ impl fmt::Display for Range {
             Self::Between(least, most) => write!(f, "between {least} and {most}"),
             Self::Rate => f.write_str("at least 0 and below 1"),
             Self::NotNegative => f.write_str("finite and not negative"),
+            Self::Positive => f.write_str("finite and above 0"),
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::sync::LazyLock;
 
-use nhop_graph::{Dataset, Split};
+use nhop_graph::{Dataset, LabelKind, Split};
 use nhop_models::{Activation, Aggregator, NormKind, Precision, Readout, ResidualBlock, ScoreKind};
 use nhop_sampler::Fanout;
 use serde::{Deserialize, Serialize};
@@ -13,9 +13,9 @@ use serde::{Deserialize, Serialize};
 use super::choices::ModelKind::{Gat, Gatv2, Gin, Rgat, Rgcn, Sage};
 use super::choices::TaskKind::{Graph, Link, Node, Walk};
 use super::choices::{
-    ClassWeights, LrSchedule, ModelKind, OptimizerKind, SamplerKind, TableOptimizer, TaskKind,
+    ClassWeights, LrSchedule, ModelKind, OptimizerKind, Past, SamplerKind, TableOptimizer, TaskKind,
 };
-use super::setting::Range::{self, Between, NotNegative, Rate};
+use super::setting::Range::{self, Between, NotNegative, Positive, Rate};
 use super::setting::{Declaration, Field};
 use super::text::{Form, FromFlag};
 use crate::Metric;
@@ -92,13 +92,19 @@ impl Config {
     }
 }
 
+const UNTIMED: &str = "edges that have no times";
+
+fn is_untimed(config: &Config) -> bool {
+    !config.is_timed()
+}
+
 fn has_hidden_layer(config: &Config) -> bool {
     has_blocks(config) || config.model == Rgat
 }
 
 /// Whether any layer is other than the one that gives the outputs.
 fn has_blocks(config: &Config) -> bool {
-    config.fanouts.len() > 1 || config.task == Graph || config.head_layers > 0
+    config.fanouts.len() > 1 || config.task == Graph || config.head_layers > 0 || config.is_timed()
 }
 
 fn has_tables(config: &Config, data: &Dataset) -> bool {
@@ -110,11 +116,19 @@ fn makes_input(config: &Config, data: &Dataset) -> bool {
         || data.node_types().len() > 1
         || config.input_projection
         || config.label_inputs
+        || config.is_timed()
 }
 
-fn validates(config: &Config, data: &Dataset) -> bool {
+fn has_edge_features(data: &Dataset) -> bool {
+    data.history()
+        .map_or(data.graph().edge_features(), |history| history.events().features())
+        .is_some()
+}
+
+/// Whether `data` has examples that a run of `config` validates on.
+pub(crate) fn validates(config: &Config, data: &Dataset) -> bool {
     match config.task {
-        Link | Walk => !data.links(Split::Valid).is_empty(),
+        Link | Walk if !config.is_timed() => !data.links(Split::Valid).is_empty(),
         _ => config.folds > 0 || !data.splits().nodes(Split::Valid).is_empty(),
     }
 }
@@ -122,7 +136,7 @@ fn validates(config: &Config, data: &Dataset) -> bool {
 settings! {
     "The task" {
         /// What to predict.
-        task: TaskKind = Node => common().but_not("walk").default_is("graph for a set of graphs, else node");
+        task: TaskKind = Node => common().but_not("walk").default_is("what the labels are of; link for timed edges without any");
         /// The score that chooses the best epoch, and is reported.
         metric: Metric = Metric::Accuracy => by_data();
         /// Of two classes, the one that roc_auc and pr_auc are about.
@@ -131,6 +145,10 @@ settings! {
             .needs("labels, and --metric roc_auc or pr_auc", |c| c.task != Link && matches!(c.metric, Metric::RocAuc | Metric::PrAuc));
         /// How much each class counts in the loss.
         class_weights: ClassWeights = ClassWeights::None => within(NotNegative).needs("a task with labels", |c| c.task != Link);
+        /// Train numbers by their absolute error, and not by its square.
+        absolute_loss: bool = false => default_is("with times, if --metric is mae")
+            .needs_data("numbers as labels", |_, data| data.labels().is_some_and(|labels| labels.kind() == LabelKind::Regression))
+            .follows("metric", |c, before| if c.metric != before.metric && c.is_timed() { c.absolute_loss = c.metric == Metric::Mae });
         /// Cross-validate over this many stratified folds; 0 uses the data's own split.
         folds: usize = 0 => needs("a task with labels", |c| c.task != Link);
         /// Let training see only the training nodes.
@@ -143,7 +161,7 @@ settings! {
 
     "The model" {
         /// The kind of layer.
-        model: ModelKind = Sage => common().but_not("gatne").default_is("gin for a set of graphs, else sage");
+        model: ModelKind = Sage => common().but_not("gatne").default_is("gin for a set of graphs, rgcn with times, else sage");
         /// The whole width of a hidden layer.
         hidden: usize = 256 => common().by_data().within(WIDTH).needs_data("a second layer", |c, data| {
             has_hidden_layer(c) || c.task != Node || c.model == Gin || makes_input(c, data)
@@ -163,11 +181,25 @@ settings! {
     "Edges" {
         /// Let the edges' features enter the messages.
         edge_feats: bool = false => default_is("if they have any, and the model reads them")
-            .needs_data("edges with features", |_, data| data.graph().edge_features().is_some());
+            .needs_data("edges with features", |_, data| has_edge_features(data));
         /// Scale each message by its edge's weight.
         weighted_messages: bool = false;
         /// Pass messages along the edges and against them, with separate weights.
         both_directions: bool = false;
+    }
+
+    "Time" => needs_data("times, labelled edges or a database", |_, data| data.history().is_some()) {
+        /// Which of the edges before an example's time are drawn, in each relation.
+        past: Past = Past::None => but_not("none").default_is("latest");
+        /// The longest age that the model tells apart, in seconds or the times' own unit.
+        time_scale: f64 = 1.0 => default_is("the time that training spans").within(Positive);
+        /// What numbers as labels lie around.
+        label_centre: f64 = 0.0 => without_flag().default_is("their mean in training");
+        /// How far they lie from there.
+        label_spread: f64 = 1.0 => without_flag().default_is("their standard deviation in training").within(Positive);
+        /// Give each node without features a learned row, which ties the run to these nodes.
+        learned_rows: bool = true => default_is("false")
+            .needs_data("nodes without features", |c, data| data.node_types().iter().any(|nodes| c.features_of(nodes).is_none()));
     }
 
     "Around each hidden layer" => needs("a second layer or --head-layers", has_blocks) {
@@ -263,7 +295,7 @@ settings! {
         /// How neighbours are drawn.
         sampler: SamplerKind = SamplerKind::Neighbor;
         /// Apply the fanouts to each of a node's relations, rather than to all its edges together.
-        per_relation: bool = false => by_data().needs_data("a graph with relations", |_, data| data.graph().relations().is_some());
+        per_relation: bool = false => by_data().needs_data("a graph with relations and no times", |c, data| data.graph().relations().is_some() && !c.is_timed());
         /// Draw neighbours with replacement.
         replace: bool = false => needs("a fanout other than -1", |c| c.fanouts.iter().any(|&fanout| fanout != Fanout::All));
         /// Draw edges in proportion to their weights.
@@ -274,19 +306,20 @@ settings! {
 
     "Links" => needs("--task link", |c| matches!(c.task, Link | Walk)) {
         /// How a link is scored.
-        score: ScoreKind = ScoreKind::Dot => default_is("distmult with relations, else dot");
+        score: ScoreKind = ScoreKind::Dot => default_is("distmult with relations, else dot").needs(UNTIMED, is_untimed);
         /// Negatives for each training link.
         negatives: usize = 1 => alias("num-negs").by_data().within(WIDTH);
         /// Draw negatives in proportion to in-degree, rather than uniformly.
-        negatives_by_degree: bool = false;
+        negatives_by_degree: bool = false => needs(UNTIMED, is_untimed);
         /// Give all links of a batch the same nodes for negatives.
-        shared_negatives: bool = false;
+        shared_negatives: bool = false => needs(UNTIMED, is_untimed);
         /// Draw again a negative that is an edge of the training graph.
-        filter_negatives: bool = false;
+        filter_negatives: bool = false => needs(UNTIMED, is_untimed);
         /// Hide a batch's links from its sampling.
-        hide_links: bool = true;
+        hide_links: bool = true => needs(UNTIMED, is_untimed);
         /// Negatives that a held-out link is ranked against; 0 is all nodes, at each end.
-        eval_negatives: usize = 99 => by_data().within(WIDTH_OR_0).needs("--given-negatives=false", |c| !c.given_negatives);
+        eval_negatives: usize = 99 => by_data().within(WIDTH_OR_0).needs("--given-negatives=false", |c| !c.given_negatives)
+            .follows("metric", |c, before| if c.metric != before.metric && c.is_timed() && matches!(c.metric, Metric::Mrr | Metric::Hits) { c.eval_negatives = 99 });
         /// Rank a held-out link against the negatives that came with the data.
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         given_negatives: bool = false => default_is("if any did").follows("eval-negatives", |c, _| c.given_negatives = false)

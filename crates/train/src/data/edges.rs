@@ -14,7 +14,7 @@ pub(crate) struct EdgeValues([Option<Tensor>; 2]);
 
 /// The arrays of `graph` that `config` has a model read, each with the shape of one edge's values.
 fn arrays<'g>(graph: &'g Graph, config: &Config) -> [Option<(&'g Array<f32>, Vec<i64>)>; 2] {
-    let features = graph.edge_features().filter(|_| config.edge_feats);
+    let features = graph.edge_features().filter(|_| config.edge_feature_count(graph) > 0);
     [
         features.and_then(|table| Some((table.values()?, vec![table.width() as i64]))),
         graph.weights().filter(|_| config.weighted_messages).map(|all| (all, Vec::new())),

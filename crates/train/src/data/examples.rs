@@ -7,8 +7,9 @@ use std::sync::Arc;
 use nhop_graph::{Dataset, Key, NodeId};
 use nhop_torch::tch::Tensor;
 
+use super::past::{Questions, history};
 use crate::runtime::share;
-use crate::{Result, TrainError};
+use crate::{Config, Result, TrainError};
 
 /// One rank's share of a step's examples, before sampling.
 #[derive(Clone, Debug)]
@@ -53,6 +54,16 @@ impl<'a> Share<'a> {
     pub fn key(&self) -> Key {
         self.key
     }
+
+    /// The labels of its examples, which must be in range; none if the data has none.
+    fn labels(&self) -> Vec<f32> {
+        let rows = self
+            .data
+            .labels()
+            .into_iter()
+            .flat_map(|all| self.examples().iter().map(|&example| all.row(example)));
+        rows.flatten().copied().collect()
+    }
 }
 
 /// The nodes whose outputs a share of examples needs, and what the loss compares those with.
@@ -66,6 +77,8 @@ pub struct Seeds {
     pub(crate) hidden: Vec<[NodeId; 2]>,
     /// If the examples are graphs, where each one's nodes start, and last their end.
     pub(crate) graph_offsets: Vec<u32>,
+    /// In time, these take the place of `nodes`.
+    pub(crate) questions: Questions,
 }
 
 impl Seeds {
@@ -90,6 +103,8 @@ type MakeSeeds = dyn Fn(&Share) -> Result<Seeds> + Send + Sync;
 pub struct Examples {
     are_graphs: bool,
     make_seeds: Option<Arc<MakeSeeds>>,
+    /// Set if each sees only its own past, with the settings that say how.
+    pub(crate) in_time: Option<Arc<Config>>,
 }
 
 impl fmt::Debug for Examples {
@@ -101,17 +116,37 @@ impl fmt::Debug for Examples {
 impl Examples {
     /// Nodes, whose targets are their labels, with NaN for padding.
     pub fn nodes() -> Self {
-        Self { are_graphs: false, make_seeds: None }
+        Self { are_graphs: false, make_seeds: None, in_time: None }
     }
 
     /// The graphs of a set, likewise. A last block gathers each one's nodes.
     pub fn graphs() -> Self {
-        Self { are_graphs: true, make_seeds: None }
+        Self { are_graphs: true, ..Self::nodes() }
     }
 
     /// Whatever `make_seeds` takes the numbers for. It runs on the loading threads, which also sample.
     pub fn custom(make_seeds: impl Fn(&Share) -> Result<Seeds> + Send + Sync + 'static) -> Self {
-        Self { are_graphs: false, make_seeds: Some(Arc::new(make_seeds)) }
+        Self { make_seeds: Some(Arc::new(make_seeds)), ..Self::nodes() }
+    }
+
+    /// The examples of a history, whose targets are their labels.
+    pub(crate) fn in_time(config: &Config) -> Self {
+        Self::asking(config, |share| {
+            let (history, mut questions) = (history(share.data)?, Questions::default());
+            share.examples().iter().try_for_each(|&example| questions.add(history, example))?;
+            Ok(questions)
+        })
+    }
+
+    /// Likewise, with the seeds and pairs that `ask` makes of them.
+    pub(crate) fn asking(
+        config: &Config,
+        ask: impl Fn(&Share) -> Result<Questions> + Send + Sync + 'static,
+    ) -> Self {
+        let make_seeds = move |share: &Share| {
+            Ok(Seeds { questions: ask(share)?, labels: share.labels(), ..Seeds::default() })
+        };
+        Self { in_time: Some(config.clone().into()), ..Self::custom(make_seeds) }
     }
 
     /// Whether they are [`graphs`](Self::graphs).
@@ -143,9 +178,6 @@ impl Examples {
             seeds.nodes = examples.to_vec();
         }
         seeds.nodes.iter().try_for_each(|&node| data.graph().in_edges(node).map(drop))?;
-        if let Some(labels) = data.labels() {
-            seeds.labels.extend(examples.iter().flat_map(|&example| labels.row(example)));
-        }
-        Ok(seeds)
+        Ok(Seeds { labels: share.labels(), ..seeds })
     }
 }

@@ -7,6 +7,7 @@ pub(crate) mod edges;
 mod examples;
 pub(crate) mod input;
 pub(crate) mod loader;
+pub(crate) mod past;
 mod schedule;
 pub(crate) mod whole_graph;
 

@@ -10,7 +10,7 @@ use super::loader::{BatchTensors, OnDevice};
 use crate::{Config, Result, TrainError, Worker};
 
 /// The input, output and both gradients of a layer, and those of its block.
-const COPIES_OF_ACTIVATIONS: usize = 6;
+pub(crate) const COPIES_OF_ACTIVATIONS: usize = 6;
 
 #[derive(Debug)]
 pub(crate) struct WholeGraph {

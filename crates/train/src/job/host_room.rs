@@ -30,7 +30,7 @@ pub(crate) fn check_host_room(
     }
     let (graph, hidden) =
         (data.training_graph(), if computes { config.hidden as f64 } else { 0.0 });
-    let task = config.task.task();
+    let task = config.built_in_task();
     let (splits, pairs_each) = (task.splits(data)?, task.pairs_per_example(config));
     let examples = splits.nodes(Split::Train).len();
     let links = (config.batch_size.min(examples).div_ceil(ranks) * pairs_each) as f64;
@@ -49,7 +49,8 @@ pub(crate) fn check_host_room(
     let hops = 0..config.fanouts.len();
     let whole =
         hops.clone().map(|index| hop(index, graph.node_count() as f64, graph.edge_count() as f64));
-    if fixed + whole.sum::<f64>() <= room as f64 {
+    // Trees repeat nodes, so the graph is no bound on them.
+    if fixed + whole.sum::<f64>() <= room as f64 && !config.is_timed() {
         return Ok(());
     }
     let check = |bytes: f64| match bytes > room as f64 {
@@ -72,5 +73,7 @@ pub(crate) fn check_host_room(
     for index in hops {
         bytes = check(bytes + hop(index, rows_after(index)?, 0.0))?;
     }
-    Ok(())
+    // The rows of the last hop are encoded too, in three steps.
+    let leaves = if config.is_timed() { rows_after(config.fanouts.len())? } else { 0.0 };
+    check(bytes + 3.0 * BYTES_PER_ACTIVATION * leaves * hidden).map(drop)
 }

@@ -33,7 +33,7 @@ impl Job {
         let (config_or_usual, streams) = (config.unwrap_or(&usual), Self::streams_features(data));
         let mut tables =
             data.node_types().iter().filter_map(|node_type| config_or_usual.features_of(node_type));
-        let task = config_or_usual.task.task();
+        let task = config_or_usual.built_in_task();
         request.has_own_input = plain.is_none();
         request.host_sampling = task.examples(config_or_usual).are_sampled_on_host();
         let is_read_otherwise = streams || request.host_sampling || config_or_usual.sparse_input;

@@ -5,13 +5,13 @@ use nhop_models::NormKind;
 
 use crate::data::edges::EdgeValues;
 use crate::data::loader::{BatchSource, Shape};
+use crate::data::past::Context;
+use crate::data::whole_graph::COPIES_OF_ACTIVATIONS;
 use crate::runtime::placement::Sizes;
 use crate::{Config, Result, Schedule, architecture};
 
 /// For cuBLAS, NCCL, loaded kernels and the allocator's slack.
 const RESERVE: usize = 1 << 30;
-/// The input, output and both gradients of a layer, and as much again for temporaries.
-const COPIES_OF_ACTIVATIONS: usize = 6;
 /// The batches that are sampled to learn their sizes, and how much larger than those a later one may be.
 const TRIALS: usize = 4;
 const MARGIN: f64 = 1.25;
@@ -29,12 +29,12 @@ fn largest_batch(data: &Dataset, config: &Config, ranks: usize) -> Result<Option
             [vec![nodes], [edges, nodes].repeat(config.fanouts.len()), vec![0]].concat(),
         )));
     }
-    let splits = config.task.task().splits(data)?;
+    let splits = config.built_in_task().splits(data)?;
     let schedule = &Schedule::shuffled(splits.nodes(Split::Train), config.batch_size, config.seed);
     let source = BatchSource {
         data,
         schedule,
-        examples: &config.task.task().examples(config),
+        examples: &config.built_in_task().examples(config),
         sampling: &config.sampling(),
         ranks,
     };
@@ -72,6 +72,11 @@ pub(super) fn sizes(
                     + 4 * architecture::of(config.model).values_per_edge(config, inputs));
         }
         input = 4 * shape.rows(shape.hops()) * width;
+        if let Some(history) = data.history() {
+            // Every row of a tree is encoded, from a context that each waiting batch holds.
+            let context = SLOTS * Context::new(history, config).row_width();
+            working += 4 * shape.rows(shape.hops()) * (context + copies * widest);
+        }
     }
     let tables = || data.node_types().iter().filter_map(NodeType::features);
     let sparse = tables().filter_map(|table| table.sparse_rows());

@@ -80,9 +80,14 @@ impl Run {
     /// As [`export_for_pyg`](Self::export_for_pyg), with `more` keys in that JSON, such as how features were made.
     pub fn export_for_pyg_with(&self, path: &Path, more: Map<String, Value>) -> Result<()> {
         let (config, checkpoint) = (&self.config, self.trained(&Group::single())?);
-        let (task, types) = (config.task.task(), self.data().node_types());
+        let (task, types) = (config.built_in_task(), self.data().node_types());
         let refusal =
             |cause: &str| TrainError::run(&self.path, format!("cannot be exported: {cause}"));
+        if config.is_timed() {
+            return Err(refusal(
+                "PyG has no counterpart of the inputs that a run in time makes of the past",
+            ));
+        }
         if config.label_inputs || config.weighted_messages {
             return Err(refusal(
                 "PyG's layers have no counterpart of --label-inputs or --weighted-messages",
@@ -101,7 +106,8 @@ impl Run {
             named.extend(input(&checkpoint, index, *width)?.map(|weight| (name, weight)));
         }
         named.extend(blocks(&checkpoint)?);
-        let output = Output { width: 0, is_per_graph: task.examples(config).are_graphs() };
+        let output =
+            Output { width: 0, is_per_graph: task.examples(config).are_graphs(), in_time: None };
         let directions = [("convs", String::new()), ("reverse_convs", format!("{REVERSE}."))];
         for (list, place) in &directions[..1 + usize::from(config.both_directions)] {
             for index in 0..config.fanouts.len() {

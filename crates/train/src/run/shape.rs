@@ -1,6 +1,6 @@
 //! What a run remembers of its data, to refuse other data where that would be wrong.
 
-use nhop_graph::{Dataset, Key, LabelKind, NodeType, Split};
+use nhop_graph::{Clock, Dataset, Example, Key, LabelKind, NodeType, Split};
 use serde::{Deserialize, Serialize};
 
 use crate::{Config, Result};
@@ -18,7 +18,7 @@ struct TypeShape {
 impl TypeShape {
     fn of(node_type: &NodeType, config: &Config) -> Result<Self> {
         let features = config.features_of(node_type).map_or(0, |table| table.width());
-        let knows_nodes = features == 0 || config.label_inputs;
+        let knows_nodes = config.learns_rows_of(node_type) || config.label_inputs;
         let mut digest = Key::new(node_type.range().len() as u64);
         for row in
             (0..node_type.range().len()).take_while(|_| knows_nodes && node_type.ids().is_some())
@@ -53,6 +53,32 @@ pub(crate) struct DataShape {
     test_nodes: usize,
     /// Of each split's nodes in their order, with their degrees, labels and first in-edge's weight.
     digest: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    history: Option<HistoryShape>,
+}
+
+/// What a model takes of a history.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct HistoryShape {
+    /// Whole and real numbers count as one.
+    clock: Clock,
+    relations: usize,
+    features: usize,
+    labels: Vec<String>,
+}
+
+impl HistoryShape {
+    fn of(data: &Dataset) -> Option<Self> {
+        let (history, events) = data.history().map(|history| (history, history.events()))?;
+        Some(Self {
+            clock: Some(history.clock())
+                .filter(|&clock| clock != Clock::Whole)
+                .unwrap_or(Clock::Real),
+            relations: history.timeline().relation_count(),
+            features: events.features().map_or(0, |table| table.width()),
+            labels: events.labels().map_or(Vec::new(), |labels| labels.names().into()),
+        })
+    }
 }
 
 impl DataShape {
@@ -63,10 +89,16 @@ impl DataShape {
 
     /// Why a model that was trained on this cannot be applied to `data`, if it cannot.
     pub fn obstacle_to(&self, data: &Dataset, config: &Config) -> Result<Option<String>> {
-        if config.task.task().examples(config).are_graphs() != data.graph_set().is_some() {
+        if config.built_in_task().examples(config).are_graphs() != data.graph_set().is_some() {
             return Ok(Some(
                 "was trained for another task; give a set of graphs only to a run on one".into(),
             ));
+        }
+        if self.history != HistoryShape::of(data) {
+            return Ok(Some(match self.history {
+                Some(_) => "was trained on data with other times, edge features or edge labels; read this with the same --time, --edge-features and --edge-label".into(),
+                None => "was trained without times or labelled edges; leave out --time and --edge-label".into(),
+            }));
         }
         let names = Vec::from_iter(self.node_types.iter().map(|node_type| &*node_type.name));
         if !names.iter().copied().eq(data.node_types().iter().map(NodeType::name)) {
@@ -116,7 +148,14 @@ impl DataShape {
             digest.at(link.source.get().into()).at(link.destination.get().into())
         });
         for &node in splits.iter().flat_map(|nodes| nodes.iter()) {
-            let edges = graph.in_edges(node)?;
+            let example = data.history().map(|history| history.example(node)).transpose()?;
+            if let Some(Example { link, now, .. }) = example {
+                digest = digest
+                    .at(link.source.get().into())
+                    .at(link.destination.get().into())
+                    .at(now as u64);
+            }
+            let edges = if example.is_some() { 0..0 } else { graph.in_edges(node)? };
             let weight = graph
                 .weights()
                 .and_then(|weights| weights[edges.clone()].first())
@@ -146,6 +185,7 @@ impl DataShape {
             valid_nodes: splits[1].len(),
             test_nodes: splits[2].len(),
             digest: format!("{:016x}", digest.bits()),
+            history: HistoryShape::of(data),
         })
     }
 }

@@ -10,7 +10,7 @@ use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nhop_graph::{Dataset, Key, Split};
+use nhop_graph::{Dataset, Key};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -91,12 +91,7 @@ impl Search {
         if limit == Limit::Trials(0) {
             return Err(TrainError::setting("--trials", 0, "at least 1"));
         }
-        let holds_out_links = first.task.task().holds_out_links();
-        if if holds_out_links {
-            data.links(Split::Valid).is_empty()
-        } else {
-            data.splits().nodes(Split::Valid).is_empty()
-        } {
+        if !crate::config::validates(&first, data) {
             return Err(TrainError::Missing(
                 "validation examples, by which a search chooses; pass --split 0.6,0.2,0.2",
             ));

@@ -61,6 +61,7 @@ impl Space<'_> {
         use ModelKind::{Gat, Gcn, Gin, Rgat, Rgcn, Sage};
         match self.first.task {
             TaskKind::Graph => &[Gin, Sage, Gat, Gcn],
+            _ if self.first.is_timed() => &[Rgcn, Sage, Gat],
             _ if self.data.graph().relation_count() > 2 => &[Sage, Gat, Rgcn, Rgat],
             _ => &[Sage, Gat, Gcn],
         }

@@ -1,9 +1,10 @@
 //! The built-in tasks by name; and the checks and defaults that a task and a model make together.
 
-use nhop_graph::{Dataset, Features, NodeType, SparseRows, Split};
+use nhop_graph::{Dataset, Features, NodeType, SparseRows, Split, Subject};
 
-use super::{Task, graph, link, node, walk};
-use crate::{Config, ModelKind, Result, TaskKind, TrainError, architecture};
+use super::{Task, graph, link, node, timed, walk};
+use crate::data::past::history;
+use crate::{Config, ModelKind, Past, Result, TaskKind, TrainError, architecture};
 
 /// From this many features, sparse ones are never made dense.
 const VERY_WIDE: usize = 4096;
@@ -18,23 +19,47 @@ fn is_best_kept_sparse(table: &Features) -> bool {
 }
 
 impl TaskKind {
-    /// The task that it names.
+    /// The task that it names, on data without a history. See [`task_on`](Self::task_on).
     pub fn task(self) -> &'static dyn Task {
         match self {
             Self::Node => &node::NodeLabels,
             Self::Link => &link::LinkPrediction,
             Self::Graph => &graph::GraphLabels,
             Self::Walk => &walk::Walks,
+            Self::Edge => &timed::TimedLabels(Subject::Pair),
         }
     }
 
-    /// The task of predicting the labels of `data`.
+    /// The task that it names on `data`.
+    pub fn task_on(self, data: &Dataset) -> &'static dyn Task {
+        self.task_if(data.history().is_some())
+    }
+
+    fn task_if(self, is_timed: bool) -> &'static dyn Task {
+        match self {
+            Self::Node if is_timed => &timed::TimedLabels(Subject::Node),
+            Self::Link if is_timed => &timed::TimedLinks,
+            _ => self.task(),
+        }
+    }
+
+    /// The task of predicting the labels of `data`; or for timed edges without any, the next links.
     pub fn for_data(data: &Dataset) -> Self {
-        if data.graph_set().is_some() { Self::Graph } else { Self::Node }
+        match (data.history(), data.labels()) {
+            (Some(history), None) if history.events().are_timed() => Self::Link,
+            (Some(history), _) if history.subject() == Subject::Pair => Self::Edge,
+            _ if data.graph_set().is_some() => Self::Graph,
+            _ => Self::Node,
+        }
     }
 }
 
 impl Config {
+    /// The task that these settings name.
+    pub fn built_in_task(&self) -> &'static dyn Task {
+        self.task.task_if(self.is_timed())
+    }
+
     /// The defaults for `model` on the labels of data of this size and shape.
     pub fn for_data(data: &Dataset, model: ModelKind) -> Self {
         Self::for_task(data, TaskKind::for_data(data), model)
@@ -45,18 +70,19 @@ impl Config {
     pub fn for_task(data: &Dataset, task: TaskKind, model: ModelKind) -> Self {
         let sparse_input =
             data.node_types().iter().filter_map(NodeType::features).any(is_best_kept_sparse);
-        let large = Self { task, model, sparse_input, ..Self::default() };
-        architecture::of(model).defaults(task.task().defaults(data, large), data)
+        let past = data.history().map_or(Past::None, |_| Past::Latest);
+        let large = Self { task, model, sparse_input, past, ..Self::default() };
+        architecture::of(model).defaults(large.built_in_task().defaults(data, large), data)
     }
 
     /// Checks that every setting is in its range, and that they agree.
     pub fn check(&self) -> Result<()> {
-        self.check_for(self.task.task())
+        self.check_for(self.built_in_task())
     }
 
     /// Checks that `data` can be trained on with these settings.
     pub fn check_data(&self, data: &Dataset) -> Result<()> {
-        self.check_data_for(self.task.task(), data)
+        self.check_data_for(self.built_in_task(), data)
     }
 
     pub(crate) fn check_for(&self, task: &dyn Task) -> Result<()> {
@@ -73,6 +99,12 @@ impl Config {
                 "the number of --eval-fanouts",
                 self.eval_fanouts.len(),
                 wanted,
+            ));
+        }
+        if data.history().is_some() != task.examples(self).in_time.is_some() {
+            history(data)?;
+            return Err(TrainError::Contradiction(
+                "the data has times or labelled edges, and this task or --config takes no account of them, so it would see the future; import the data without --time and --edge-label".into(),
             ));
         }
         if self.weighted && data.graph().weights().is_none() {

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use nhop_graph::{Dataset, Features, LabelKind, NodeId, Split};
+use nhop_graph::{Dataset, LabelKind, NodeId, Split};
 
 /// About so many edges are read to find the homophily.
 const EDGES_READ: usize = 1 << 20;
@@ -35,14 +35,4 @@ pub(super) fn homophily(data: &Dataset) -> Option<f64> {
         ends.values().map(|count| count * count).sum::<u64>() as f64 / (4.0 * edges * edges);
     (edges >= LEAST_EDGES && by_chance < 1.0)
         .then(|| (alike / edges - by_chance) / (1.0 - by_chance))
-}
-
-/// Whether `table` is wide, and zero in nearly all of some evenly spaced rows.
-pub(super) fn is_mostly_zero(table: &Features) -> bool {
-    let (step, mut nonzeros) = (table.rows().div_ceil(256).max(1), 0);
-    let counted = (0..table.rows())
-        .step_by(step)
-        .try_for_each(|row| table.for_nonzeros(row, |_, _| nonzeros += 1));
-    counted.is_ok()
-        && Features::prefers_sparse(table.rows().div_ceil(step), table.width(), nonzeros)
 }

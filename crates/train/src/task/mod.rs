@@ -12,9 +12,10 @@ mod node;
 mod probe;
 mod recommended;
 mod similarity;
+mod timed;
 mod walk;
 
-use nhop_graph::{Array, Dataset, NodeId, Split, Splits};
+use nhop_graph::{Array, Dataset, NodeId, Split, Splits, Subject};
 use nhop_models::{Init, Scorer};
 use nhop_torch::tch::Tensor;
 
@@ -22,6 +23,7 @@ pub use self::evaluation::{Evaluation, TestScores};
 pub(crate) use self::link::Ranker;
 pub use self::similarity::{score_vectors, score_vectors_with};
 use crate::architecture::Output;
+use crate::data::past::Context;
 use crate::{Config, Examples, ModelKind, Result, TrainError, Worker};
 
 /// What a model is trained to do. Hand one of your own to [`Trainer::with_task`](crate::Trainer::with_task).
@@ -138,7 +140,15 @@ impl dyn Task + '_ {
     /// What it wants of the model. `labels` is the width of the labels that it is trained on.
     pub(crate) fn output(&self, data: &Dataset, config: &Config, labels: usize) -> Output {
         let width = if self.uses_labels() { labels } else { self.output_width(data, config) };
-        Output { width, is_per_graph: self.examples(config).are_graphs() }
+        let examples = self.examples(config);
+        let in_time = data.history().filter(|_| examples.in_time.is_some()).map(|history| {
+            let context = Context::new(history, config);
+            (
+                context.row_width(),
+                (history.subject() == Subject::Pair).then(|| context.pair_width()),
+            )
+        });
+        Output { width, is_per_graph: examples.are_graphs(), in_time }
     }
 }
 

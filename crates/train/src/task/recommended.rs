@@ -5,7 +5,7 @@ use nhop_models::{Aggregator, NormKind, Readout};
 use nhop_sampler::Fanout;
 
 use super::built_in::LARGE;
-use super::measures::{homophily, is_mostly_zero};
+use super::measures::homophily;
 use super::node::FEW_LABELS;
 use crate::{Config, LrSchedule, ModelKind, Overrides, TaskKind, architecture};
 
@@ -34,8 +34,11 @@ impl Config {
     /// `nhop_formats::Encoders` carries out the settings from `robust_scaling` to `walk_encoding`, before the job starts.
     pub fn recommended(data: &Dataset, given: &Overrides, layers: Option<usize>) -> Self {
         let task = given.task.unwrap_or(TaskKind::for_data(data));
-        let usual =
-            if given.one_hot == Some(true) { ModelKind::Rgcn } else { task.task().default_model() };
+        let usual = if given.one_hot == Some(true) {
+            ModelKind::Rgcn
+        } else {
+            task.task_on(data).default_model()
+        };
         let data = &without_unused_features(data, given).unwrap_or_else(|| data.clone());
         let plain = Self::for_task(data, task, given.model.unwrap_or(usual));
         // Only a run's own file has this key, and in that every key that is left out means the plain network.
@@ -45,6 +48,7 @@ impl Config {
         let is_relational = matches!(plain.model, ModelKind::Rgcn | ModelKind::Rgat);
         let layers = layers.or(given.fanouts.as_ref().map(Vec::len));
         let config = match task {
+            _ if plain.is_timed() => plain,
             TaskKind::Node if !is_relational => for_nodes(data, (given, layers), plain),
             TaskKind::Graph if !is_relational && given.eval_fanouts.is_none() => {
                 for_graphs(data, plain)
@@ -77,10 +81,17 @@ fn with_encoders(data: &Dataset, given: &Overrides, config: Config) -> Config {
     let has_text = data.node_types().iter().any(|nodes| nodes.tokens().is_some());
     // Words take the place of learned rows, without which links are predicted far worse.
     let has_only_text = |nodes: &NodeType| nodes.tokens().is_some() && nodes.features().is_none();
-    let needs_rows = config.task == TaskKind::Link && data.node_types().iter().any(has_only_text);
+    let needs_rows = config.task == TaskKind::Link
+        && !config.is_timed()
+        && data.node_types().iter().any(has_only_text);
     let text_tokens = given.text_tokens.unwrap_or(has_text && !needs_rows);
-    let edge_feats = data.graph().edge_features().is_some()
-        && architecture::of(config.model).edge_support(&asked).features;
+    let edge_feats = match config.is_timed() {
+        true => config.edge_feats,
+        false => {
+            data.graph().edge_features().is_some()
+                && architecture::of(config.model).edge_support(&asked).features
+        }
+    };
     Config {
         robust_scaling: config.residual && asked.folds == 0,
         date_cycles: true,
@@ -111,7 +122,8 @@ fn for_nodes(
             ..plain
         };
     }
-    let sparse_input = plain.sparse_input || tables().any(is_mostly_zero);
+    let sparse_input =
+        plain.sparse_input || tables().any(|table| table.is_mostly_zero().unwrap_or(false));
     let is_small = tables().all(|table| table.rows().saturating_mul(table.width()) <= LARGE);
     let (usual, plain) = (plain.clone(), Config { sparse_input, ..plain });
     let is_narrow = !has_text && tables().all(|table| table.width() <= NARROW);

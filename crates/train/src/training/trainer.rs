@@ -47,7 +47,7 @@ pub struct Trainer<'a> {
 impl<'a> Trainer<'a> {
     /// A trainer of the built-in model that `config` describes.
     pub fn new(worker: &'a Worker, config: &Config) -> Result<Self> {
-        Self::with_task(worker, config, config.task.task())
+        Self::with_task(worker, config, config.built_in_task())
     }
 
     /// A trainer of that model on `task`, in place of the task that `config` names.
@@ -63,7 +63,7 @@ impl<'a> Trainer<'a> {
         config: &Config,
         build: impl FnOnce(&Init, usize, usize) -> Result<M>,
     ) -> Result<Self> {
-        Self::with_task_and_model(worker, config, config.task.task(), build)
+        Self::with_task_and_model(worker, config, config.built_in_task(), build)
     }
 
     /// Both [`with_task`](Self::with_task) and [`with_model`](Self::with_model).

@@ -15,6 +15,7 @@ mod reading;
 mod row;
 mod separator;
 pub mod spelling;
+pub mod sqlite;
 mod text;
 pub mod time;
 pub mod workbook;
@@ -119,6 +120,12 @@ impl Sheet {
             [Ok((file, Reader::Held(document.into(), 0)))].into_iter(),
             &Reading::new(Role::Edges),
         )
+    }
+
+    /// One `table` of a SQLite file.
+    pub fn of_sqlite(table: &sqlite::Table, reading: &Reading) -> Result<Self> {
+        let file = TableFile { path: table.path(), partition: Vec::new() };
+        Self::of_readers([Ok((file, Reader::Sqlite(table.rows()?.into())))].into_iter(), reading)
     }
 
     /// The first part.

@@ -106,6 +106,26 @@ pub fn is_time_name(name: &str) -> bool {
     })
 }
 
+/// What one row of the table `name` is, if that is a regular English plural.
+pub fn singular(name: &str) -> String {
+    let name = name.to_lowercase();
+    let endings = [
+        ("ies", "y"),
+        ("sses", "ss"),
+        ("xes", "x"),
+        ("ches", "ch"),
+        ("shes", "sh"),
+        ("tuses", "tus"),
+        ("ss", "ss"),
+        ("s", ""),
+    ];
+    let is_plain = name.ends_with("movies") || name.ends_with("cookies");
+    let stem = |(plural, singular): (&str, &str)| {
+        Some(format!("{}{singular}", name.strip_suffix(plural)?))
+    };
+    endings.into_iter().skip(is_plain.into()).find_map(stem).unwrap_or(name)
+}
+
 pub fn is_weight_name(name: &str) -> bool {
     ["weight", "rating", "score", "count", "amount"].contains(&&*simplified(name))
 }

@@ -11,6 +11,7 @@ use super::heading::{Heading, Sampled, Top, is_number, is_remark, usual_width};
 use super::reader::{Block, Reader};
 use super::reading::{Reading, Role};
 use super::spelling::{is_comment, whole_number};
+use super::sqlite;
 use crate::container::files::TableFile;
 use crate::error::listed;
 use crate::{FormatError, Result};
@@ -93,6 +94,8 @@ pub struct Part {
     /// A row without a second id names a node, and no edge.
     pub lists_lone_nodes: bool,
     pub document: Option<Arc<Document>>,
+    /// If it is in a SQLite file.
+    table: Option<sqlite::Table>,
     encoding: Option<&'static Encoding>,
     /// The line of the header or title; data starts below it.
     heading_line: u64,
@@ -219,6 +222,11 @@ impl Part {
                 .and_then(|reader| reader.edge_list.as_ref()?.source.as_ref())
                 .is_some(),
             document,
+            table: if let Reader::Sqlite(rows) = &opened.reader {
+                Some(rows.table.clone())
+            } else {
+                None
+            },
             encoding: reading.encoding,
             heading_line,
             is_ragged: reading.is_ragged,
@@ -273,6 +281,9 @@ impl Part {
     pub fn reopen(&self) -> Result<Opened> {
         if let Some(document) = &self.document {
             return Opened::new(Reader::Held(Arc::clone(document), 0));
+        }
+        if let Some(table) = &self.table {
+            return Opened::new(Reader::Sqlite(table.rows()?.into()));
         }
         if !self.path.is_file() {
             let remedy = "save it to a file, because it is read more than once";

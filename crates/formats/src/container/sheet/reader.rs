@@ -11,7 +11,7 @@ use super::block::{BLOCK, Cells, Document, Record, expand};
 use super::json::{self, Lines};
 use super::reading::Reading;
 use super::text::{TextBlock, TextReader};
-use super::{graphml, workbook};
+use super::{graphml, sqlite, workbook};
 use crate::container::bytes::{Input, document};
 use crate::container::{files, foreign};
 use crate::{FormatError, Result};
@@ -47,6 +47,7 @@ pub enum Reader {
     Text(Box<TextReader>),
     Batches(BatchReader),
     Lines(Arc<Path>, Lines),
+    Sqlite(Box<sqlite::Rows>),
     /// With the first row that is yet to be given.
     Held(Arc<Document>, usize),
 }
@@ -119,6 +120,7 @@ impl Reader {
             }
             Self::Batches(reader) => Some(reader.names.clone()),
             Self::Lines(_, lines) => Some(lines.names.iter().cloned().collect()),
+            Self::Sqlite(rows) => Some(rows.table.columns.clone()),
             Self::Held(document, _) => document.names.clone(),
         }
     }
@@ -138,6 +140,9 @@ impl Reader {
                 }
                 (!records.is_empty()).then_some(Block::Records(records, width))
             }
+            Self::Sqlite(rows) => rows
+                .next_records()?
+                .map(|records| Block::Records(records, rows.table.columns.len())),
             Self::Held(document, next) => {
                 let rows = *next
                     ..document

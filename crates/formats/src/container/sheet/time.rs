@@ -102,6 +102,14 @@ pub fn is_date(text: &str) -> bool {
     First::ALL.into_iter().any(|first| parse(text, Some(first)).is_some())
 }
 
+/// Whether the date `text` names its zone.
+pub fn has_zone(text: &str) -> bool {
+    let after_hours = text.split_once(':').map_or("", |(_, rest)| rest);
+    after_hours.contains(['+', '-', 'Z'])
+        || after_hours.contains("UT")
+        || after_hours.contains("GMT")
+}
+
 /// The time as ISO 8601 writes it, without a midnight.
 pub fn to_text(seconds: f64) -> String {
     match DateTime::from_timestamp_micros((seconds * 1e6).round() as i64) {

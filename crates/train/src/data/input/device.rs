@@ -30,6 +30,7 @@ impl Input<'_> {
             Source::Features(..) => gpu_data.features.is_some(),
             Source::Learned(_, beside) => beside.is_none(),
             Source::Bag(_) => true,
+            Source::Blank => false,
         };
         let is_sharded =
             worker.sharding.features || (worker.sharding.embeddings && worker.group().size() > 1);

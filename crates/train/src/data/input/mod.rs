@@ -13,7 +13,7 @@ mod table;
 use nhop_graph::{Dataset, Features, Key, NodeId, NodeType, Purpose, SparseRows};
 use nhop_models::ops::{self, RowStep};
 use nhop_models::{Epilogue, Init, Pass};
-use nhop_torch::tch::Tensor;
+use nhop_torch::tch::{Kind, Tensor};
 
 use self::bag::EmbeddingBag;
 use self::device::OnDevice;
@@ -34,6 +34,8 @@ enum Source {
     Bag(EmbeddingBag),
     /// A learned row for each node, and then perhaps its features.
     Learned(Table, Option<FeatureRows>),
+    /// Zeros.
+    Blank,
 }
 
 /// Gives the input rows of nodes.
@@ -57,6 +59,7 @@ pub(crate) fn plain_width(data: &Dataset, config: &Config) -> Option<usize> {
             && !config.input_projection
             && !config.label_inputs
             && !config.one_hot
+            && !config.is_timed()
             && !architecture::of(config.model).learns_rows_beside_features()
     });
     first.filter(|_| widths.all(|width| width == first))
@@ -68,6 +71,7 @@ pub(crate) fn sizes(data: &Dataset, config: &Config, output: Output) -> (usize, 
     let width =
         plain_width(data, config).unwrap_or_else(|| architecture.input_width(config, data, output));
     let rows = |node_type: &NodeType| match config.features_of(node_type) {
+        None if config.is_blank(node_type) => 0,
         None => node_type.range().len(),
         Some(table) if config.sparse_input => {
             table.sparse_rows().map_or(usize::MAX, SparseRows::nonzeros).min(table.width())
@@ -125,6 +129,7 @@ impl<'a> Input<'a> {
             let beside =
                 features.filter(|_| architecture::of(config.model).learns_rows_beside_features());
             Ok(match features.filter(|_| beside.is_none()) {
+                None if config.is_blank(node_type) => Source::Blank,
                 None => {
                     let (rows, width) =
                         (node_type.range().len(), width - beside.map_or(0, Features::width));
@@ -215,6 +220,10 @@ impl<'a> Input<'a> {
         for (source, rows) in self.sources.iter().zip(&by_type) {
             let mut positions = Vec::from_iter(0..rows.len() as u32);
             let part = match source {
+                Source::Blank => Tensor::f_zeros(
+                    [rows.len() as i64, self.width as i64],
+                    (Kind::Float, pass.device()),
+                )?,
                 Source::Features(table, None) => table.fetch(worker, rows)?,
                 Source::Features(table, Some(weight)) => {
                     ops::dense(pass, &table.fetch(worker, rows)?, weight, None, &Epilogue::none())?
@@ -272,7 +281,7 @@ impl<'a> Input<'a> {
     fn tables(&self) -> impl Iterator<Item = &Table> {
         self.sources.iter().filter_map(|source| match source {
             Source::Bag(EmbeddingBag { table, .. }) | Source::Learned(table, _) => Some(table),
-            Source::Features(..) => None,
+            Source::Features(..) | Source::Blank => None,
         })
     }
 
@@ -299,7 +308,7 @@ impl<'a> Input<'a> {
     ) -> Result<()> {
         let tables = self.sources.iter_mut().filter_map(|source| match source {
             Source::Bag(EmbeddingBag { table, .. }) | Source::Learned(table, _) => Some(table),
-            Source::Features(..) => None,
+            Source::Features(..) | Source::Blank => None,
         });
         tables
             .zip(gradients)

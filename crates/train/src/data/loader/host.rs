@@ -1,5 +1,6 @@
 //! The part of a batch that a loading thread makes.
 
+use std::borrow::Cow;
 use std::time::Instant;
 
 use nhop_cuda::{Ring, Staged};
@@ -11,6 +12,7 @@ use nhop_torch::tch::Tensor;
 use super::arena::Header;
 use super::tensors::indices;
 use super::{BatchTensors, Inputs, Loader};
+use crate::data::past::PastSampler;
 use crate::runtime::HostFeatures;
 use crate::runtime::placement::Pipeline;
 use crate::{Examples, Location, Place, Result, Schedule, Seeds, Share, Timings, TrainError};
@@ -31,6 +33,7 @@ pub(super) struct HostBatch {
 
 enum Sampling {
     Here(Box<Sampler>),
+    InTime(Box<PastSampler>),
     OnGpu(Header, Ring),
 }
 
@@ -63,9 +66,12 @@ impl HostSide {
             examples: loader.examples.clone(),
             rank: worker.group().rank(),
             ranks: worker.group().size(),
-            sampler: match header.zip(ring.clone()) {
-                Some((header, ring)) => Sampling::OnGpu(header, ring),
-                None => Sampling::Here(
+            sampler: match (header.zip(ring.clone()), &loader.examples.in_time) {
+                (Some((header, ring)), _) => Sampling::OnGpu(header, ring),
+                (_, Some(config)) => Sampling::InTime(
+                    PastSampler::new(data, config, loader.sampling.clone())?.into(),
+                ),
+                _ => Sampling::Here(
                     Sampler::new(data.training_graph(), loader.sampling.clone())?.into(),
                 ),
             },
@@ -81,11 +87,16 @@ impl HostSide {
         let mut lap = || std::mem::replace(&mut clock, Instant::now()).elapsed().as_secs_f64();
         let (key, global_seeds) = (self.schedule.key(step), self.schedule.seeds(step));
         let share = Share::new(&self.data, &global_seeds, [self.rank, self.ranks], key);
-        let (examples, Seeds { nodes: seeds, labels, targets, hidden, graph_offsets }) =
+        let (examples, Seeds { nodes: seeds, labels, targets, hidden, graph_offsets, questions }) =
             (share.examples(), self.examples.seeds(&share)?);
-        let sample = match &mut self.sampler {
+        let (nodes, blocks) = match &mut self.sampler {
             Sampling::Here(sampler) => {
-                sampler.answer(nhop_sampler::Request::new(&seeds, key).hiding(&hidden))?
+                let sample =
+                    sampler.answer(nhop_sampler::Request::new(&seeds, key).hiding(&hidden))?;
+                (Cow::from(sample.nodes()), Block::from_sample(sample)?)
+            }
+            Sampling::InTime(sampler) => {
+                sampler.answer(&questions, key).map(|(nodes, blocks)| (nodes.into(), blocks))?
             }
             Sampling::OnGpu(header, ring) => {
                 let staged =
@@ -108,12 +119,12 @@ impl HostSide {
         let labels = || Tensor::f_from_slice(&labels)?.f_view(shape.map(|len| len as i64));
         let graphs =
             (!graph_offsets.is_empty()).then(|| Block::of_graphs(&graph_offsets, examples));
-        let nodes = sample.nodes();
+        let nodes = &*nodes;
         let mut tensors = BatchTensors {
             key: Tensor::f_from_slice(&[key.bits() as i64])?,
             targets: targets.map_or_else(labels, |targets| targets.f_detach()?.f_contiguous())?,
             nodes: Tensor::f_from_slice::<i32>(bytemuck::cast_slice(nodes))?,
-            blocks: Block::from_sample(sample)?.into_iter().chain(graphs.transpose()?).collect(),
+            blocks: blocks.into_iter().chain(graphs.transpose()?).collect(),
             features: None,
             on_device: None,
         };

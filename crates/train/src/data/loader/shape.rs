@@ -4,6 +4,7 @@ use nhop_graph::{Dataset, NodeId};
 use nhop_sampler::{Sampler, Sampling};
 use rayon::prelude::*;
 
+use crate::data::past::PastSampler;
 use crate::{Examples, Result, Schedule, Share};
 
 /// Each rung of a [`Ladder`] is this much larger than the one below.
@@ -65,6 +66,14 @@ impl BatchSource<'_> {
         let sample = |(key, global): (_, Vec<NodeId>)| {
             let seeds =
                 self.examples.seeds(&Share::new(self.data, &global, [0, self.ranks], key))?;
+            if let Some(config) = &self.examples.in_time {
+                let mut sampler = PastSampler::new(self.data, config, self.sampling.clone())?;
+                let trees = sampler.trees(&seeds.questions, key)?;
+                let rows = |depth| trees.rows_at(depth).end;
+                let hops =
+                    (1..=trees.hops()).flat_map(|depth| [rows(depth) - rows(0), rows(depth)]);
+                return Ok(Shape([rows(0)].into_iter().chain(hops).chain([0]).collect()));
+            }
             let mut sampler = Sampler::new(self.data.training_graph(), self.sampling.clone())?;
             let sample = sampler
                 .answer(nhop_sampler::Request::new(&seeds.nodes, key).hiding(&seeds.hidden))?;

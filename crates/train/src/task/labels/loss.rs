@@ -10,6 +10,8 @@ pub(crate) struct LabelLoss {
     labels: Labels,
     /// For a class, its weight; for several per node, the weight of each one's positives.
     weights: Option<(Vec<f64>, Tensor)>,
+    /// Whether numbers go by their absolute error, and not by its square.
+    is_absolute: bool,
 }
 
 /// Weights under which each class, or each one's positives and negatives, count the same.
@@ -50,7 +52,15 @@ impl LabelLoss {
                 Tensor::f_from_slice(&weights)?.f_to_kind(Kind::Float)?.f_to_device(device)?;
             Ok((weights, tensor))
         };
-        Ok(Self { labels: labels.clone(), weights: weights.map(on_device).transpose()? })
+        Ok(Self {
+            labels: labels.clone(),
+            weights: weights.map(on_device).transpose()?,
+            is_absolute: false,
+        })
+    }
+
+    pub fn absolute(self, is_absolute: bool) -> Self {
+        Self { is_absolute, ..self }
     }
 
     /// Whether predictions are right or wrong, so that there is an accuracy.
@@ -92,6 +102,7 @@ impl LabelLoss {
                 weights,
                 Reduction::None,
             )?,
+            _ if self.is_absolute => outputs.f_sub(&filled)?.f_abs()?,
             _ => outputs.f_sub(&filled)?.f_square()?,
         };
         let hits =

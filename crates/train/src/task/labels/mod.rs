@@ -80,7 +80,8 @@ struct LabelHead(Option<LabelLoss>);
 pub(super) fn head(worker: &Worker, config: &Config) -> Result<Box<dyn Head>> {
     let train = worker.data().splits().nodes(Split::Train);
     let loss = |labels| LabelLoss::new(labels, train, &config.class_weights, worker.device());
-    Ok(Box::new(LabelHead(worker.data().labels().map(loss).transpose()?)))
+    let loss = worker.data().labels().map(loss).transpose()?;
+    Ok(Box::new(LabelHead(loss.map(|loss| loss.absolute(config.absolute_loss)))))
 }
 
 impl Head for LabelHead {

@@ -81,24 +81,26 @@ impl Task for LinkPrediction {
     }
 }
 
+/// From the `scores` of each link and then its `negatives`, the logistic loss, in which those together count as much
+/// as it does; and by the same weights, how many scores are on the right side of zero.
+pub(super) fn contrast(scores: &Tensor, negatives: i64) -> Result<Loss> {
+    let scores = scores.f_view([scores.size()[0] / (1 + negatives), 1 + negatives])?;
+    let (real, made) = (scores.f_narrow(1, 0, 1)?, scores.f_narrow(1, 1, negatives)?);
+    let total = |real: Tensor, made: Tensor| {
+        real.f_sum(Kind::Float)?.f_add(&made.f_sum(Kind::Float)?.f_div_scalar(negatives as f64)?)
+    };
+    let loss = Loss::sum(total(real.f_neg()?.f_softplus()?, made.f_softplus()?)?);
+    Ok(loss.with_hits(total(real.f_gt(0.0)?, made.f_le(0.0)?)?))
+}
+
 struct LinkHead {
     scorer: Scorer,
     negatives: i64,
 }
 
 impl Head for LinkHead {
-    /// The logistic loss, in which a link's negatives together count as much as it does; and by the same weights, how
-    /// many scores are on the right side of zero.
     fn loss(&self, outputs: &Tensor, targets: &Tensor) -> Result<Loss> {
-        let (scores, negatives) = (self.scorer.links(outputs, targets)?, self.negatives);
-        let scores = scores.f_view([scores.size()[0] / (1 + negatives), 1 + negatives])?;
-        let (real, made) = (scores.f_narrow(1, 0, 1)?, scores.f_narrow(1, 1, negatives)?);
-        let total = |real: Tensor, made: Tensor| {
-            real.f_sum(Kind::Float)?
-                .f_add(&made.f_sum(Kind::Float)?.f_div_scalar(negatives as f64)?)
-        };
-        let loss = Loss::sum(total(real.f_neg()?.f_softplus()?, made.f_softplus()?)?);
-        Ok(loss.with_hits(total(real.f_gt(0.0)?, made.f_le(0.0)?)?))
+        contrast(&self.scorer.links(outputs, targets)?, self.negatives)
     }
 
     fn weights(&self, examples: &[NodeId]) -> (f64, Option<f64>) {

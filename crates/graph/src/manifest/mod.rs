@@ -3,12 +3,14 @@
 //! `docs/formats.md` specifies the format. The same manifest describes a directory, where an array
 //! is a file name, and a data set shared with other processes, where it is a handle.
 
+mod history;
+
 use std::num::NonZeroU32;
-use std::path::Path;
 
 use nhop_shm::Array;
 use serde::{Deserialize, Serialize};
 
+use self::history::HistoryTable;
 use crate::features::Values;
 use crate::npy::Element;
 use crate::output::FolderKind;
@@ -19,6 +21,8 @@ use crate::{
 
 pub(crate) const FORMAT: &str = FolderKind::Dataset.format();
 pub(crate) const VERSION: u32 = 1;
+/// What a data set with a history [requires](Preamble::requires): its labels and splits need not be of nodes.
+pub(crate) const HISTORY: &str = "history";
 
 type Result<T> = std::result::Result<T, GraphError>;
 
@@ -34,6 +38,11 @@ pub(crate) trait Store {
     ) -> Result<Self::Reference>;
 
     fn get<T: Element>(&self, reference: &Self::Reference, shape: &[usize]) -> Result<Array<T>>;
+
+    /// The error for a manifest that has `problem`.
+    fn damaged(&self, problem: impl ToString) -> GraphError {
+        GraphError::damaged(None, problem)
+    }
 }
 
 /// The part of a manifest that every version keeps.
@@ -66,6 +75,8 @@ pub(crate) struct Manifest<R> {
     /// For each type of node, if any has them.
     #[serde(skip_serializing_if = "Option::is_none")]
     tokens: Option<Vec<Option<FeatureTable<R>>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    history: Option<HistoryTable<R>>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -261,6 +272,25 @@ struct LabelTable<R> {
     values: R,
 }
 
+impl<R> LabelTable<R> {
+    fn put(name: &str, labels: &mut Labels, store: &impl Store<Reference = R>) -> Result<Self> {
+        let (shape, names) = ([labels.rows(), labels.columns()], labels.names.to_vec());
+        let values = store.put(name, &mut labels.values, &shape)?;
+        Ok(Self { kind: labels.kind, outputs: labels.outputs, names, values })
+    }
+
+    fn get(&self, rows: usize, store: &impl Store<Reference = R>) -> Result<Labels> {
+        let (kind, outputs, names) = (self.kind, self.outputs, self.names.clone().into());
+        if !(1..=Labels::MAX_CLASSES).contains(&outputs)
+            || ![0, outputs].contains(&self.names.len())
+        {
+            return Err(store.damaged(format!("it claims {outputs} classes")));
+        }
+        let labels = Labels { kind, outputs, names, values: Array::default() };
+        Ok(Labels { values: store.get(&self.values, &[rows, labels.columns()])?, ..labels })
+    }
+}
+
 impl<R: Serialize> Manifest<R> {
     /// Of all but the preamble, however the text was laid out. A key that is added to the format needs a checksum
     /// of its own, so that readers that ignore it still arrive at this one.
@@ -280,7 +310,10 @@ impl<R: Serialize> Manifest<R> {
         } = self;
         let parts =
             (node_types, edges, labels, [train, valid, test], links, non_links, graphs, notes);
-        serde_json::to_vec(&parts).map(|text| crate::checksum(&text))
+        let mut text = serde_json::to_vec(&parts)?;
+        // No reader ignores this one, since it is required.
+        text.extend(self.history.as_ref().map(serde_json::to_vec).transpose()?.unwrap_or_default());
+        Ok(crate::checksum(&text))
     }
 }
 
@@ -288,7 +321,16 @@ impl<R> Manifest<R> {
     /// Puts the arrays of `data` into `store`.
     pub fn put(data: &mut Dataset, store: &impl Store<Reference = R>) -> Result<Self> {
         let Dataset {
-            graph, node_types, labels, splits, links, non_links, graph_set, notes, ..
+            graph,
+            node_types,
+            labels,
+            splits,
+            links,
+            non_links,
+            graph_set,
+            history,
+            notes,
+            ..
         } = data;
         let [links, non_links] =
             [("links", links), ("non_links", non_links)].map(|(name, links)| {
@@ -308,16 +350,8 @@ impl<R> Manifest<R> {
             let nodes = Ragged::put("graph_nodes", (&mut set.offsets, &mut set.nodes), store)?;
             Ok::<_, GraphError>(GraphTable { count: set.count() as u32, nodes, ids })
         });
-        let labels = labels.as_mut().map(|table| {
-            let (shape, names) = ([table.rows(), table.columns()], table.names.to_vec());
-            let values = store.put("labels", &mut table.values, &shape);
-            values.map(|values| LabelTable {
-                kind: table.kind,
-                outputs: table.outputs,
-                names,
-                values,
-            })
-        });
+        let labels = labels.as_mut().map(|table| LabelTable::put("labels", table, store));
+        let requires = history.iter().map(|_| HISTORY.into()).collect();
         let [train, valid, test] = Split::ALL
             .map(|split| List::put(&split.to_string(), &mut splits.0[split as usize], store));
         let tokens = node_types.iter_mut().enumerate().map(|(index, node_type)| {
@@ -339,7 +373,7 @@ impl<R> Manifest<R> {
             )
         });
         Ok(Self {
-            preamble: Preamble { format: FORMAT.into(), version: VERSION, requires: Vec::new() },
+            preamble: Preamble { format: FORMAT.into(), version: VERSION, requires },
             node_types: node_types.collect::<Result<_>>()?,
             edges: EdgeTable::put(graph, store)?,
             labels: labels.transpose()?,
@@ -352,12 +386,13 @@ impl<R> Manifest<R> {
             notes: (!notes.is_empty()).then(|| List::put("notes", notes, store)).transpose()?,
             edge_features,
             tokens: tokens.filter(|all| all.iter().any(Option::is_some)),
+            history: history.as_mut().map(|all| HistoryTable::put(all, store)).transpose()?,
         })
     }
 
     /// Finds the arrays in `store`. Reads the splits and their labels, but no edge or feature.
-    pub fn get(&self, store: &impl Store<Reference = R>, path: &Path) -> Result<Dataset> {
-        let damaged = |problem: &dyn std::fmt::Display| GraphError::damaged(Some(path), problem);
+    pub fn get(&self, store: &impl Store<Reference = R>) -> Result<Dataset> {
+        let damaged = |problem: &dyn std::fmt::Display| store.damaged(problem);
         let nodes = self.node_types.iter().map(|node_type| node_type.count as usize).sum();
         let mut node_types: Vec<_> =
             self.node_types.iter().map(|node_type| node_type.get(store)).collect::<Result<_>>()?;
@@ -394,16 +429,9 @@ impl<R> Manifest<R> {
                 ids: ids.map(|(offsets, bytes)| Texts { offsets, bytes }),
             });
         }
-        if let Some(LabelTable { kind, outputs, names, values }) = &self.labels {
-            if !(1..=Labels::MAX_CLASSES).contains(outputs) || ![0, *outputs].contains(&names.len())
-            {
-                return Err(damaged(&format!("it claims {outputs} classes")));
-            }
-            let (kind, outputs, names) = (*kind, *outputs, names.clone().into());
-            let mut labels = Labels { kind, outputs, names, values: Array::default() };
-            labels.values = store.get(values, &[data.item_count(), labels.columns()])?;
-            data.labels = Some(labels);
-        }
+        data.history = self.history.as_ref().map(|table| table.get(nodes, store)).transpose()?;
+        data.labels =
+            self.labels.as_ref().map(|table| table.get(data.item_count(), store)).transpose()?;
         data.splits =
             Splits([self.train.get(store)?, self.valid.get(store)?, self.test.get(store)?]);
         data.notes =

@@ -1,0 +1,187 @@
+//! Splitting the examples of a history, and what of the data lies before the end of training.
+
+use nhop_graph::{Clock, Dataset, History, Key, NodeId, NodeType, Purpose, Split, Splits, Subject};
+
+use crate::roles::times::time_text;
+use crate::{FormatError, Import, Notes, Result, SplitChoice};
+
+/// The share of the training examples that still train, if the source has none to validate.
+const KEPT: f64 = 0.85;
+
+/// The rows of `node_type` that exist at the time `end`.
+pub fn rows_until(history: &History, node_type: &NodeType, end: i64) -> Vec<usize> {
+    let exists = |node: &NodeId| history.node_time(*node) <= end;
+    node_type.nodes().filter(exists).map(|node| node.index() - node_type.range().start).collect()
+}
+
+/// The last time whose rows encoders may be fitted on. Without examples, it is where training would end if each row
+/// with a time were one.
+pub fn end_of_training(import: &Import, data: &Dataset) -> Option<i64> {
+    let history = data.history()?;
+    let of_rows = || {
+        let times = data.graph().nodes().map(|node| history.node_time(node));
+        import
+            .last_training_time(times.filter(|time| ![Clock::ALWAYS, Clock::NEVER].contains(time)))
+    };
+    Some(
+        data.end_of_training()
+            .or_else(of_rows)
+            .unwrap_or(Clock::NEVER)
+            .min(history.until().unwrap_or(Clock::NEVER - 1)),
+    )
+}
+
+/// `data`, whose labelled edges have no times, with an order in their place. Those that train come in a random one,
+/// among the unlabelled, and all others after them together. So an edge sees only training labels, and never its own.
+fn in_random_order(
+    data: Dataset,
+    history: &History,
+    splits: &Splits,
+    seed: u64,
+) -> Result<Dataset> {
+    let (events, labels) = (history.events().clone(), data.labels().cloned());
+    let unlabelled = (0..events.count() as u32)
+        .map(NodeId::new)
+        .filter(|&event| labels.iter().any(|all| !all.is_labelled(event)));
+    let mut seen = Vec::from_iter(splits.nodes(Split::Train).iter().copied().chain(unlabelled));
+    Key::new(seed).of(Purpose::Shuffle).shuffle(&mut seen);
+    let mut times = vec![seen.len() as i64; events.count()];
+    (0..).zip(seen).for_each(|(time, event)| times[event.index()] = time);
+    let relations = data.graph().forward_relations();
+    let history =
+        History::builder(data.graph().node_count(), events.with_times(times)?, Clock::Order)
+            .relations(relations)
+            .undirected(history.timeline().relation_count() == relations);
+    let data = data.with_history(history.build()?.of_events())?;
+    Ok(labels.into_iter().try_fold(data, Dataset::with_labels)?)
+}
+
+impl Import {
+    fn fractions_in_time(&self) -> [f64; 3] {
+        match self.split {
+            Some(SplitChoice::Fractions(fractions)) => fractions,
+            _ if self.no_validation => [KEPT, 0.0, 1.0 - KEPT],
+            _ => Splits::BY_TIME,
+        }
+    }
+
+    /// The latest of `times` that would train.
+    pub(crate) fn last_training_time(&self, times: impl Iterator<Item = i64>) -> Option<i64> {
+        let all = Vec::from_iter(times.zip((0..).map(NodeId::new)));
+        let splits = Splits::by_time(all.clone(), self.fractions_in_time());
+        splits.nodes(Split::Train).last().map(|last| all[last.index()].0)
+    }
+
+    /// The split by time of `timed`, unless the source has `given` one and no other was asked for.
+    pub(crate) fn by_time(
+        &self,
+        timed: Vec<(i64, NodeId)>,
+        given: Splits,
+        notes: &mut Notes,
+    ) -> Splits {
+        let [train, valid, test] = Split::ALL.map(|split| given.nodes(split).to_vec());
+        if matches!(self.split, Some(SplitChoice::Fractions(_)))
+            || train.len() + valid.len() + test.len() == 0
+        {
+            return Splits::by_time(timed, self.fractions_in_time());
+        }
+        if !valid.is_empty() || self.no_validation {
+            return given;
+        }
+        notes.is_held_out = true;
+        self.remark("there is no validation split, so the latest 15 % of the training examples are held out");
+        let trains = foldhash::HashSet::from_iter(train);
+        let parts = Splits::by_time(
+            timed.into_iter().filter(|one| trains.contains(&one.1)).collect(),
+            [KEPT, 1.0 - KEPT, 0.0],
+        );
+        Splits::new(parts.nodes(Split::Train).to_vec(), parts.nodes(Split::Valid).to_vec(), test)
+    }
+
+    /// Tells where the parts of `data` end, and checks that training comes first.
+    fn report_split(&self, data: &Dataset, history: &History) -> Result<()> {
+        let [train, valid, test] = Split::ALL.map(|split| {
+            let times = data
+                .splits()
+                .nodes(split)
+                .iter()
+                .filter_map(|&one| Some(history.example(one).ok()?.time));
+            times.clone().min().zip(times.max())
+        });
+        let text = |time| time_text(history.clock(), time);
+        let spans = Split::ALL.into_iter().zip([train, valid, test]);
+        let spans = spans.filter_map(|(split, span)| {
+            span.map(|(first, last)| format!("{split} from {} to {}", text(first), text(last)))
+        });
+        self.remark(format!("split by time: {}", Vec::from_iter(spans).join(", ")));
+        if test.is_none() && self.fractions_in_time()[2] > 0.0 && self.examples.len() < 2 {
+            self.remark("warning: so many examples have the same time that none is left to test; pass other fractions to --split");
+        }
+        let first_held_out = valid.into_iter().chain(test).map(|span| span.0).min();
+        let Some(((_, last), first)) =
+            train.zip(first_held_out).filter(|((_, last), first)| first < last)
+        else {
+            return Ok(());
+        };
+        let problem = format!(
+            "the split is not by time: training goes on to {}, and what is held out starts at {}",
+            text(last),
+            text(first)
+        );
+        if history.subject() == Subject::Pair {
+            let remedy = "training would see held-out edges, so pass --split 0.7,0.15,0.15, or leave out --time";
+            return Err(FormatError::table(self.path(), problem, remedy));
+        }
+        self.remark(format!(
+            "warning: {problem}, so the model learns from later than it is scored on"
+        ));
+        Ok(())
+    }
+
+    /// `data`, which has a history, with its final split: by time, unless its examples have none or one is `given`.
+    pub(crate) fn split_in_time(
+        &self,
+        data: Dataset,
+        given: Splits,
+        notes: &mut Notes,
+    ) -> Result<Dataset> {
+        let Some(history) = data.history().cloned() else { return Ok(data) };
+        let (mut timed, mut count) = (Vec::new(), 0);
+        for number in (0..history.example_count() as u32).map(NodeId::new) {
+            if data
+                .labels()
+                .map_or(history.subject() == Subject::Pair, |labels| labels.is_labelled(number))
+            {
+                count += 1;
+                let example = history.example(number)?;
+                timed.extend(example.is_timed.then_some((example.time, number)));
+            }
+        }
+        if count == 0 {
+            return Ok(data);
+        }
+        if timed.is_empty() || history.clock() == Clock::Order {
+            let splits = self.final_splits(data.labels(), given, notes)?;
+            if history.clock() != Clock::Order {
+                self.remark("warning: the examples have no times, so they are not split by time, and each sees all that there is; if their labels were known earlier than that, give them times");
+            }
+            let is_ordered = history.clock() == Clock::Order && history.subject() == Subject::Pair;
+            let data = if is_ordered {
+                in_random_order(data, &history, &splits, self.split_seed)?
+            } else {
+                data
+            };
+            return Ok(data.with_splits(splits)?);
+        }
+        if timed.len() < count && data.labels().is_some() {
+            self.remark(format!(
+                "warning: {} examples have a label and no time, and are in no split by time",
+                count - timed.len()
+            ));
+        }
+        let data = data
+            .with_splits(self.by_time(timed, given, notes))
+            .map_err(FormatError::content(self.path()))?;
+        self.report_split(&data, &history).map(|()| data)
+    }
+}
