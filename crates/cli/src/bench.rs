@@ -5,10 +5,10 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Context, Result};
-use nhop_graph::{Key, NodeId, Split};
+use anyhow::{Context, Result, ensure};
+use nhop_graph::{History, Key, NodeId, Split};
 use nhop_models::Meter;
-use nhop_sampler::Walker;
+use nhop_sampler::{TimedSampler, Walker};
 use nhop_train::{
     Batch, Config, Inputs, Loader, Metric, ModelKind, Predictor, Schedule, Trainer, Worker,
 };
@@ -64,7 +64,7 @@ struct Plan {
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum What {
-    /// Sampling, with every hop relabelled
+    /// Sampling, with every hop relabelled; with times, a tree for each example's first node
     Sample,
     /// Whole training steps, sampling included
     Train,
@@ -201,6 +201,47 @@ fn time_walks(worker: &Worker, plan: &Plan, config: &Config) -> Result<Figures> 
     Ok(figures)
 }
 
+/// Each thread samples its own batches, as the peers' workers do.
+fn time_trees(worker: &Worker, plan: &Plan, config: &Config, history: &History) -> Result<Figures> {
+    let examples = worker.data().splits().nodes(Split::Train);
+    ensure!(!examples.is_empty(), "the data has no examples to train on");
+    let threads = rayon::current_num_threads();
+    let new = |_| TimedSampler::new(history.timeline(), config.sampling());
+    let mut samplers = (0..threads).map(new).collect::<Result<Vec<_>, _>>()?;
+    let batch = |sampler: &mut TimedSampler, step: usize| {
+        let key = Key::new(config.seed).at(step as u64);
+        let seed = |at| {
+            let example =
+                history.example(examples[key.at(at).below(examples.len() as u64) as usize]);
+            example.map(|example| (example.link.source, example.now))
+        };
+        let (seeds, nows): (Vec<_>, Vec<_>) =
+            (0..config.batch_size as u64).map(seed).collect::<Result<_, _>>()?;
+        Ok(sampler.sample(&seeds, &nows, key)?.edges().len())
+    };
+    let mut edges = |steps: Range<usize>| {
+        let on_thread = |(thread, sampler): (usize, &mut TimedSampler)| {
+            steps
+                .clone()
+                .skip(thread)
+                .step_by(threads)
+                .map(|step| batch(sampler, step))
+                .sum::<Result<usize>>()
+        };
+        samplers.par_iter_mut().enumerate().map(on_thread).sum::<Result<usize>>()
+    };
+    let first_batch = edges(0..plan.warmup as usize).map(|_| uptime() - plan.born)?;
+    let (start, steps) = (Instant::now(), f64::from(plan.steps));
+    let (edges, seconds) = (edges(plan.timed())? as f64, start.elapsed().as_secs_f64());
+    let mut figures = settings::entries(json!({
+        "batches_per_s": steps / seconds,
+        "sampled_edges": edges / steps,
+        "first_batch_s": first_batch,
+    }))?;
+    figures.extend(memory(worker)?);
+    Ok(figures)
+}
+
 fn memory(worker: &Worker) -> Result<Figures> {
     settings::entries(json!({
         "peak_rss_mib": process_figure("status", "VmHWM:", 0)? as u64 / 1024,
@@ -211,6 +252,13 @@ fn memory(worker: &Worker) -> Result<Figures> {
 
 fn measure(worker: &Worker, (plan, config): (Plan, Config)) -> Result<Figures> {
     placement::announce(worker)?;
+    if let Some(history) = worker.data().history() {
+        ensure!(
+            plan.what == What::Sample && worker.gpu().is_none(),
+            "with times, only `--what sample` on the CPU is timed here; `nhop train` tells how long its epochs take"
+        );
+        return time_trees(worker, &plan, &config, history);
+    }
     let splits = worker.data().splits();
     let schedule = Schedule::shuffled(splits.nodes(Split::Train), config.batch_size, config.seed)
         .whole_batches_only();

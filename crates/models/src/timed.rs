@@ -1,6 +1,6 @@
 //! A network over the trees that sampling in time gives.
 
-use crate::ops::{self, Reduce};
+use crate::ops;
 use crate::tch::{Kind, Tensor};
 use crate::{Activation, Block, Epilogue, Init, Layer, Linear, Model, ModelError, Pass, Result};
 
@@ -37,8 +37,10 @@ impl TimedWidths {
 /// 3. for pairs, one that gives each two edges, from its source's seed and its destination's, with features.
 #[derive(Debug)]
 pub struct TimedNetwork {
-    context: Linear,
-    mix: Linear,
+    /// The weight and the bias.
+    context: [Tensor; 2],
+    /// Under a single layer, which would otherwise take its means of rows that are one linear map from the input.
+    mix: Option<Linear>,
     layers: Vec<Box<dyn Layer>>,
     head: Vec<Linear>,
     has_pairs: bool,
@@ -52,7 +54,7 @@ impl TimedNetwork {
     /// The dropout streams of the head, which those of the layers do not reach.
     const HEAD_STREAMS: u32 = 1 << 11;
 
-    /// Its own variables are `context`, `mix`, and `depth` linear layers `head.N`.
+    /// Its own variables are `context`, with one layer `mix`, and `depth` linear layers `head.N`.
     pub fn new(
         init: &Init,
         layers: Vec<Box<dyn Layer>>,
@@ -70,8 +72,13 @@ impl TimedNetwork {
             )
         };
         Ok(Self {
-            context: Linear::new(&init.sub("context"), context, inputs)?,
-            mix: Linear::new(&init.sub("mix"), inputs, inputs)?,
+            context: [
+                init.sub("context").glorot("weight", context, inputs)?,
+                init.sub("context").zeros("bias", inputs)?,
+            ],
+            mix: (layers.len() == 1)
+                .then(|| Linear::new(&init.sub("mix"), inputs, inputs))
+                .transpose()?,
             layers,
             head: (0..depth.max(1)).map(linear).collect::<Result<_>>()?,
             has_pairs: pair.is_some(),
@@ -99,13 +106,14 @@ impl TimedNetwork {
     }
 
     fn inputs(&self, pass: &Pass, rows: &Block, x: &Tensor) -> Result<Tensor> {
-        let (context, activated) = (edge_features(rows)?, Epilogue::new(self.activation));
         let noise = Epilogue::none().drop_sources(pass, rows, self.input_dropout, 0)?;
-        let of_nodes =
-            ops::aggregate(pass, rows, &ops::activate(pass, x, None, &noise)?, &Reduce::Sum)?;
-        let of_edges = self.context.apply(pass, context, &Epilogue::none())?;
-        let sum = ops::activate(pass, &of_edges.f_add(&of_nodes)?, None, &activated)?;
-        self.mix.apply(pass, &sum, &activated)
+        let x = ops::activate(pass, x, None, &noise)?;
+        let h =
+            ops::dense_beside_source(pass, (rows, &x), self.context.each_ref(), self.activation)?;
+        match &self.mix {
+            Some(mix) => mix.apply(pass, &h, &Epilogue::new(self.activation)),
+            None => Ok(h),
+        }
     }
 }
 

@@ -87,10 +87,12 @@ impl<'a> Gnn<'a> {
         Ok(Self { whole, ..self })
     }
 
-    /// The rows of the first layer's output in a training step on `batch`.
+    /// The rows that libtorch's operators may meet in a training step on `batch`: those of the first layer's output.
     pub fn rows_in_step(&self, batch: &BatchTensors) -> usize {
         match self.whole {
             Some(_) => self.worker.data().graph().node_count(),
+            // Nothing as large as the trees goes through libtorch, whose threads would only spin.
+            None if self.config.is_timed() && self.config.precision != Precision::Bf16 => 0,
             None => batch.blocks.first().map_or(0, Block::destination_count),
         }
     }

@@ -36,6 +36,9 @@ pub struct Args {
     /// A folder with BlogCatalog's edges.csv and group-edges.csv, for DeepWalk against gensim
     #[arg(long, value_name = "DIR")]
     blogcatalog: Option<PathBuf>,
+    /// A folder with RelBench's rel-f1 as `schema.json`, `db` and `tasks`, for an epoch against PyG
+    #[arg(long, value_name = "DIR")]
+    rel_f1: Option<PathBuf>,
 }
 
 /// A peer's settings that take this many times as long as the fastest peer's sit out the later rounds.
@@ -287,6 +290,16 @@ pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
     }
     add("Import", &|| {
         programs.by_script("tables", "bench_import.py", &programs.peers.join("edges"))
+    })?;
+    add("Timed sampling", &|| {
+        programs.by_script("pyg", "bench_time.py", &programs.peers.join("events"))
+    })?;
+    add("Epoch on rel-f1", &|| match &args.rel_f1 {
+        Some(data) => programs.by_script("pyg", "bench_relational.py", data),
+        None => Ok("The epoch on rel-f1 is skipped: it needs --rel-f1.\n".into()),
+    })?;
+    add("A database", &|| {
+        programs.by_script("tables", "bench_database.py", &programs.peers.join("shops"))
     })?;
     add("DeepWalk", &|| match &args.blogcatalog {
         Some(data) => programs.by_script("gensim", "bench_gensim.py", data),

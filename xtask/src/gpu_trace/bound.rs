@@ -56,6 +56,8 @@ pub enum Batch {
     PerRelation,
     Links,
     Graphs,
+    /// In time, no node is shared.
+    Trees,
 }
 
 /// What decides a work's cost, beside its task, precision, ranks and mode.
@@ -88,6 +90,7 @@ impl Batch {
             Self::PerRelation => ([1024.0, 18.2e3, 343e3, 1836e3], [17.4e3, 456e3, 8225e3]),
             // As three times the seeds: both ends of a link, and a negative.
             Self::Links => ([3072.0, 31.2e3, 263e3, 1188e3], [29e3, 309e3, 2609e3]),
+            Self::Trees => ([1024.0, 11.3e3, 114e3, 1138e3], [10.2e3, 113e3, 1137e3]),
             Self::Graphs => ([1250.0; 4], [4600.0; 3]),
         }
     }

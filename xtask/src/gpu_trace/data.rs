@@ -29,6 +29,10 @@ pub enum Data {
     GraphSet,
     /// Two relations, and no features.
     Multiplex,
+    /// Timed edges with a feature and a label.
+    Events,
+    /// Customers and their timed orders, with examples.
+    Database,
 }
 
 /// The `index`th number below `count` of a fixed sequence for each `purpose`.
@@ -104,6 +108,32 @@ impl Data {
                     vec![("e.csv", rings), ("l.csv", labels)],
                     "--edges e.csv --labels l.csv --graph graph --label y --undirected",
                 )
+            }
+            Self::Events => {
+                let event = |at| {
+                    format!(
+                        "{},{},{at},{}.5,{}",
+                        draw(1, at, 512),
+                        draw(2, at, 512),
+                        at % 7,
+                        draw(3, at, 2)
+                    )
+                };
+                (
+                    vec![("e.csv", table("src,dst,time,amount,y", NODES, event))],
+                    "--edges e.csv --time time --edge-features amount --edge-label y",
+                )
+            }
+            Self::Database => {
+                let time = |at| 1_700_000_000 + at;
+                let order = |at| format!("{at},{},{},{}.5", draw(1, at, NODES), time(at), at % 7);
+                let example = |at| format!("{at},{},{}", time(EDGES / 2 + at), at % 2);
+                let tables = vec![
+                    ("customers.csv", nodes(FEATURES / 4, false)),
+                    ("orders.csv", table("id,customer_id,created,total", EDGES, order)),
+                    ("asked.csv", table("id,time,y", NODES, example)),
+                ];
+                (tables, ". --examples asked.csv --entity customers --label y")
             }
             Self::Multiplex => {
                 (vec![("e.csv", edges(2))], "--edges e.csv --relation kind --undirected")

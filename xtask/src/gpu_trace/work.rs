@@ -3,7 +3,8 @@
 pub use super::bound::Task;
 use super::bound::{self, Batch, Bound, Input, Layer, Shape};
 use super::data::Data::{
-    self, EdgeFeatures, GraphSet, Multiplex, NodeTypes, Plain, Relations, SparseFeatures,
+    self, Database, EdgeFeatures, Events, GraphSet, Multiplex, NodeTypes, Plain, Relations,
+    SparseFeatures,
 };
 use super::log::Part;
 
@@ -42,6 +43,7 @@ const GAT: Shape = Shape::of(Layer::Gat);
 const RGCN: Shape = Shape::of(Layer::Rgcn);
 const RGAT: Shape = Shape::of(Layer::Rgat);
 const GIN: Shape = Shape::of(Layer::Gin);
+const IN_TIME: Shape = RGCN.input(Input::Projected).batch(Batch::Trees);
 const LEARNED: Shape = SAGE.input(Input::Learned);
 
 #[rustfmt::skip]
@@ -82,6 +84,10 @@ pub const WORK: &[Work] = &[
     step("rgcn step, node types", NodeTypes, "--model rgcn --per-relation=false", RGCN.input(Input::Projected)),
     step("rgcn step, one-hot", Relations, "--model rgcn --per-relation=false --one-hot --hidden 16", RGCN.input(Input::OneHot)),
     step("gin step, nodes", Plain, "--model gin", GIN),
+    step("timed step, edges", Events, "--task edge --fanouts 10,10 --past uniform --hidden 64", IN_TIME),
+    step("timed step, links", Events, "--task link --fanouts 20 --hidden 64", IN_TIME),
+    step("timed step, database", Database, "--fanouts 20,2 --hidden 64", IN_TIME),
+    step("timed step, two ranks", Database, "--fanouts 20,2 --hidden 64 --gpu 0,1", IN_TIME),
     other("skip-gram step", Task::SkipGram, Plain, ""),
     other("gatne step", Task::Gatne, Multiplex, ""),
 

@@ -12,6 +12,7 @@ mod edges;
 mod embeddings;
 mod encoders;
 mod failures;
+mod future;
 mod graph_sets;
 mod learning;
 mod links;
@@ -27,6 +28,8 @@ mod runs;
 mod settings;
 mod stalls;
 mod support;
+mod time;
+mod timed_data;
 mod true_scores;
 mod tune;
 mod typed;
@@ -49,6 +52,8 @@ fn main() {
         encoders::trials(),
         tune::trials(),
         failures::trials(),
+        future::trials(),
+        time::trials(),
         embeddings::trials(),
         own_data::trials(),
         manual::trials(),

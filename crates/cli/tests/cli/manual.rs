@@ -7,6 +7,7 @@ use std::process::Command;
 use libtest_mimic::Trial;
 
 use crate::support::{Sandbox, graph_with_seeds, multiplex, rings_and_paths, typed_graph};
+use crate::timed_data::timed_tables;
 
 fn commands(page: &Path) -> Vec<String> {
     let text = fs::read_to_string(page).unwrap().replace("\\\n", " ");
@@ -48,6 +49,7 @@ fn files() -> Sandbox {
         ("authors.csv", nodes("a", "height")),
         ("writes.csv", edges("a", "p")),
         ("cites.csv", edges("p", "p")),
+        ("new_payments.csv", table("src,dst,time,amount", |at| format!("a{at},a1,300,7.5"))),
         ("bonds.csv", table("molecule,src,dst", |graph| format!("m{graph},0,1"))),
         (
             "atoms.csv",
@@ -56,7 +58,7 @@ fn files() -> Sandbox {
         ("molecules.csv", table("molecule,toxic", |graph| format!("m{graph},{}", graph % 2))),
     ]
     .into_iter()
-    .fold(Sandbox::new(), |sandbox, (name, text)| sandbox.file(name, text));
+    .fold(timed_tables(), |sandbox, (name, text)| sandbox.file(name, text));
     // A folder wins over a public data set of the same name.
     for (name, data) in [
         ("DATA", graph_with_seeds(4)),

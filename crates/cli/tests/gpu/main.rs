@@ -14,6 +14,10 @@ mod stalls;
 #[allow(dead_code)]
 #[path = "../cli/support.rs"]
 mod support;
+mod time;
+#[allow(dead_code)]
+#[path = "../cli/timed_data.rs"]
+mod timed_data;
 mod training;
 
 use libtest_mimic::{Arguments, Trial};
@@ -92,6 +96,7 @@ fn main() {
         refusals::trials(),
         stalls::trials(),
         training::trials(),
+        time::trials(),
         inference::trials(),
         nccl::trials(),
     ];

@@ -12,6 +12,8 @@
 
 #define expf __builtin_expf
 #define expm1f __builtin_expm1f
+#define log1pf __builtin_log1pf
+#define asinhf __builtin_asinhf
 #define sqrtf __builtin_sqrtf
 #define fabsf __builtin_fabsf
 #define fmaxf __builtin_fmaxf
@@ -105,6 +107,7 @@ template <class T> inline T atomicMin(T* target, T value) { return atomicExch(ta
 template <class T> inline T atomicMax(T* target, T value) { return atomicExch(target, max(*target, value)); }
 
 inline float __uint_as_float(unsigned bits) { return emulator::reinterpret<float>(bits); }
+inline double __longlong_as_double(long long bits) { return emulator::reinterpret<double>(bits); }
 inline unsigned __float_as_uint(float value) { return emulator::reinterpret<unsigned>(value); }
 inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
   return (unsigned __int128)a * b >> 64;

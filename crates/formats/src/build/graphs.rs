@@ -47,8 +47,12 @@ pub fn conclude(
         Vec::from_iter(graph.nodes().filter(|node| trains[homes[node.index()] as usize]));
     let (features, fitted) = nodes.features(of_nodes, &training)?;
     let (tokens, edges) = (nodes.tokens(&fitted)?, import.edge_encoders.clone());
-    notes.encoding =
-        Some(Encoding { types: vec![fitted], relations: graph.relation_names().into(), edges, edge_labels: None });
+    notes.encoding = Some(Encoding {
+        types: vec![fitted],
+        relations: graph.relation_names().into(),
+        edges,
+        edge_labels: None,
+    });
     Ok(RawDataset {
         node_types: vec![
             NodeType::new("node", homes.len()).with_features(features)?.with_tokens(tokens)?,

@@ -133,7 +133,12 @@ fn in_time(
     let has_times = types.iter().any(|nodes| !nodes.marks.times.is_empty());
     for nodes in types {
         let first = stamps.len();
-        stamps.resize(first + nodes.ids.count(), Stamp::Always);
+        // An end without a row must look like one whose row is yet to come.
+        let is_hidden = !nodes.marks.times.is_empty() && log.is_timed();
+        stamps.resize(
+            first + nodes.ids.count(),
+            if is_hidden { Stamp::Blank } else { Stamp::Always },
+        );
         nodes.marks.times.iter().for_each(|&(node, stamp)| stamps[first + node as usize] = stamp);
         log.survey.merge(std::mem::take(&mut nodes.marks.survey));
         bare.push(NodeType::new(&nodes.name, nodes.ids.count()));

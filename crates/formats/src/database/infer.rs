@@ -127,6 +127,19 @@ fn target<'a>(
     best.next().filter(|_| best.next().is_none()).map(|entry| entry.1)
 }
 
+/// Names under which any numbers are times, such as days or steps, in a database that has no others.
+const COUNTED_TIMES: [&str; 9] =
+    ["time", "timestamp", "ts", "date", "datetime", "day", "step", "created", "createdat"];
+
+fn counted_time(sheet: &Sheet) -> Option<usize> {
+    (0..sheet.names.len()).find(|&at| {
+        let mut cells = filled(sheet, at).peekable();
+        COUNTED_TIMES.contains(&&*simplified(&sheet.names[at]))
+            && cells.peek().is_some()
+            && cells.all(|cell| cell.parse::<f64>().is_ok())
+    })
+}
+
 /// The column that says when a row of `table` came to be.
 fn time_column(import: &Import, table: &str, sheet: &Sheet) -> Option<usize> {
     let find = sheet.finder();
@@ -161,9 +174,14 @@ pub fn complete(
 ) -> Result<Schema> {
     let needs_keys = declared.tables.values().all(|table| table.foreign_keys.is_empty());
     let mut keys = IndexMap::new();
-    for (name, sheet) in sheets {
+    let mut times =
+        Vec::from_iter(sheets.iter().map(|(name, sheet)| time_column(import, name, sheet)));
+    if times.iter().all(Option::is_none) {
+        times = sheets.values().map(counted_time).collect();
+    }
+    for ((name, sheet), time) in sheets.iter().zip(times) {
         let table = declared.tables.entry(name.clone()).or_default();
-        table.time = time_column(import, name, sheet).map(|at| sheet.names[at].clone());
+        table.time = time.map(|at| sheet.names[at].clone());
         let found = match &table.primary_key {
             Some(Columns::One(key)) if needs_keys => sheet.finder()(key)
                 .map(|at| Index::read(sheet, &[at]).map(|index| (at, index)))

@@ -107,6 +107,11 @@ impl EventLog {
         self.held_out.extend((split != Split::Train).then_some((event as u32, split)));
     }
 
+    /// Whether any has a time.
+    pub fn is_timed(&self) -> bool {
+        self.stamps.iter().any(|&stamp| stamp != Stamp::Always)
+    }
+
     /// Takes note of the column that a table has the edges' labels in.
     pub fn name_labels(&mut self, column: Option<(usize, String)>) {
         self.labels.columns.extend(column.filter(|_| self.labels.columns.is_empty()));

@@ -114,8 +114,17 @@ impl Import {
             span.map(|(first, last)| format!("{split} from {} to {}", text(first), text(last)))
         });
         self.remark(format!("split by time: {}", Vec::from_iter(spans).join(", ")));
-        if test.is_none() && self.fractions_in_time()[2] > 0.0 && self.examples.len() < 2 {
-            self.remark("warning: so many examples have the same time that none is left to test; pass other fractions to --split");
+        let parts = [(valid, "validate"), (test, "test")]
+            .into_iter()
+            .zip(&self.fractions_in_time()[1..])
+            .filter(|((span, _), share)| span.is_none() && **share > 0.0)
+            .map(|((_, purpose), _)| purpose)
+            .collect::<Vec<_>>();
+        if !parts.is_empty() && self.examples.len() < 2 {
+            self.remark(format!(
+                "warning: so many examples have the same time that none is left to {}; pass other fractions to --split",
+                parts.join(" or ")
+            ));
         }
         let first_held_out = valid.into_iter().chain(test).map(|span| span.0).min();
         let Some(((_, last), first)) =

@@ -3,6 +3,7 @@
 mod archives;
 mod columns;
 mod containers;
+mod databases;
 mod edge_features;
 mod folders;
 mod habits;
@@ -12,5 +13,6 @@ mod roles;
 mod support;
 mod tables;
 mod tasks;
+mod times;
 mod typed;
 mod writers;

@@ -100,7 +100,7 @@ fn users_and_films_are_kept_apart_or_warned_of() {
     ]);
     let merged = files.read("edges=e.csv");
     reports(&merged, "--bipartite");
-    reports(&merged, "not used: rating (for --weight), timestamp (times)");
+    reports(&merged, "not used: rating (for --weight), timestamp (times, for --time)");
     assert_eq!(types(&files.read("edges=e.csv nodes=movies.csv bipartite")), "4 movie, 2 user");
 }
 

@@ -64,8 +64,9 @@ impl Files {
         let entry = |flag: &str| {
             let (key, value) = flag.split_once('=').unwrap_or((flag, ""));
             let value = match key {
-                "source" => serde_json::json!(self.path(value)),
-                "edges" | "valid-edges" | "test-edges" | "nodes" | "labels" | "features" => {
+                "source" | "schema" => serde_json::json!(self.path(value)),
+                "edges" | "valid-edges" | "test-edges" | "nodes" | "labels" | "features"
+                | "examples" => {
                     let part = |part: &str| {
                         part.rsplit_once('=').map_or(self.path(part), |(name, file)| {
                             format!("{name}={}", self.path(file).display()).into()
@@ -74,7 +75,7 @@ impl Files {
                     serde_json::json!(Vec::from_iter(value.split(',').map(part)))
                 }
                 "label" | "columns" | "ignore" | "categorical" | "list" | "header"
-                | "no-header" | "missing-label" | "sheet" | "src" | "dst" => {
+                | "no-header" | "missing-label" | "sheet" | "src" | "dst" | "time" => {
                     value.split(',').collect()
                 }
                 _ if value.is_empty() => true.into(),

@@ -14,7 +14,7 @@ const PIECE: usize = 1 << 16;
 
 /// An edge each way for each of some [`Events`]. The edges of one relation into one node make a run.
 ///
-/// An edge exists from when both its event and its source do. Edges of the same time keep their events' order.
+/// An edge exists from its event's time, or if events have none, from when its source does. Edges of the same time keep their events' order.
 #[derive(Clone, Debug)]
 pub struct Timeline {
     /// The runs of node `v` are `run_offsets[v]..run_offsets[v + 1]`.
@@ -81,7 +81,7 @@ impl Timeline {
             let shift = if is_against && !undirected { relations } else { 0 };
             Edge {
                 relation: (link.relation as usize + shift) as u16,
-                time: events.time(event).max(since),
+                time: if events.are_timed() { events.time(event) } else { since },
                 event: event as u32,
                 source: link.source,
             }

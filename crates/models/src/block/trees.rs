@@ -8,7 +8,7 @@ use crate::tch::{Device, Kind, Tensor};
 
 impl Block {
     /// A block for each hop of `trees`, input layer first. A row keeps its edges in every layer that still needs it.
-    /// Dropout goes by `names`, which has a number for each row.
+    /// Its relations are the [bands](Trees::bands). Dropout goes by `names`, which has a number for each row.
     ///
     /// # Panics
     /// If it has too few.
@@ -18,7 +18,8 @@ impl Block {
         let seeds = trees.rows_at(0).len();
         let sources =
             Tensor::f_arange_start(seeds as i64, names.numel() as i64, (Kind::Int, Device::Cpu))?;
-        let relations = relation_tensor(Some(trees.relations()))?;
+        let bands = trees.bands();
+        let relations = relation_tensor(Some(&bands))?;
         let first = |all: &Tensor, count: usize| all.f_narrow(0, 0, count as i64);
         let of_hop = |hop: usize| {
             let (rows, source_count) = (trees.rows_at(hop).end, trees.rows_at(hop + 1).end);
@@ -35,7 +36,7 @@ impl Block {
                 edge_features: None,
                 edge_weights: None,
                 uses: None,
-                relation_bound: relation_bound(Some(&trees.relations()[..edges])),
+                relation_bound: relation_bound(Some(&bands[..edges])),
                 max_degree: max_degree(&trees.offsets()[..=rows]),
                 overlap: Overlap::None,
             })

@@ -16,10 +16,11 @@ use crate::{Activation, Epilogue, Result};
 const MAX_STRIPES: usize = 64;
 const MAX_PARTIAL_VALUES: usize = 1 << 22;
 
+/// Row `i` of the product also gets the row `rows[i]` of the table, if `[table, rows]` are `added`.
 pub(crate) fn dense(
     x: &Tensor,
     weight: &Tensor,
-    bias: Option<&Tensor>,
+    (bias, added): (Option<&Tensor>, Option<[&Tensor; 2]>),
     epilogue: &Epilogue,
 ) -> Result<Tensor> {
     let (x, weight, epilogue) = (Matrix::of(x), Matrix::of(weight), RowFinish::new(bias, epilogue));
@@ -32,6 +33,7 @@ pub(crate) fn dense(
     };
     let factors: Vec<_> = (0..groups).map(factor).collect();
 
+    let added = added.map(|[table, rows]| (Matrix::of(table), read::<u32>(rows)));
     let mut output = allocate(x.rows, outputs, Kind::Float)?;
     write(&mut output).par_chunks_mut(TILE * outputs).enumerate().for_each_init(
         Sparse::default,
@@ -49,6 +51,9 @@ pub(crate) fn dense(
                 #[inline(always)]
                 || {
                     for (index, row) in rows.chunks_exact_mut(outputs).enumerate() {
+                        if let Some((table, rows)) = added {
+                            add_scaled(row, 1.0, table.row(rows[tile * TILE + index] as usize));
+                        }
                         epilogue.forward(tile * TILE + index, row);
                     }
                 },

@@ -2,9 +2,11 @@
 
 use nhop_torch::record;
 
-use super::{activate, activations, check_dropout, floats};
+use super::{
+    Reduce, activate, activations, aggregate, check_dropout, edge_features, floats, source_rows,
+};
 use crate::tch::{Kind, Tensor};
-use crate::{Epilogue, ModelError, Pass, Precision, Result, cpu};
+use crate::{Activation, Block, Epilogue, ModelError, Pass, Precision, Result, cpu};
 
 /// Up to this many groups, a GPU multiplies by one block-diagonal matrix. The zeros cost less than a batched
 /// product, whose gradient for the weights cuBLAS does not divide among the multiprocessors.
@@ -64,7 +66,7 @@ pub fn dense_by_group(
 
     let bias = bias.map(|bias| floats(pass, "the bias", bias, &[Some(outputs)])).transpose()?;
     check_dropout(pass, epilogue.dropout.as_ref(), x.size()[0])?;
-    let output = cpu::dense(&x, &weight, bias.as_ref(), epilogue)?;
+    let output = cpu::dense(&x, &weight, (bias.as_ref(), None), epilogue)?;
 
     let inputs: Vec<_> = [Some(&x), Some(&weight), bias.as_ref()].into_iter().flatten().collect();
     // Only an activation reads the output again; without one it can be freed or changed.
@@ -75,5 +77,40 @@ pub fn dense_by_group(
         let (x, weight) = (back.saved(0), back.saved(1));
         Ok(cpu::dense_backward(back.gradient(), x, weight, output, &epilogue, back.needs(0))?
             .into())
+    })?)
+}
+
+/// For a `block` in which each destination has one edge: `activation(features @ weight + bias + x[source])`, with the
+/// features of that edge. On a CPU it is one pass over the rows.
+pub(crate) fn dense_beside_source(
+    pass: &Pass,
+    (block, x): (&Block, &Tensor),
+    [weight, bias]: [&Tensor; 2],
+    activation: Activation,
+) -> Result<Tensor> {
+    let (x, epilogue) = (source_rows(pass, block, x)?, Epilogue::new(activation));
+    let weight = floats(pass, "the weight", weight, &[None, Some(x.size()[1])])?;
+    let features = edge_features(block, weight.size()[0])?;
+    if block.sources.numel() != block.destination_count() {
+        return Err(ModelError::BadBlock("it needs one edge for each destination"));
+    }
+    if pass.kernels().is_some() || pass.precision == Precision::Bf16 {
+        let of_edges = dense(pass, features, &weight, None, &Epilogue::none())?;
+        let sum = of_edges.f_add(&aggregate(pass, block, &x, &Reduce::Sum)?)?;
+        return activate(pass, &sum, Some(bias), &epilogue);
+    }
+    let bias = floats(pass, "the bias", bias, &[Some(x.size()[1])])?;
+    let output =
+        cpu::dense(features, &weight, (Some(&bias), Some([&x, &block.sources])), &epilogue)?;
+    let (block, saved) = (block.clone(), [features, &weight, &output]);
+    Ok(record(output.shallow_clone(), &[&x, &weight, &bias], &saved, move |back| {
+        let gradient = &cpu::activate_backward(back.gradient(), back.saved(2), &epilogue)?;
+        let for_x = back
+            .needs(0)
+            .then(|| cpu::aggregate_backward(&block, gradient, &Reduce::Sum, false, None));
+        let (features, weight) = (back.saved(0), back.saved(1));
+        let [_, for_weight, for_bias] =
+            cpu::dense_backward(gradient, features, weight, gradient, &Epilogue::none(), false)?;
+        Ok(vec![for_x.transpose()?, for_weight, for_bias])
     })?)
 }

@@ -16,6 +16,7 @@ pub use self::activate::activate;
 pub use self::adam::adam;
 pub use self::aggregate::{aggregate, aggregate_beside_self};
 pub use self::attention::attention;
+pub(crate) use self::dense::dense_beside_source;
 pub use self::dense::{dense, dense_by_group};
 pub(crate) use self::edge_sums::{block_degrees, edge_features, mean_factors, sum_over_edges};
 pub use self::edge_sums::{edge_messages, edge_scores};

@@ -1,5 +1,6 @@
 //! The sampler for the CPU: per hop, draw the edges, then number their sources.
 
+mod pasts;
 mod ranked;
 mod relabel;
 mod timed;
@@ -11,6 +12,7 @@ use std::ops::Range;
 use nhop_graph::{Graph, Key, NodeId};
 use nhop_shm::prefetch;
 
+pub use self::pasts::{Past, Pasts};
 use self::ranked::{Candidates, Ranked};
 use self::relabel::Relabeller;
 pub use self::timed::TimedSampler;

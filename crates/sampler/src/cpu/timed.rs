@@ -2,6 +2,7 @@
 
 use nhop_graph::{GraphError, Key, NodeId, Timeline};
 
+use super::pasts::{Past, Pasts};
 use super::uniform::Uniform;
 use crate::{Fanout, SampleError, Sampling, Trees};
 
@@ -25,6 +26,7 @@ use crate::{Fanout, SampleError, Sampling, Trees};
 pub struct TimedSampler {
     timeline: Timeline,
     sampling: Sampling,
+    pasts: Pasts,
     uniform: Uniform,
     picked: Vec<usize>,
     trees: Trees,
@@ -34,8 +36,9 @@ impl TimedSampler {
     /// A sampler of `timeline`.
     pub fn new(timeline: &Timeline, sampling: Sampling) -> Result<Self, SampleError> {
         sampling.check_in_time()?;
-        let (uniform, picked, trees) = Default::default();
-        Ok(Self { timeline: timeline.clone(), sampling, uniform, picked, trees })
+        Trees::check_relations(timeline)?;
+        let (pasts, uniform, picked, trees) = Default::default();
+        Ok(Self { timeline: timeline.clone(), sampling, pasts, uniform, picked, trees })
     }
 
     /// The trees of `seeds`, each of which sees what is before its entry in `nows`. What is no node has no edges.
@@ -62,7 +65,7 @@ impl TimedSampler {
     }
 
     fn draw(&mut self, hop: usize, key: Key) -> Result<(), SampleError> {
-        let Self { timeline, sampling, uniform, picked, trees } = self;
+        let Self { timeline, sampling, pasts, uniform, picked, trees } = self;
         let (times, sources, events) =
             (&**timeline.times(), &**timeline.sources(), &**timeline.events());
         let (key, rows, seeds) = (sampling.hop_key(key, hop), trees.rows_at(hop), trees.ends[0]);
@@ -71,11 +74,18 @@ impl TimedSampler {
             Fanout::All => usize::MAX,
         };
         let first = trees.edges.len();
-        for row in rows {
+        let mut found = pasts
+            .find(timeline, &trees.nodes[rows.clone()], &trees.nows[rows.clone()])
+            .iter()
+            .peekable();
+        for (place, row) in rows.enumerate() {
             let now = trees.nows[row];
-            let arrival = row.checked_sub(seeds).map(|edge| events[trees.edges[edge] as usize]);
-            for (relation, past) in timeline.past(trees.nodes[row], now) {
-                if past.len() == 1 && arrival == Some(events[past.start]) {
+            while let Some(&Past { relation, edges: ref past, .. }) =
+                found.next_if(|past| past.row == place)
+            {
+                let arrival =
+                    || row.checked_sub(seeds).map(|edge| events[trees.edges[edge] as usize]);
+                if past.len() == 1 && arrival() == Some(events[past.start]) {
                     continue;
                 }
                 let (count, last) = (past.len().min(most), past.end - 1);

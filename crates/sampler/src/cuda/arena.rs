@@ -10,6 +10,25 @@ use super::{GpuSample, GpuSampler};
 /// Lists start at multiples of this.
 const ALIGNMENT: usize = 256;
 
+/// The bytes that lists of so many `bytes` take, one after the other.
+pub(super) fn bytes_of_lists(bytes: impl Iterator<Item = usize>) -> usize {
+    bytes.map(|bytes| bytes.next_multiple_of(ALIGNMENT)).sum()
+}
+
+/// Such lists in `arena`, from the `bytes` that each has room for and uses.
+pub(super) fn cut_into_lists(
+    arena: &Buffer,
+    bytes: impl Iterator<Item = (usize, usize)>,
+) -> Vec<Buffer> {
+    let mut end = 0;
+    let list = |(room, used): (usize, usize)| {
+        let start = end;
+        end += room.next_multiple_of(ALIGNMENT);
+        arena.part::<u8>(start..end).part::<u8>(0..used)
+    };
+    bytes.map(list).collect()
+}
+
 impl GpuSampler {
     /// The bytes of each list of a sample of `sizes`, in order. Those that it lacks have none.
     fn list_bytes(&self, sizes: &[usize]) -> impl Iterator<Item = usize> {
@@ -25,7 +44,7 @@ impl GpuSampler {
 
     /// The bytes that a sample takes with `room` for those sizes.
     pub fn bytes_for(&self, room: &[usize]) -> usize {
-        self.list_bytes(room).map(|bytes| bytes.next_multiple_of(ALIGNMENT)).sum()
+        bytes_of_lists(self.list_bytes(room))
     }
 
     /// The sample in `arena`, which has `room` for those sizes, cut to the sizes `used`.
@@ -33,13 +52,7 @@ impl GpuSampler {
     /// # Panics
     /// If the arena is too short, or a size is missing.
     pub fn lay_out(&self, arena: &Buffer, room: &[usize], used: &[usize]) -> GpuSample {
-        let mut end = 0;
-        let lists =
-            Vec::from_iter(self.list_bytes(room).zip(self.list_bytes(used)).map(|(room, used)| {
-                let start = end;
-                end += room.next_multiple_of(ALIGNMENT);
-                arena.part::<u8>(start..end).part::<u8>(0..used)
-            }));
+        let lists = cut_into_lists(arena, self.list_bytes(room).zip(self.list_bytes(used)));
         let mut sample = GpuSample { seeds: lists[0].clone(), blocks: Vec::new() };
         for (hop, [offsets, sources, relations, edge_ids, nodes]) in
             lists[1..].as_chunks().0.iter().cloned().enumerate()

@@ -7,12 +7,14 @@ mod arena;
 mod graph;
 mod sampler;
 mod timed;
+mod timeline;
 
 use nhop_cuda::{Buffer, Program};
 
 pub use self::graph::GpuGraph;
 pub use self::sampler::GpuSampler;
-pub use self::timed::{GpuLevel, GpuTimedSampler};
+pub use self::timed::{GpuTimedSampler, GpuTrees};
+pub use self::timeline::GpuTimeline;
 
 /// The id that fills the unused end of a list of nodes.
 pub const PADDING: u32 = u32::MAX;
@@ -29,6 +31,7 @@ pub static PROGRAM: Program = Program::new(
         include_str!("draw.cu"),
         include_str!("ranked.cu"),
         include_str!("relabel.cu"),
+        GpuTimeline::SOURCE,
         include_str!("timed.cu"),
     ],
 );

@@ -338,6 +338,6 @@ impl GpuSampler {
     }
 }
 
-pub(super) fn last(ids: &Buffer) -> Buffer {
+fn last(ids: &Buffer) -> Buffer {
     ids.part::<u32>(len(ids) - 1..len(ids))
 }

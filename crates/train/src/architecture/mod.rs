@@ -14,6 +14,7 @@ use nhop_models::{
     BothDirections, GraphNetwork, Init, Layer, Model, Network, NormKind, ResidualBlock,
     TimedNetwork, TimedWidths,
 };
+use nhop_sampler::Trees;
 use nhop_torch::tch::Tensor;
 use serde_json::Value;
 
@@ -27,8 +28,9 @@ pub(crate) const REVERSE: &str = "reverse";
 
 /// The relations that a block of `data` can have.
 pub(crate) fn relation_count(data: &Dataset) -> usize {
-    data.history()
-        .map_or(data.graph().relation_count(), |history| history.timeline().relation_count())
+    data.history().map_or(data.graph().relation_count(), |history| {
+        history.timeline().relation_count() * Trees::BANDS
+    })
 }
 
 pub(crate) fn of(model: ModelKind) -> &'static dyn Architecture {

@@ -191,6 +191,10 @@ settings! {
     "Time" => needs_data("times, labelled edges or a database", |_, data| data.history().is_some()) {
         /// Which of the edges before an example's time are drawn, in each relation.
         past: Past = Past::None => but_not("none").default_is("latest");
+        /// In each epoch, train on the latest half of the examples twice, the latest quarter 4 times and eighth 8 times.
+        repeat_recent: bool = false => default_is("true for numbers whose examples have times");
+        /// Let an example see its entity's row if that is of the example's very time, as an order's is when it is placed.
+        own_row: bool = false => default_is("whether most training examples are of that time");
         /// The longest age that the model tells apart, in seconds or the times' own unit.
         time_scale: f64 = 1.0 => default_is("the time that training spans").within(Positive);
         /// What numbers as labels lie around.

@@ -131,22 +131,29 @@ impl Examples {
 
     /// The examples of a history, whose targets are their labels.
     pub(crate) fn in_time(config: &Config) -> Self {
-        Self::asking(config, |share| {
-            let (history, mut questions) = (history(share.data)?, Questions::default());
-            share.examples().iter().try_for_each(|&example| questions.add(history, example))?;
-            Ok(questions)
+        Self::asking(config, |share, questions| {
+            let history = history(share.data)?;
+            share.examples().iter().try_for_each(|&example| questions.add(history, example))
         })
     }
 
     /// Likewise, with the seeds and pairs that `ask` makes of them.
     pub(crate) fn asking(
         config: &Config,
-        ask: impl Fn(&Share) -> Result<Questions> + Send + Sync + 'static,
+        ask: impl Fn(&Share, &mut Questions) -> Result<()> + Send + Sync + 'static,
     ) -> Self {
+        let config = Arc::new(config.clone());
+        let settings = Arc::clone(&config);
         let make_seeds = move |share: &Share| {
-            Ok(Seeds { questions: ask(share)?, labels: share.labels(), ..Seeds::default() })
+            let mut questions = Questions::new(&settings);
+            ask(share, &mut questions)?;
+            // Without labels, a target of 0 tells an example from padding.
+            let unlabelled =
+                share.data.labels().is_none().then(|| vec![0.0; share.positions.len()]);
+            let labels = unlabelled.unwrap_or_else(|| share.labels());
+            Ok(Seeds { questions, labels, ..Seeds::default() })
         };
-        Self { in_time: Some(config.clone().into()), ..Self::custom(make_seeds) }
+        Self { in_time: Some(config), ..Self::custom(make_seeds) }
     }
 
     /// Whether they are [`graphs`](Self::graphs).
@@ -159,7 +166,12 @@ impl Examples {
     }
 
     pub(crate) fn are_sampled_on_host(&self) -> bool {
-        self.make_seeds.is_some()
+        self.make_seeds.is_some() && self.in_time.is_none()
+    }
+
+    /// The targets of each, unless their seeds bring their own.
+    pub(crate) fn columns(&self, data: &Dataset) -> usize {
+        data.labels().map_or(self.in_time.is_some().into(), |labels| labels.columns())
     }
 
     pub(crate) fn seeds(&self, share: &Share) -> Result<Seeds> {

@@ -36,6 +36,7 @@ impl Job {
         let task = config_or_usual.built_in_task();
         request.has_own_input = plain.is_none();
         request.host_sampling = task.examples(config_or_usual).are_sampled_on_host();
+        request.is_in_time = config.map_or(data.history().is_some(), Config::is_timed);
         let is_read_otherwise = streams || request.host_sampling || config_or_usual.sparse_input;
         request.places_no_features = request.shard_features
             || (plain.is_none() && (is_read_otherwise || tables.next().is_none()));

@@ -7,7 +7,7 @@ use crate::data::edges::EdgeValues;
 use crate::data::loader::{BatchSource, Shape};
 use crate::data::past::Context;
 use crate::data::whole_graph::COPIES_OF_ACTIVATIONS;
-use crate::runtime::placement::Sizes;
+use crate::runtime::placement::{GpuHistory, Sizes};
 use crate::{Config, Result, Schedule, architecture};
 
 /// For cuBLAS, NCCL, loaded kernels and the allocator's slack.
@@ -75,14 +75,21 @@ pub(super) fn sizes(
         if let Some(history) = data.history() {
             // Every row of a tree is encoded, from a context that each waiting batch holds.
             let context = SLOTS * Context::new(history, config).row_width();
-            working += 4 * shape.rows(shape.hops()) * (context + copies * widest);
+            // On the GPU, each type's features are gathered and projected for all rows.
+            let tables = data.node_types().iter().filter_map(|nodes| config.features_of(nodes));
+            let gathered =
+                tables.filter(|_| !config.sparse_input).map(|table| table.width() + 2 * width);
+            working += 4
+                * shape.rows(shape.hops())
+                * (context + copies * widest + gathered.sum::<usize>());
         }
     }
     let tables = || data.node_types().iter().filter_map(NodeType::features);
     let sparse = tables().filter_map(|table| table.sparse_rows());
     Ok(Sizes {
         nodes,
-        graph: 8 * (nodes + 1) + per_edge * graph.edge_count(),
+        graph: (data.history().filter(|_| config.is_none_or(Config::is_timed)))
+            .map_or(8 * (nodes + 1) + per_edge * graph.edge_count(), GpuHistory::bytes),
         row: 4 * width,
         table: tables().filter_map(|table| table.bytes()).map(|bytes| bytes.len()).sum(),
         sparse: sparse.map(|rows| 8 * (rows.count() + rows.nonzeros())).sum(),

@@ -59,8 +59,11 @@ impl Config {
         let heads =
             given.heads.filter(|&heads| (1..=256).contains(&heads) && config.residual).unwrap_or(1);
         let config = Config { hidden: config.hidden.next_multiple_of(heads), ..config };
-        let config =
-            if is_deep && !config.residual { in_blocks(config, NormKind::Layer) } else { config };
+        let config = match () {
+            () if !is_deep || config.residual => config,
+            () if config.is_timed() => Config { residual: true, ..config },
+            () => in_blocks(config, NormKind::Layer),
+        };
         with_encoders(data, given, architecture::of(config.model).defaults(config, data))
     }
 }
@@ -93,7 +96,7 @@ fn with_encoders(data: &Dataset, given: &Overrides, config: Config) -> Config {
         }
     };
     Config {
-        robust_scaling: config.residual && asked.folds == 0,
+        robust_scaling: (config.residual || config.is_timed()) && asked.folds == 0,
         date_cycles: true,
         text_tokens,
         sparse_input: config.sparse_input || (text_tokens && has_text),

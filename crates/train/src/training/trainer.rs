@@ -15,6 +15,7 @@ use super::replay::Replay;
 use crate::checkpoint::TrainingState;
 use crate::data::input::TableGradient;
 use crate::data::loader::BatchStorage;
+use crate::data::past::repeating_recent;
 use crate::gnn::{BuildModel, Gnn};
 use crate::progress::{Observer, Tally};
 use crate::runtime::threads;
@@ -36,6 +37,8 @@ pub struct Trainer<'a> {
     pub(super) optimizer: Optimizer,
     examples: Examples,
     splits: Splits,
+    /// The training examples, each as often as an epoch has it.
+    epoch: Array<NodeId>,
     /// Whether validation between epochs gives the score that is reported at the end, rather than a cheaper one.
     pub(super) validates_exactly: bool,
     pub(super) steps_per_epoch: usize,
@@ -102,6 +105,10 @@ impl<'a> Trainer<'a> {
         if splits.nodes(Split::Train).is_empty() {
             return Err(TrainError::Missing("examples to train on"));
         }
+        let epoch = match data.history().filter(|_| config.repeat_recent) {
+            Some(history) => repeating_recent(history, splits.nodes(Split::Train))?.into(),
+            None => splits.nodes(Split::Train).clone(),
+        };
         Ok(Self {
             replay: None,
             worker,
@@ -114,7 +121,8 @@ impl<'a> Trainer<'a> {
                 || config.trains_whole()
                 || !config.eval_fanouts.is_empty()
                 || !task.uses_labels(),
-            steps_per_epoch: splits.nodes(Split::Train).len().div_ceil(config.batch_size),
+            steps_per_epoch: epoch.len().div_ceil(config.batch_size),
+            epoch,
             splits,
             state: TrainingState::default(),
             unsettled: Tensor::f_zeros([TALLIES], (Kind::Double, worker.device()))?,
@@ -149,11 +157,7 @@ impl<'a> Trainer<'a> {
 
     /// The training examples, shuffled and batched as the settings say.
     pub fn schedule(&self) -> Schedule {
-        Schedule::shuffled(
-            self.splits.nodes(Split::Train),
-            self.gnn.config.batch_size,
-            self.gnn.config.seed,
-        )
+        Schedule::shuffled(&self.epoch, self.gnn.config.batch_size, self.gnn.config.seed)
     }
 
     /// A loader of the task's batches, in the form that this trainer's model reads.

@@ -22,15 +22,13 @@ impl Input<'_> {
     /// `None` if the host must read some of the input.
     pub(super) fn move_to_device(&self) -> Result<Option<OnDevice>> {
         let (worker, types) = (self.worker, self.worker.data().node_types());
-        let Some(gpu_data) = worker.gpu_data.as_ref().filter(|gpu_data| gpu_data.graph.is_some())
-        else {
+        let Some(gpu_data) = worker.gpu_data.as_ref().filter(|gpu_data| gpu_data.samples()) else {
             return Ok(None);
         };
         let is_readable = |source: &Source| match source {
             Source::Features(..) => gpu_data.features.is_some(),
             Source::Learned(_, beside) => beside.is_none(),
-            Source::Bag(_) => true,
-            Source::Blank => false,
+            Source::Bag(_) | Source::Blank => true,
         };
         let is_sharded =
             worker.sharding.features || (worker.sharding.embeddings && worker.group().size() > 1);
@@ -106,13 +104,16 @@ impl Input<'_> {
                         read: Read::Nodes(nodes.shallow_clone(), range.start),
                     });
                 }
+                (Source::Blank, ..) => {}
                 _ => return Err(TrainError::Missing("features on the GPU")),
             }
         }
         parts.extend(
             learned.map(|values| values.f_set_requires_grad(pass.is_training())).transpose()?,
         );
-        let first = parts.pop().ok_or(TrainError::Missing("types of node"))?;
+        let shape = [nodes.numel() as i64, self.width as i64];
+        let first =
+            parts.pop().map_or_else(|| Tensor::f_zeros(shape, (Kind::Float, gpu.device())), Ok)?;
         let x = parts.iter().try_fold(first, |sum, part| sum.f_add(part))?;
         Ok((self.with_labels(pass, x, || Ok(nodes.shallow_clone()))?, lookups))
     }

@@ -28,7 +28,7 @@ impl DeviceSide {
     pub fn obstacle_to_replay(&self) -> Option<&'static str> {
         if self.gpu_data.plan.eager {
             Some("--eager was given")
-        } else if self.gpu_data.graph.is_none() {
+        } else if !self.gpu_data.samples() {
             Some("CPU threads sample, so sizes vary")
         } else {
             (!self.pipeline.is_empty()).then_some("the job has a store or stage of its own")

@@ -12,7 +12,7 @@ use nhop_torch::tch::Tensor;
 use super::arena::Header;
 use super::tensors::indices;
 use super::{BatchTensors, Inputs, Loader};
-use crate::data::past::PastSampler;
+use crate::data::past::{Context, PastSampler, history};
 use crate::runtime::HostFeatures;
 use crate::runtime::placement::Pipeline;
 use crate::{Examples, Location, Place, Result, Schedule, Seeds, Share, Timings, TrainError};
@@ -34,7 +34,8 @@ pub(super) struct HostBatch {
 enum Sampling {
     Here(Box<Sampler>),
     InTime(Box<PastSampler>),
-    OnGpu(Header, Ring),
+    /// In time, with what describes the pairs.
+    OnGpu(Header, Ring, Option<Box<Context>>),
 }
 
 /// What one loading thread owns.
@@ -67,7 +68,12 @@ impl HostSide {
             rank: worker.group().rank(),
             ranks: worker.group().size(),
             sampler: match (header.zip(ring.clone()), &loader.examples.in_time) {
-                (Some((header, ring)), _) => Sampling::OnGpu(header, ring),
+                (Some((header, ring)), config) => {
+                    let context = config
+                        .as_ref()
+                        .map(|config| history(data).map(|all| Context::new(all, config).into()));
+                    Sampling::OnGpu(header, ring, context.transpose()?)
+                }
                 (_, Some(config)) => Sampling::InTime(
                     PastSampler::new(data, config, loader.sampling.clone())?.into(),
                 ),
@@ -98,15 +104,21 @@ impl HostSide {
             Sampling::InTime(sampler) => {
                 sampler.answer(&questions, key).map(|(nodes, blocks)| (nodes.into(), blocks))?
             }
-            Sampling::OnGpu(header, ring) => {
-                let staged =
-                    ring.stage(&[header.bytes(), size_of_val(&seeds[..])], |part, bytes| {
-                        match part {
-                            0 => header.write(bytes, key, (examples, &labels), &graph_offsets),
-                            _ => bytes.copy_from_slice(bytemuck::cast_slice(&seeds)),
-                        }
-                        Ok::<_, TrainError>(())
-                    })?;
+            Sampling::OnGpu(header, ring, context) => {
+                let pairs =
+                    context.as_ref().map(|context| questions.pair_lists(context)).transpose()?;
+                let lists = pairs.as_ref().map_or_else(
+                    || vec![bytemuck::cast_slice(&seeds)],
+                    |pairs| questions.as_bytes(pairs),
+                );
+                let sizes = [header.bytes()].into_iter().chain(lists.iter().map(|list| list.len()));
+                let staged = ring.stage(&Vec::from_iter(sizes), |part, bytes| {
+                    match part {
+                        0 => header.write(bytes, key, (examples, &labels), &graph_offsets),
+                        _ => bytes.copy_from_slice(lists[part - 1]),
+                    }
+                    Ok::<_, TrainError>(())
+                })?;
                 time.copy = lap();
                 return Ok(HostBatch {
                     content: Content::Seeds(staged, examples.len()),
@@ -115,7 +127,7 @@ impl HostSide {
                 });
             }
         };
-        let shape = [examples.len(), self.data.labels().map_or(0, |labels| labels.columns())];
+        let shape = [examples.len(), self.examples.columns(&self.data)];
         let labels = || Tensor::f_from_slice(&labels)?.f_view(shape.map(|len| len as i64));
         let graphs =
             (!graph_offsets.is_empty()).then(|| Block::of_graphs(&graph_offsets, examples));

@@ -9,6 +9,7 @@ mod batch;
 mod device;
 mod host;
 mod prefetch;
+mod sampler;
 mod shape;
 mod tensors;
 
@@ -106,18 +107,21 @@ impl<'a> Loader<'a> {
         Self { examples, prefetcher: OnceCell::new(), ..self }
     }
 
+    /// The GPU, if it samples these examples.
+    fn sampling_side(&self) -> Option<&Rc<DeviceSide>> {
+        self.device.as_ref().filter(|side| match self.examples.in_time {
+            Some(_) => side.gpu_data.history.is_some(),
+            None => side.gpu_data.graph.is_some() && !self.examples.are_sampled_on_host(),
+        })
+    }
+
     fn prefetcher(&self) -> Result<Option<Rc<GpuPrefetcher>>> {
-        let device = self.device.as_ref().filter(|_| !self.examples.are_sampled_on_host());
-        let Some((side, graph)) =
-            device.and_then(|side| Some((side, side.gpu_data.graph.as_ref()?)))
-        else {
-            return Ok(None);
-        };
+        let Some(side) = self.sampling_side() else { return Ok(None) };
         let prefetcher = self
             .prefetcher
             .get()
             .cloned()
-            .map_or_else(|| GpuPrefetcher::new(self, side, graph).map(Rc::new), Ok)?;
+            .map_or_else(|| GpuPrefetcher::new(self, side).map(Rc::new), Ok)?;
         Ok(Some(Rc::clone(self.prefetcher.get_or_init(|| prefetcher))))
     }
 
@@ -125,8 +129,7 @@ impl<'a> Loader<'a> {
     pub(crate) fn obstacle_to_replay(&self) -> Option<&'static str> {
         let obstacle =
             self.device.as_ref().map_or(Some("the CPU computes"), |side| side.obstacle_to_replay());
-        obstacle
-            .or(self.examples.are_sampled_on_host().then_some("CPU threads sample, so sizes vary"))
+        obstacle.or(self.sampling_side().is_none().then_some("CPU threads sample, so sizes vary"))
     }
 
     /// The batches of `steps`, in order. Every rank gets one for each step, even if it is empty.

@@ -10,17 +10,20 @@ use std::rc::Rc;
 
 use nhop_cuda::{Buffer, Event, Lease, Readback, Staged, Stream};
 use nhop_dist::Group;
-use nhop_models::{Accelerator, Block, Overlap};
-use nhop_sampler::cuda::{GpuGraph, GpuSample, GpuSampler};
+use nhop_graph::Subject;
+use nhop_models::{Accelerator, Overlap};
+use nhop_sampler::cuda::{GpuSampler, GpuTimedSampler};
 use nhop_sampler::{Fanout, SampleError, Sampling};
 use nhop_torch::tch::Kind;
 
 use super::arena::Header;
+use super::sampler::{DeviceSampler, Place, TreeSampler};
 use super::shape::{BatchSource, Ladder, Shape};
 use super::tensors::OnDevice;
 use super::{BatchTensors, DeviceSide, Inputs, Loader};
+use crate::data::past::{Context, history};
 use crate::runtime::placement::{GpuFeatures, Nonzeros};
-use crate::{Location, Result};
+use crate::{Location, Result, TrainError};
 
 /// The batches from which the ladder is made.
 const TRIALS: usize = 8;
@@ -45,7 +48,7 @@ pub(crate) struct GpuPrefetcher {
     side: Rc<DeviceSide>,
     gpu: Accelerator,
     stream: Stream,
-    sampler: RefCell<GpuSampler>,
+    sampler: RefCell<Box<dyn DeviceSampler>>,
     pub(super) header: Header,
     ladder: Ladder,
     lowest: i32,
@@ -89,7 +92,7 @@ pub(crate) struct StaticBatch {
 }
 
 impl GpuPrefetcher {
-    pub(super) fn new(loader: &Loader, side: &Rc<DeviceSide>, graph: &GpuGraph) -> Result<Self> {
+    pub(super) fn new(loader: &Loader, side: &Rc<DeviceSide>) -> Result<Self> {
         let Loader { worker, schedule, examples, nonzeros, .. } = loader;
         let (data, group, gpu_data) = (worker.data(), worker.group(), &side.gpu_data);
         let has_graphs = examples.are_graphs();
@@ -102,7 +105,8 @@ impl GpuPrefetcher {
         let most = schedule.largest_batch().div_ceil(group.size()).max(1);
         let source = BatchSource { data, schedule, examples, sampling, ranks: group.size() };
         let trials = source.trial(TRIALS, nonzeros.as_ref().map(Nonzeros::of_nodes))?;
-        let ladder = Ladder::new(&trials, (!has_graphs).then_some(most));
+        let seeds = most.max(trials[0].rows(0));
+        let ladder = Ladder::new(&trials, (!has_graphs).then_some(seeds));
         let rungs = Vec::from_iter(trials.iter().map(|shape| ladder.rung(shape, LOWEST_RUNG)));
         let (stream, is_alone) = (gpu_data.gpu.gpu().new_stream()?, group.size() == 1);
         let overlap = match (is_alone || has_graphs) && !schedule.has_repeats() {
@@ -112,15 +116,29 @@ impl GpuPrefetcher {
         };
         let is_fetched =
             loader.inputs == Inputs::Gathered && gpu_data.plan.features == Some(Location::Pinned);
+        let sampler: Box<dyn DeviceSampler> =
+            match (&examples.in_time, &gpu_data.history, &gpu_data.graph) {
+                (Some(config), Some(placed), _) => Box::new(TreeSampler {
+                    sampler: GpuTimedSampler::new(&stream, &placed.timeline, sampling.clone())?,
+                    history: placed.clone(),
+                    context: Context::new(history(data)?, config),
+                    seeds_of_pairs: (history(data)?.subject() == Subject::Pair)
+                        .then_some(seeds / most),
+                }),
+                (None, _, Some(graph)) => {
+                    Box::new(GpuSampler::new(&stream, graph, sampling.clone())?)
+                }
+                _ => return Err(TrainError::Missing("graph on the GPU")),
+            };
         Ok(Self {
             side: Rc::clone(side),
             gpu: gpu_data.gpu.clone(),
-            sampler: GpuSampler::new(&stream, graph, sampling.clone())?.into(),
+            sampler: sampler.into(),
             stream,
             header: Header {
                 sizes: trials[0].0.len() - 1,
                 examples: most,
-                columns: data.labels().map_or(0, |labels| labels.columns()),
+                columns: examples.columns(data),
                 has_graphs,
             },
             lowest: rungs.iter().copied().min().unwrap_or(0),
@@ -138,7 +156,7 @@ impl GpuPrefetcher {
     /// The shape of `rung`, less what no batch can use.
     fn shape(&self, rung: i32) -> Shape {
         let mut shape = self.ladder.shape(rung);
-        self.sampler.borrow().bound(&mut shape.0);
+        self.sampler.borrow().bound(&mut shape);
         if self.header.has_graphs {
             (1..=shape.hops()).for_each(|hop| shape.0[2 * hop] = shape.0[0]);
         }
@@ -147,18 +165,15 @@ impl GpuPrefetcher {
 
     /// Where the sample and the features start in an arena with `room`, and where it ends.
     fn offsets(&self, room: &Shape) -> [usize; 3] {
-        let features = self.header.bytes() + self.sampler.borrow().bytes_for(&room.0);
+        let features = self.header.bytes() + self.sampler.borrow().bytes_for(room);
         let row = self.fetched.as_ref().map_or(0, |table| table.width() * size_of::<f32>());
         [self.header.bytes(), features, features + room.rows(room.hops()) * row]
     }
 
-    /// The sample in an `arena` that has `room`, and the rest of it, which is for the features.
-    fn lay_out(&self, arena: &Buffer, room: i32, used: &Shape) -> (GpuSample, Buffer) {
-        let room = self.shape(room);
-        let [sample, features, end] = self.offsets(&room);
-        let sample =
-            self.sampler.borrow().lay_out(&arena.part::<u8>(sample..features), &room.0, &used.0);
-        (sample, arena.part::<u8>(features..end))
+    /// The parts for the sample and for the features, of an `arena` that has `room`.
+    fn parts(&self, arena: &Buffer, room: &Shape) -> [Buffer; 2] {
+        let [sample, features, end] = self.offsets(room);
+        [sample..features, features..end].map(|bytes| arena.part::<u8>(bytes))
     }
 
     fn new_arena(&self, room: i32) -> Result<Buffer> {
@@ -201,19 +216,19 @@ impl GpuPrefetcher {
             slot.arena = Buffer::default();
             (slot.arena, slot.room) = (self.new_arena(room)?, room);
         }
-        let (sample, features) = self.lay_out(&slot.arena, room, &self.shape(room));
-        let (sizes, nodes) = (self.header.sizes(&slot.arena), sample.nodes().span());
-        self.stream.fill(&sample.seeds, 0xff)?;
+        let (room, sizes) = (&self.shape(room), self.header.sizes(&slot.arena));
+        let [sample, features] = self.parts(&slot.arena, room);
         // SAFETY: the lease lasts until this work has run, as do the buffers. The loading thread has checked the
         // seeds, and the sampler gives nodes of the graph and padding, for which the arena has rows.
         unsafe {
             self.stream.copy(slot.arena.span(), header)?;
-            self.stream.copy(sample.seeds.span(), seeds)?;
-            self.sampler.borrow_mut().sample_into(
-                &sample,
-                self.header.key(&slot.arena).span(),
-                &sizes,
-            )?;
+            let (place, key) =
+                (Place { arena: &sample, room }, self.header.key(&slot.arena).span());
+            let nodes = self
+                .sampler
+                .borrow_mut()
+                .sample(&self.stream, place, &given.parts()[1..], (key, &sizes))?
+                .span();
             if let Some(nonzeros) = &self.nonzeros {
                 let total = sizes.span().part::<u32>(self.header.sizes - 1..self.header.sizes);
                 nonzeros.count(&self.stream, nodes, total)?;
@@ -278,15 +293,16 @@ impl GpuPrefetcher {
         used: &Shape,
         is_padded: bool,
     ) -> Result<BatchTensors> {
-        let (gpu, (sample, features)) = (&self.gpu, self.lay_out(arena, room, used));
+        let (gpu, room) = (&self.gpu, &self.shape(room));
+        let [sample, features] = self.parts(arena, room);
         // Ranks' blocks have the same sizes only if they are padded.
         let overlap = Some(self.overlap).filter(|&overlap| is_padded || overlap == Overlap::None);
-        let block = |hop| {
-            // SAFETY: guaranteed by the caller.
-            let block = unsafe { Block::from_gpu(gpu, hop) }?;
-            Ok(block.with_overlap(overlap.unwrap_or(Overlap::Unknown)))
-        };
-        let mut blocks = sample.blocks.iter().rev().map(block).collect::<Result<Vec<_>>>()?;
+        // SAFETY: guaranteed by the caller.
+        let (nodes, blocks) =
+            unsafe { self.sampler.borrow().blocks(gpu, Place { arena: &sample, room }, used) }?;
+        let overlap = overlap.unwrap_or(Overlap::Unknown);
+        let mut blocks =
+            Vec::from_iter(blocks.into_iter().map(|block| block.with_overlap(overlap)));
         if let Some((copies, block)) = self.copies.zip(blocks.first().cloned()) {
             blocks.resize(copies, block);
         }
@@ -300,7 +316,7 @@ impl GpuPrefetcher {
         self.side.complete(BatchTensors {
             key: gpu.tensor(&self.header.key(arena), Kind::Int64)?,
             targets: self.header.targets(gpu, arena, examples)?,
-            nodes: gpu.tensor(sample.nodes(), Kind::Int)?,
+            nodes,
             blocks,
             features: self.fetched.as_ref().map(fetched).transpose()?,
             on_device: Some(OnDevice {

@@ -63,6 +63,10 @@ impl BatchSource<'_> {
         let mut schedule = self.schedule.clone();
         let batches =
             Vec::from_iter((0..count).map(|step| (schedule.key(step), schedule.seeds(step))));
+        let nonzeros_of = |nodes: &[NodeId]| {
+            let each = nodes.iter().filter_map(|node| nonzeros?.get(node.index()));
+            each.map(|&count| count as usize).sum::<usize>()
+        };
         let sample = |(key, global): (_, Vec<NodeId>)| {
             let seeds =
                 self.examples.seeds(&Share::new(self.data, &global, [0, self.ranks], key))?;
@@ -72,7 +76,8 @@ impl BatchSource<'_> {
                 let rows = |depth| trees.rows_at(depth).end;
                 let hops =
                     (1..=trees.hops()).flat_map(|depth| [rows(depth) - rows(0), rows(depth)]);
-                return Ok(Shape([rows(0)].into_iter().chain(hops).chain([0]).collect()));
+                let values = [nonzeros_of(trees.nodes())];
+                return Ok(Shape([rows(0)].into_iter().chain(hops).chain(values).collect()));
             }
             let mut sampler = Sampler::new(self.data.training_graph(), self.sampling.clone())?;
             let sample = sampler
@@ -84,10 +89,7 @@ impl BatchSource<'_> {
             sizes.extend(
                 sample.last_hop().into_iter().flat_map(|hop| [hop.sources().len(), nodes.len()]),
             );
-            sizes.push(
-                nonzeros
-                    .map_or(0, |each| nodes.iter().map(|node| each[node.index()] as usize).sum()),
-            );
+            sizes.push(nonzeros_of(nodes));
             Ok(Shape(sizes))
         };
         let is_full =

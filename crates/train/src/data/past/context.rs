@@ -1,10 +1,16 @@
 //! What a model is told of each row of a tree, and of each pair: all that its past says, as numbers.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
+use nhop_cuda::{Grid, args};
 use nhop_graph::{Clock, Events, History, LabelKind, NodeId};
-use nhop_sampler::{Fanout, Trees};
+use nhop_models::Accelerator;
+use nhop_sampler::cuda::GpuTrees;
+use nhop_sampler::{Fanout, Pasts, Trees};
+use nhop_torch::tch::{Kind, Tensor};
 
+use crate::runtime::placement::{GpuHistory, PROGRAM};
 use crate::{Config, Result};
 
 /// An age is seen on this many scales, each a quarter of the one before.
@@ -28,6 +34,12 @@ pub(crate) struct Pair {
     pub example: Option<NodeId>,
 }
 
+/// Whether the row of `node` may be seen at `now`. An example's `own` may be of that very time.
+pub(super) fn shows_row(history: &History, (node, now): (NodeId, i64), own: bool) -> bool {
+    let since = history.node_time(node);
+    since < now || (own && since == now && since <= history.until().unwrap_or(Clock::NEVER - 1))
+}
+
 /// Turns a history into a model's inputs, as a run's settings say.
 #[derive(Clone, Debug)]
 pub(crate) struct Context {
@@ -37,6 +49,7 @@ pub(crate) struct Context {
     centre_and_spread: [f32; 2],
     /// Not for the network without the graph.
     sees_edges: bool,
+    own_row: bool,
     relations: usize,
     features: usize,
     labels: usize,
@@ -46,6 +59,10 @@ pub(crate) struct Context {
 fn compressed(count: f32) -> f32 {
     count.ln_1p() / 3.0
 }
+
+/// That of the counts that nearly all rows have.
+static SMALL_COUNTS: LazyLock<[f32; 1024]> =
+    LazyLock::new(|| std::array::from_fn(|count| compressed(count as f32)));
 
 /// Takes the first `count` values off `row`.
 fn take<'a>(row: &mut &'a mut [f32], count: usize) -> &'a mut [f32] {
@@ -65,6 +82,7 @@ impl Context {
             time_scale: config.time_scale,
             centre_and_spread: [config.label_centre, config.label_spread].map(|value| value as f32),
             sees_edges: config.fanouts[0] != Fanout::AtMost(0),
+            own_row: config.own_row,
             relations: history.timeline().relation_count().min(RELATIONS),
             features: events
                 .features()
@@ -109,21 +127,26 @@ impl Context {
         }
     }
 
-    /// Fills `out`, which is zeros, with a row for each of `trees`.
-    pub fn of_rows(&self, trees: &Trees, out: &mut [f32]) -> Result<()> {
+    /// Overwrites `out` with a row for each of `trees`.
+    pub fn of_rows(&self, trees: &Trees, pasts: &mut Pasts, out: &mut [f32]) -> Result<()> {
         let (timeline, events) = (self.history.timeline(), self.history.events());
         let (times, numbers, seeds) =
             (&**timeline.times(), &**timeline.events(), trees.rows_at(0).len());
+        let counted = if self.sees_edges { trees.nodes() } else { &[] };
+        let mut pasts = pasts.find(timeline, counted, trees.nows()).iter().peekable();
         for (at, mut row) in out.chunks_exact_mut(self.row_width()).enumerate() {
+            row.fill(0.0);
             let (node, now) = (trees.nodes()[at], trees.nows()[at]);
             let (age, counts) = (take(&mut row, SCALES), take(&mut row, self.relations));
-            for (relation, past) in timeline.past(node, now).take_while(|_| self.sees_edges) {
-                counts[usize::from(relation) % RELATIONS] += compressed(past.len() as f32);
+            while let Some(past) = pasts.next_if(|past| past.row == at) {
+                let count = past.edges.len();
+                counts[usize::from(past.relation) % RELATIONS] +=
+                    SMALL_COUNTS.get(count).copied().unwrap_or_else(|| compressed(count as f32));
             }
             let Some(edge) = at.checked_sub(seeds) else {
-                let since =
-                    Some(self.history.node_time(node)).filter(|&since| since != Clock::NEVER);
-                since.into_iter().for_each(|since| self.add_age([now, since], age));
+                if shows_row(&self.history, (node, now), self.own_row) {
+                    self.add_age([now, self.history.node_time(node)], age);
+                }
                 continue;
             };
             let (position, rank) = (trees.edges()[edge] as usize, trees.ranks()[edge] as f32);
@@ -136,6 +159,63 @@ impl Context {
             self.set_label(events, numbers[position], row);
         }
         Ok(())
+    }
+
+    /// Queues [`of_rows`](Self::of_rows) on `gpu`, as `context.cu` has it. Also gives the node of each row,
+    /// and padding where that may not be [shown](shows_row).
+    ///
+    /// # Safety
+    /// `placed` must be this history, and `trees` drawn from it when the work runs.
+    pub unsafe fn of_rows_on_gpu(
+        &self,
+        gpu: &Accelerator,
+        placed: &GpuHistory,
+        trees: &GpuTrees,
+    ) -> Result<[Tensor; 2]> {
+        let (rows, labels) =
+            (trees.nodes.span().bytes() / size_of::<u32>(), self.history.events().labels());
+        let out =
+            Tensor::f_empty([rows as i64, self.row_width() as i64], (Kind::Float, gpu.device()))?;
+        let shown = Tensor::f_empty([rows as i64], (Kind::Int, gpu.device()))?;
+        let until = self.history.until().unwrap_or(Clock::NEVER - 1);
+        let lists =
+            [&trees.ends, &trees.nodes, &trees.nows, &trees.edges, &trees.relations, &trees.ranks];
+        let clock: u32 = match self.history.clock() {
+            Clock::Dates => 0,
+            Clock::Whole => 1,
+            Clock::Real => 2,
+            _ => 3,
+        };
+        let label_kind: u32 = match labels.map(|all| all.kind()) {
+            Some(LabelKind::Class) => 0,
+            Some(LabelKind::Regression) => 1,
+            _ => 2,
+        };
+        let args = [
+            &placed.timeline.arguments()[..],
+            &lists.map(|list| list.span().into()),
+            args![rows, placed.node_times.span(), clock, self.time_scale.to_bits()],
+            args![
+                self.sees_edges,
+                self.relations as u32,
+                placed.features.span(),
+                self.features as u32
+            ],
+            args![placed.labels.span(), labels.map_or(0, |all| all.columns() as u32), label_kind],
+            &self.centre_and_spread.map(Into::into),
+            args![
+                self.own_row,
+                until as u64,
+                gpu.span(&shown),
+                self.row_width() as u32,
+                gpu.span(&out)
+            ],
+        ];
+        // SAFETY: both results have a row for each of the trees', and the caller vouches for the rest.
+        unsafe {
+            gpu.stream()?.launch(&PROGRAM, "describe_rows", Grid::warps(rows), &args.concat())
+        }?;
+        Ok([out, shown])
     }
 
     /// The latest neighbours of `node`, ascending, each with the time of its latest edge.
@@ -172,7 +252,8 @@ impl Context {
         {
             past.to_mut().retain(|&event| event != own.get());
         }
-        let is_loop = ends[0] == ends[1] && ends[0] != History::UNKNOWN;
+        // Two ends without a past cannot be told from two that the data lacks.
+        let is_loop = ends[0] == ends[1] && !common.is_empty();
         take(&mut out, 4).copy_from_slice(&[
             f32::from(is_loop),
             f32::from(!past.is_empty()),
@@ -190,11 +271,15 @@ impl Context {
         self.set_label(events, last, out);
     }
 
-    /// Fills `out`, which is zeros, with a row for each end of each of `pairs`, whose ends are seeds of `trees`.
-    pub fn of_pairs(&self, trees: &Trees, pairs: &[Pair], out: &mut [f32]) -> Result<()> {
-        let recent = Vec::from_iter(
-            trees.rows_at(0).map(|at| self.recent(trees.nodes()[at], trees.nows()[at])),
-        );
+    /// Fills `out`, which is zeros, with a row for each end of each of `pairs`, whose ends are among `seeds`.
+    pub fn of_pairs(
+        &self,
+        (seeds, nows): (&[NodeId], &[i64]),
+        pairs: &[Pair],
+        out: &mut [f32],
+    ) -> Result<()> {
+        let recent =
+            Vec::from_iter(seeds.iter().zip(nows).map(|(&seed, &now)| self.recent(seed, now)));
         let mut common = [Vec::new(), Vec::new()];
         for (pair, both) in pairs.iter().zip(out.chunks_exact_mut(2 * self.pair_width())) {
             let [source, destination] = pair.seeds.map(|seed| seed as usize);
@@ -207,7 +292,7 @@ impl Context {
                     common[1].push(other.1);
                 }
             }
-            let mut ends = [source, destination].map(|seed| trees.nodes()[seed]);
+            let mut ends = [source, destination].map(|seed| seeds[seed]);
             for (mut row, common) in both.chunks_exact_mut(self.pair_width()).zip(&common) {
                 let own = take(&mut row, self.features);
                 if let Some((table, example)) = self.history.example_features().zip(pair.example)
@@ -217,7 +302,7 @@ impl Context {
                 }
                 take(&mut row, self.relations)[pair.relation as usize % RELATIONS] = 1.0;
                 if self.sees_edges {
-                    self.of_end((ends, pair.example), trees.nows()[source], common, row);
+                    self.of_end((ends, pair.example), nows[source], common, row);
                 }
                 ends.reverse();
             }

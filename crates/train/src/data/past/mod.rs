@@ -2,11 +2,15 @@
 
 mod context;
 
+use std::iter::repeat_n;
+
+use bytemuck::cast_slice;
 use nhop_graph::{Dataset, Example, History, Key, NodeId, Subject};
 use nhop_models::Block;
-use nhop_sampler::{Sampling, TimedSampler, Trees};
+use nhop_sampler::{Pasts, Sampling, TimedSampler, Trees};
 use nhop_torch::tch::Tensor;
 
+use self::context::shows_row;
 pub(crate) use self::context::{Context, Pair};
 use crate::runtime::distinct;
 use crate::{Config, Result, TrainError};
@@ -18,6 +22,22 @@ pub(crate) fn history(data: &Dataset) -> Result<&History> {
     ))
 }
 
+/// An epoch of `examples`, in which those of the latest half come twice, of the latest quarter four times, and of the
+/// latest eighth eight times. Examples of the same time come equally often.
+pub(crate) fn repeating_recent(history: &History, examples: &[NodeId]) -> Result<Vec<NodeId>> {
+    let times = examples.iter().map(|&number| Ok(history.example(number)?.time));
+    let times = times.collect::<Result<Vec<_>>>()?;
+    let mut sorted = times.clone();
+    sorted.sort_unstable();
+    let cuts = [2, 4, 8].map(|part| sorted.iter().rev().nth(sorted.len() / part));
+    let repeats = |time| 1 << cuts.iter().flatten().filter(|&&&cut| time > cut).count();
+    Ok(examples
+        .iter()
+        .zip(times)
+        .flat_map(|(&number, time)| repeat_n(number, repeats(time)))
+        .collect())
+}
+
 /// The seeds of some examples, each with its time, and the pairs among them.
 #[derive(Debug, Default)]
 pub(crate) struct Questions {
@@ -26,11 +46,17 @@ pub(crate) struct Questions {
     /// For each seed, a number of its own that is the same on any number of ranks.
     names: Vec<u32>,
     pairs: Vec<Pair>,
+    /// As [`Config::own_row`].
+    own_row: bool,
 }
 
 impl Questions {
-    /// Adds the seed `node` for `example`, in which it is number `index`, and returns its position. A node that does
-    /// not exist by then is unknown.
+    pub fn new(config: &Config) -> Self {
+        Self { own_row: config.own_row, ..Self::default() }
+    }
+
+    /// Adds the seed `node` for `example`, in which it is number `index`, and returns its position. Where edges take their
+    /// times from the nodes, one that does not exist by then is unknown.
     fn add_seed(
         &mut self,
         history: &History,
@@ -38,7 +64,7 @@ impl Questions {
         (index, node): (usize, NodeId),
     ) -> u32 {
         let exists =
-            history.node_time(node) <= example.time.min(history.until().unwrap_or(i64::MAX));
+            history.events().are_timed() || shows_row(history, (node, example.now), self.own_row);
         self.seeds.push(if exists { node } else { History::UNKNOWN });
         self.nows.push(example.now);
         self.names.push(Key::new(number.get().into()).hash(index as u32) >> 1);
@@ -72,6 +98,39 @@ impl Questions {
         }
         Ok(())
     }
+
+    pub fn pair_lists(&self, context: &Context) -> Result<PairLists> {
+        let mut features = vec![0.0; 2 * self.pairs.len() * context.pair_width()];
+        if !self.pairs.is_empty() {
+            context.of_pairs((&self.seeds, &self.nows), &self.pairs, &mut features)?;
+        }
+        Ok(PairLists {
+            ends: self.pairs.iter().flat_map(|pair| pair.seeds).collect(),
+            names: self.pairs.iter().map(|pair| self.names[pair.seeds[1] as usize]).collect(),
+            features,
+        })
+    }
+
+    /// What a GPU that samples is given: the seeds' nodes, times and names, and then the lists of their `pairs`.
+    pub fn as_bytes<'a>(&'a self, pairs: &'a PairLists) -> Vec<&'a [u8]> {
+        let mut lists =
+            vec![cast_slice(&self.seeds), cast_slice(&self.nows), cast_slice(&self.names)];
+        if !pairs.ends.is_empty() {
+            lists.extend([
+                cast_slice(&pairs.ends),
+                cast_slice(&pairs.names),
+                cast_slice::<_, u8>(&pairs.features),
+            ]);
+        }
+        lists
+    }
+}
+
+/// For each pair its two seeds, a name to drop out by, and a row of features for each end.
+pub(crate) struct PairLists {
+    ends: Vec<u32>,
+    names: Vec<u32>,
+    features: Vec<f32>,
 }
 
 /// What one loading thread needs to make such batches.
@@ -79,25 +138,11 @@ impl Questions {
 pub(crate) struct PastSampler {
     data: Dataset,
     sampler: TimedSampler,
+    pasts: Pasts,
     context: Context,
     has_pairs: bool,
     /// For each type of node, whether it has neither features nor learned rows.
     are_blank: Vec<bool>,
-}
-
-/// A matrix of `shape` that starts as zeros.
-fn filled(
-    [rows, columns]: [usize; 2],
-    fill: impl FnOnce(&mut [f32]) -> Result<()>,
-) -> Result<Tensor> {
-    let mut outcome = Ok(());
-    let write = |out: &mut [f32]| {
-        out.fill(0.0);
-        outcome = fill(out);
-    };
-    // SAFETY: every value is written first.
-    let matrix = unsafe { nhop_torch::overwrite_matrix(rows, columns, write) }?;
-    outcome.map(|()| matrix)
 }
 
 /// A block in which destination `i` is called `names[i]`, and has the next `each` of `sources`.
@@ -108,17 +153,7 @@ fn regular_block(
 ) -> Result<Block> {
     let offsets = Vec::from_iter((0..=names.len() as u32).map(|row| each * row));
     let own_rows = Vec::from_iter(sources.iter().copied().step_by(each as usize));
-    Ok(Block::over_table(&offsets, sources, source_count, &own_rows, bytemuck::cast_slice(names))?)
-}
-
-/// For each row of `trees`, a number that follows from its seed's and its place below that. Dropout goes by these.
-fn names_of_rows(trees: &Trees, seeds: &[u32]) -> Vec<u32> {
-    let mut names = seeds.to_vec();
-    for (row, ends) in trees.offsets().windows(2).enumerate() {
-        let key = Key::new(names[row].into());
-        names.extend((0..ends[1] - ends[0]).map(|index| key.hash(index) >> 1));
-    }
-    names
+    Ok(Block::over_table(&offsets, sources, source_count, &own_rows, cast_slice(names))?)
 }
 
 impl PastSampler {
@@ -127,6 +162,7 @@ impl PastSampler {
         Ok(Self {
             data: data.clone(),
             sampler: TimedSampler::new(history.timeline(), sampling)?,
+            pasts: Pasts::default(),
             context: Context::new(history, config),
             has_pairs: history.subject() == Subject::Pair,
             are_blank: types.iter().map(|nodes| config.is_blank(nodes)).collect(),
@@ -139,35 +175,62 @@ impl PastSampler {
 
     /// The distinct nodes whose inputs `questions` need, and the blocks over those.
     pub fn answer(&mut self, questions: &Questions, key: Key) -> Result<(Vec<NodeId>, Vec<Block>)> {
-        let Self { data, sampler, context, has_pairs, are_blank } = self;
+        let Self { data, sampler, pasts, context, has_pairs, are_blank } = self;
         let trees = sampler.sample(&questions.seeds, &questions.nows, key)?;
-        let (rows, names) = (trees.nodes().len(), names_of_rows(trees, &questions.names));
-        // All blank nodes share one row of zeros.
-        let input =
-            |&node: &NodeId| if are_blank[data.type_of(node)] { u32::MAX } else { node.get() };
+        let (rows, names) = (trees.nodes().len(), trees.names(&questions.names));
+        // All nodes that are blank, or whose rows are yet to come, share one row of zeros.
+        let (history, seeds) = (history(data)?, questions.seeds.len());
+        let input = |(row, (&node, &now)): (usize, (&NodeId, &i64))| {
+            let is_shown = shows_row(history, (node, now), questions.own_row && row < seeds);
+            if is_shown && !are_blank[data.type_of(node)] { node.get() } else { u32::MAX }
+        };
         let (nodes, places) = match are_blank.contains(&false) {
-            true => distinct(&Vec::from_iter(trees.nodes().iter().map(input))),
+            true => distinct(&Vec::from_iter(
+                trees.nodes().iter().zip(trees.nows()).enumerate().map(input),
+            )),
             false => (vec![u32::MAX], vec![0; rows]),
         };
+        let mut outcome = Ok(());
+        let describe = |out: &mut [f32]| outcome = context.of_rows(trees, pasts, out);
+        // SAFETY: every row is written, or the matrix is dropped unread.
+        let described =
+            unsafe { nhop_torch::overwrite_matrix(rows, context.row_width(), describe) }?;
         let first = regular_block(1, (&places, nodes.len()), &names)?
-            .with_source_nodes(&Tensor::f_from_slice::<i32>(bytemuck::cast_slice(&nodes))?)?
-            .with_edge_features(&filled([rows, context.row_width()], |out| {
-                context.of_rows(trees, out)
-            })?)?;
+            .with_source_nodes(&Tensor::f_from_slice::<i32>(cast_slice(&nodes))?)?
+            .with_edge_features(&outcome.map(|()| described)?)?;
         let mut blocks =
             Vec::from_iter([first].into_iter().chain(Block::from_trees(trees, &names)?));
         if *has_pairs {
-            let pairs = &questions.pairs;
-            let ends = Vec::from_iter(pairs.iter().flat_map(|pair| pair.seeds));
-            let names = Vec::from_iter(pairs.iter().map(|pair| names[pair.seeds[1] as usize]));
-            let features = filled([ends.len(), context.pair_width()], |out| {
-                context.of_pairs(trees, pairs, out)
-            })?;
+            let PairLists { ends, names, features } = questions.pair_lists(context)?;
+            let shape = [ends.len(), context.pair_width()].map(|len| len as i64);
+            let features = Tensor::f_from_slice(&features)?.f_view(shape)?;
             blocks.push(
                 regular_block(2, (&ends, questions.seeds.len()), &names)?
                     .with_edge_features(&features)?,
             );
         }
         Ok((bytemuck::cast_vec(nodes), blocks))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nhop_graph::{Clock, Events, Link};
+
+    use super::*;
+
+    #[test]
+    fn later_examples_come_more_often_and_ties_equally() {
+        let counts = |times: Vec<i64>| {
+            let events =
+                Events::new(vec![Link::new(0, 1, 0); 8]).unwrap().with_times(times).unwrap();
+            let history = History::builder(2, events, Clock::Whole).build().unwrap().of_events();
+            let epoch =
+                repeating_recent(&history, &Vec::from_iter((0..8).map(NodeId::new))).unwrap();
+            Vec::from_iter(epoch.chunk_by(|a, b| a == b).map(<[_]>::len))
+        };
+        assert_eq!(counts(vec![8, 1, 2, 3, 4, 5, 6, 7]), [8, 1, 1, 1, 1, 2, 2, 4]);
+        assert_eq!(counts(vec![1, 1, 1, 1, 1, 1, 2, 2]), [1, 1, 1, 1, 1, 1, 4, 4]);
+        assert_eq!(counts(vec![3; 8]), [1; 8]);
     }
 }

@@ -9,7 +9,7 @@ use nhop_sampler::cuda::GpuGraph;
 use nhop_torch::tch::Tensor;
 
 use super::features::GpuFeatures;
-use super::{Location, Plan};
+use super::{GpuHistory, Location, Plan};
 use crate::{Result, TrainError};
 
 #[derive(Clone, Debug)]
@@ -17,6 +17,8 @@ pub(crate) struct GpuData {
     pub gpu: Accelerator,
     pub plan: Plan,
     pub graph: Option<GpuGraph>,
+    /// In a run in time, it takes the graph's place.
+    pub history: Option<GpuHistory>,
     pub features: Option<GpuFeatures>,
     /// For batches; and for all else, whose sizes are very different.
     pub ring: Ring,
@@ -52,12 +54,19 @@ impl GpuData {
         if let Some(features) = &mut features {
             features.cache(data.training_graph(), plan.cached_rows)?;
         }
-        if plan.graph == Location::Device {
+        let history = data.history().filter(|_| plan.is_in_time && plan.graph == Location::Device);
+        let history = history.map(|all| GpuHistory::upload(&gpu.stream()?, all)).transpose()?;
+        if plan.graph == Location::Device && history.is_none() {
             graph = Some(GpuGraph::upload(&gpu.stream()?, data.training_graph())?);
         }
         let features = features.or(place(&plan, Location::Device)?);
         let (ring, uploads) = (Ring::new(gpu.gpu())?, Ring::new(gpu.gpu())?);
-        Ok(Self { ring, uploads, gpu, plan, graph, features })
+        Ok(Self { ring, uploads, gpu, plan, graph, history, features })
+    }
+
+    /// Whether the GPU samples.
+    pub fn samples(&self) -> bool {
+        self.graph.is_some() || self.history.is_some()
     }
 
     /// Copies of the host's `tensors` on the device. They travel beside the computation that is queued

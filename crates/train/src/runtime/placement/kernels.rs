@@ -3,9 +3,13 @@
 use std::ops::Range;
 
 use nhop_cuda::{Arg, Program, Span, args};
+use nhop_sampler::cuda::GpuTimeline;
 
 /// The loader's kernels.
-pub static PROGRAM: Program = Program::new("loader", &[include_str!("gather.cu")]);
+pub static PROGRAM: Program = Program::new(
+    "loader",
+    &[include_str!("gather.cu"), GpuTimeline::SOURCE, include_str!("../../data/past/context.cu")],
+);
 
 /// `TABLE_PARAMETERS`.
 pub(super) fn table_arguments(nodes: Span, table: &Range<usize>) -> [Arg; 4] {

@@ -5,6 +5,7 @@
 
 mod features;
 mod gpu_data;
+mod history;
 mod kernels;
 mod plan;
 mod request;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::features::{GpuFeatures, gather_from, hottest};
 pub(crate) use self::gpu_data::GpuData;
+pub(crate) use self::history::GpuHistory;
 pub use self::kernels::PROGRAM;
 pub use self::plan::Plan;
 pub(crate) use self::plan::Sizes;

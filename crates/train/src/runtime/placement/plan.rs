@@ -32,6 +32,8 @@ pub struct Plan {
     pub(crate) features: Option<Location>,
     pub(crate) cached_rows: usize,
     pub(crate) eager: bool,
+    #[serde(default)]
+    pub(crate) is_in_time: bool,
     reason: String,
 }
 
@@ -78,6 +80,7 @@ impl Plan {
             (Host, Pinned),
         ];
         let allowed: Vec<_> = (fastest_first.into_iter())
+            .filter(|(graph, _)| !(request.is_in_time && *graph == Pinned))
             .filter(|(graph, _)| graph_demand.as_ref().is_none_or(|demand| demand.0 == *graph))
             .filter(|(_, features)| {
                 feature_demand.as_ref().is_none_or(|demand| demand.0 == *features)
@@ -91,12 +94,15 @@ impl Plan {
         else {
             let least =
                 allowed.iter().map(|&pair| needs(pair, cache.unwrap_or(0))).min().unwrap_or(0);
-            let remedy =
-                match [Pinned, Host].into_iter().find(|&both| needs((both, both), 0) <= free) {
-                    Some(_) if cache.is_some_and(|rows| rows > 0) => "lower --cache-size".into(),
-                    Some(both) => format!("use --mode {} instead", both.mode()),
-                    None => "lower --batch-size, --fanouts or --hidden".into(),
-                };
+            let remedy = match [Pinned, Host]
+                .into_iter()
+                .skip(request.is_in_time.into())
+                .find(|&both| needs((both, both), 0) <= free)
+            {
+                Some(_) if cache.is_some_and(|rows| rows > 0) => "lower --cache-size".into(),
+                Some(both) => format!("use --mode {} instead", both.mode()),
+                None => "lower --batch-size, --fanouts or --hidden".into(),
+            };
             let what = if askers.is_empty() { "one step".into() } else { askers.join(" with ") };
             return Err(TrainError::DoesNotFit(format!(
                 "{what} needs about {} of GPU memory, but {} are free; {remedy}",
@@ -130,6 +136,7 @@ impl Plan {
             features: is_placed.then_some(chosen.1),
             cached_rows,
             eager: request.eager,
+            is_in_time: request.is_in_time,
             reason,
         })
     }

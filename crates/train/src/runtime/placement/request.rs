@@ -26,6 +26,8 @@ pub(crate) struct Request {
     pub host_features: Option<&'static str>,
     /// The task's batches are made on the host.
     pub host_sampling: bool,
+    /// Its examples each see their own past.
+    pub is_in_time: bool,
 }
 
 /// The tables that the ranks divide among them.
@@ -186,6 +188,12 @@ impl Request {
         graph.extend(
             self.host_sampling.then(|| (Location::Host, "a task on links or walks".into())),
         );
+        if let Some((_, flag)) =
+            graph.iter().find(|(at, _)| self.is_in_time && *at == Location::Pinned)
+        {
+            let why = "its searches would each cross the bus many times";
+            return refuse(flag, "a run in time", why, "use --mode cuda-cuda or --mode cpu-cuda");
+        }
         if self.sampling_threads > 0 {
             graph.push((Location::Host, format!("--num-workers {}", self.sampling_threads)));
         }

@@ -83,11 +83,15 @@ impl Task for LinkPrediction {
 
 /// From the `scores` of each link and then its `negatives`, the logistic loss, in which those together count as much
 /// as it does; and by the same weights, how many scores are on the right side of zero.
-pub(super) fn contrast(scores: &Tensor, negatives: i64) -> Result<Loss> {
+pub(super) fn contrast(scores: &Tensor, negatives: i64, counted: Option<&Tensor>) -> Result<Loss> {
     let scores = scores.f_view([scores.size()[0] / (1 + negatives), 1 + negatives])?;
     let (real, made) = (scores.f_narrow(1, 0, 1)?, scores.f_narrow(1, 1, negatives)?);
     let total = |real: Tensor, made: Tensor| {
-        real.f_sum(Kind::Float)?.f_add(&made.f_sum(Kind::Float)?.f_div_scalar(negatives as f64)?)
+        let [real, made] = [real, made].map(|all| match counted {
+            Some(counted) => all.f_mul(counted)?.f_sum(Kind::Float),
+            None => all.f_sum(Kind::Float),
+        });
+        real?.f_add(&made?.f_div_scalar(negatives as f64)?)
     };
     let loss = Loss::sum(total(real.f_neg()?.f_softplus()?, made.f_softplus()?)?);
     Ok(loss.with_hits(total(real.f_gt(0.0)?, made.f_le(0.0)?)?))
@@ -100,7 +104,7 @@ struct LinkHead {
 
 impl Head for LinkHead {
     fn loss(&self, outputs: &Tensor, targets: &Tensor) -> Result<Loss> {
-        contrast(&self.scorer.links(outputs, targets)?, self.negatives)
+        contrast(&self.scorer.links(outputs, targets)?, self.negatives, None)
     }
 
     fn weights(&self, examples: &[NodeId]) -> (f64, Option<f64>) {

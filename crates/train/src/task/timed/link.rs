@@ -7,7 +7,7 @@ use nhop_models::Init;
 use nhop_torch::tch::{Device, Tensor};
 
 use super::defaults;
-use crate::data::past::{Questions, history};
+use crate::data::past::history;
 use crate::task::link::contrast;
 use crate::task::{Evaluation, Head, Loss, Task, TestScores};
 use crate::{Config, Examples, Metric, ModelKind, Result, TrainError, Worker, metrics};
@@ -48,7 +48,7 @@ impl Destinations {
 /// in each step. Those that are scored get them from all destinations, and the same in any run.
 fn with_negatives(config: &Config, negatives: usize, trains: bool) -> Examples {
     let destinations = Arc::new(OnceLock::new());
-    Examples::asking(config, move |share| {
+    Examples::asking(config, move |share, questions| {
         let (data, history) = (share.data(), history(share.data())?);
         let destinations = destinations.get_or_init(|| match trains {
             true => Destinations::of(
@@ -63,7 +63,6 @@ fn with_negatives(config: &Config, negatives: usize, trains: bool) -> Examples {
         } else {
             Key::new(0).of(Purpose::Evaluation)
         };
-        let mut questions = Questions::default();
         for &event in share.examples() {
             questions.add_pairs(
                 history,
@@ -71,7 +70,7 @@ fn with_negatives(config: &Config, negatives: usize, trains: bool) -> Examples {
                 destinations.after((data, history), event, (negatives, key))?,
             )?;
         }
-        Ok(questions)
+        Ok(())
     })
 }
 
@@ -190,8 +189,8 @@ fn by_memory(data: &Dataset, events: &[NodeId], negatives: usize) -> Result<Scor
 }
 
 impl Head for TimedLinkHead {
-    fn loss(&self, outputs: &Tensor, _targets: &Tensor) -> Result<Loss> {
-        contrast(outputs, self.negatives as i64)
+    fn loss(&self, outputs: &Tensor, targets: &Tensor) -> Result<Loss> {
+        contrast(outputs, self.negatives as i64, Some(&targets.f_isnan()?.f_logical_not()?))
     }
 
     fn weights(&self, examples: &[NodeId]) -> (f64, Option<f64>) {
