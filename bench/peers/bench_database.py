@@ -14,7 +14,7 @@ START = 1_600_000_000
 
 
 def generate(folder: Path, rows: int) -> None:
-    """Customers (4 % of the rows), products (1 %), orders (30 %) and their lines, and an example for half the customers."""
+    """Customers, products, orders and their lines, and an example for half the customers."""
     import numpy as np
     import pyarrow as pa
     import pyarrow.parquet
@@ -25,15 +25,29 @@ def generate(folder: Path, rows: int) -> None:
     buyers = (customers * rng.random(orders) ** 2).astype(np.int64)
     asked = rng.permutation(customers)[: customers // 2]
     tables = {
-        "db/customers": {"customer_id": np.arange(customers), "created": joined.astype("datetime64[s]"),
-                         "age": rng.normal(40, 10, customers), "town": rng.choice(list("abcdefgh"), customers)},
+        "db/customers": {
+            "customer_id": np.arange(customers),
+            "created": joined.astype("datetime64[s]"),
+            "age": rng.normal(40, 10, customers),
+            "town": rng.choice(list("abcdefgh"), customers),
+        },
         "db/products": {"product_id": np.arange(products), "price": rng.lognormal(3, 1, products)},
-        "db/orders": {"order_id": np.arange(orders), "customer_id": buyers, "discount": rng.random(orders),
-                      "created": (joined[buyers] + rng.integers(0, 700 * DAY, orders)).astype("datetime64[s]")},
-        "db/lines": {"order_id": rng.integers(0, orders, lines), "quantity": rng.exponential(2, lines),
-                     "product_id": (products * rng.random(lines) ** 3).astype(np.int64)},
-        "examples": {"customer_id": asked, "keen": (asked < customers // 4).astype(np.int64),
-                     "time": (START + rng.integers(400 * DAY, 1000 * DAY, len(asked))).astype("datetime64[s]")},
+        "db/orders": {
+            "order_id": np.arange(orders),
+            "customer_id": buyers,
+            "discount": rng.random(orders),
+            "created": (joined[buyers] + rng.integers(0, 700 * DAY, orders)).astype("datetime64[s]"),
+        },
+        "db/lines": {
+            "order_id": rng.integers(0, orders, lines),
+            "quantity": rng.exponential(2, lines),
+            "product_id": (products * rng.random(lines) ** 3).astype(np.int64),
+        },
+        "examples": {
+            "customer_id": asked,
+            "keen": (asked < customers // 4).astype(np.int64),
+            "time": (START + rng.integers(400 * DAY, 1000 * DAY, len(asked))).astype("datetime64[s]"),
+        },
     }
     partial = folder.with_suffix(".partial")
     (partial / "db").mkdir(parents=True, exist_ok=True)
@@ -51,15 +65,18 @@ def compare(folder: Path, nhop: Path, rounds: int) -> None:
         if not shop.exists():
             measure(sys.executable, "-B", __file__, shop, "--generate", rows)
         labels = ("--examples", shop / "examples.parquet", "--entity", "customers", "--label", "keen")
-        runs.setdefault(("importing", rows), []).append(measure(nhop, "import", shop / "db", *labels, "--out", data))
+        runs.setdefault(("importing", rows), []).append(
+            measure(nhop, "import", shop / "db", *labels, "--out", data)
+        )
         runs.setdefault(("an epoch and scores", rows), []).append(measure(nhop, "train", data, "--epochs", 1))
         shutil.rmtree(data)
     print("| Work | 1 million rows | 10 million rows | Time | Memory |")
     print("|---|---|---|---|---|")
     for work in ("importing", "an epoch and scores"):
         small, large = ([*map(statistics.median, zip(*runs[work, rows], strict=True))] for rows in SIZES)
-        print(f"| A database: {work} | {small[0]:.1f} s, {small[1]:.0f} MiB | {large[0]:.1f} s, {large[1]:.0f} MiB "
-              f"| {large[0] / small[0]:.1f}x | {large[1] / small[1]:.1f}x |")
+        cells = [f"{seconds:.1f} s, {mib:.0f} MiB" for seconds, mib in (small, large)]
+        cells += [f"{after / before:.1f}x" for before, after in zip(small, large)]
+        print(f"| A database: {work} | {' | '.join(cells)} |")
 
 
 def main() -> None:

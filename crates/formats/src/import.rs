@@ -10,8 +10,8 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::container::files::{split_name, with_name};
 use crate::container::sheet::{DOUBLE_COLON, Reading, Role};
-use crate::database::Schema;
 use crate::encoder::{Codes, Encoder, Encoding};
+use crate::schema::Schema;
 use crate::{FormatError, Result};
 
 /// Which nodes train, validate and test. Parsed from `0.6,0.2,0.2`, a name or a number.

@@ -5,9 +5,9 @@ use std::ops::Range;
 use nhop_graph::Dataset;
 use serde::{Deserialize, Serialize};
 
-use crate::database::DatabaseNotes;
 use crate::encoder::{Codes, Encoding};
 use crate::error::listed;
+use crate::schema::DatabaseNotes;
 use crate::{FormatError, Import, Result};
 
 /// How a data set was made. [`Import::like`] repeats that on other tables.

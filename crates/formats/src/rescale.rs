@@ -5,9 +5,9 @@ use std::env;
 use nhop_graph::{Clock, Dataset, Features, GraphError, NodeType, Split, Storage};
 
 use crate::Notes;
+use crate::build::history::rows_until;
 use crate::container::array::matrix::sparse_features;
 use crate::encoder::{Encoder, LIMIT};
-use crate::history::rows_until;
 
 /// A feature that was scaled.
 #[derive(Clone, Copy)]

@@ -45,6 +45,28 @@ const EMBEDDINGS: &[(&str, &str, &str, f64)] = &[
     ("gatne-amazon", "--method gatne", "roc_auc", 0.96),
 ];
 
+/// The folder, the arguments of `nhop train`, and the worst test score. Errors must be below it, and others above.
+const IN_TIME: &[(&str, &str, f64)] = &[
+    (
+        "rel-f1",
+        "data --examples data/tasks/driver-dnf/PARTS --entity drivers --label did_not_finish",
+        0.82,
+    ),
+    (
+        "rel-f1",
+        "data --examples data/tasks/driver-top3/PARTS --entity drivers --label qualifying",
+        0.90,
+    ),
+    (
+        "rel-f1",
+        "data --examples data/tasks/driver-position/PARTS --entity drivers --label position --until 2010-01-01",
+        4.15,
+    ),
+    ("uci-collegemsg", "--edges data/ml_uci.csv.gz --src u --dst i --time ts", 0.97),
+    ("enron", "--edges data/ml_enron.csv.gz --src u --dst i --time ts", 0.935),
+    ("ml-latest-small", "data --time timestamp --edge-label rating", 0.84),
+];
+
 /// The folders on which one seed takes seconds.
 const QUICK: [&str; 6] =
     ["wiki", "gatne-example", "cora-linqs", "aifb-rdf", "pubmed-nofeat", "tu/MUTAG"];
@@ -140,5 +162,30 @@ pub fn trials() -> Vec<Trial> {
         });
         if QUICK.contains(&folder) { trial } else { slow(trial) }
     });
-    accuracies.chain(embeddings).chain(counts).chain([slow(labor), links]).collect()
+    let in_time = IN_TIME.iter().map(|&(folder, arguments, worst)| {
+        slow(trial(format!("score in time on {folder} with {arguments}"), folder, move |sandbox| {
+            let whole = |word: &str| match word.strip_suffix("PARTS") {
+                Some(task) => format!("{task}train.csv,{task}val.csv,{task}test.csv"),
+                None => word.into(),
+            };
+            let report = sandbox.json(&format!(
+                "train {}",
+                Vec::from_iter(arguments.split(' ').map(whole)).join(" ")
+            ));
+            let is_error = ["mae", "rmse"].iter().any(|metric| report["metric"] == *metric);
+            assert_eq!(report["test"].as_f64().unwrap() < worst, is_error, "{report}");
+        }))
+    });
+    let chinook = trial("chinook has its tables and keys".into(), "chinook", |sandbox| {
+        let report = sandbox.json("import data/Chinook_Sqlite.sqlite --out imported");
+        let tables = report["schema"]["tables"].as_object().unwrap().len();
+        assert_eq!([tables, report["foreign_keys"].as_array().unwrap().len()], [11, 11]);
+        assert_eq!(report["nodes"], 15_607);
+    });
+    accuracies
+        .chain(embeddings)
+        .chain(in_time)
+        .chain(counts)
+        .chain([slow(labor), links, chinook])
+        .collect()
 }

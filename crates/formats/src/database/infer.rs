@@ -3,10 +3,10 @@
 use indexmap::IndexMap;
 
 use super::keys::Index;
-use super::schema::{Columns, Schema, Target};
 use crate::container::sheet::names::{has_word, is_time_name, simplified, singular, words};
 use crate::container::sheet::spelling::{is_blank, whole_float};
 use crate::container::sheet::{Sheet, time};
+use crate::schema::{Columns, Schema, Target};
 use crate::{Import, Result};
 
 /// The last word of a key's name.

@@ -3,41 +3,30 @@
 mod infer;
 mod keys;
 mod references;
-mod schema;
 mod tables;
 
 use std::path::Path;
 
 use indexmap::IndexMap;
 use nhop_graph::{Clock, Dataset, Events, History, Link, NodeId, NodeType, Splits};
-use serde::{Deserialize, Serialize};
 
-use self::references::{KeyCounts, Reference, TableKeys};
-pub use self::schema::Schema;
+use self::references::{Reference, TableKeys};
 pub use self::tables::is_sqlite;
+use crate::build::history::examples::entity;
+use crate::build::history::{end_of_training, rows_until};
 use crate::build::join::{Joined, Marks};
 use crate::build::nodes::Nodes;
 use crate::build::typed_graph::TypedGraph;
 use crate::container::sheet::{Role, Sheet};
 use crate::encoder::Encoding;
 use crate::error::{excerpt, listed};
-use crate::history::examples::entity;
-use crate::history::{end_of_training, rows_until};
 use crate::roles::keyed::Keyed;
 use crate::roles::times::{Survey, on_clock};
+use crate::schema::{DatabaseNotes, Schema};
 use crate::{FormatError, Import, Notes, Result};
 
 /// The schema that a folder may have.
 const SCHEMA: &str = "schema.json";
-
-/// How a database was read.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct DatabaseNotes {
-    pub schema: Schema,
-    /// Whether no file gave the schema.
-    pub is_inferred: bool,
-    pub foreign_keys: Vec<KeyCounts>,
-}
 
 /// Whether `source` is a database by its own account, or by that of the flags.
 pub fn is_at(import: &Import, source: &Path) -> bool {
@@ -259,13 +248,40 @@ fn check_flags(import: &Import, schema: &Schema, sheets: &[Sheet]) -> Result<()>
         })
 }
 
+/// Takes out of `schema` the keys that the labels are in, as an edge to the answer would give it away.
+fn drop_labelled_keys(import: &Import, schema: &mut Schema, sheets: &[Sheet]) {
+    for ((name, table), sheet) in schema.tables.iter_mut().zip(sheets) {
+        if !import.examples.is_empty()
+            || import.entity.as_ref().is_some_and(|entity| !entity.eq_ignore_ascii_case(name))
+        {
+            continue;
+        }
+        let labels = Vec::from_iter(
+            import.label.iter().filter_map(|label| sheet.find(column_in(name, label))),
+        );
+        table.foreign_keys.retain(|key, _| {
+            let columns = key.split(',').map(str::trim).chain([key.as_str()]);
+            let is_label = columns.filter_map(sheet.finder()).any(|at| labels.contains(&at));
+            if is_label {
+                import.remark(format!(
+                    "key {}.{}: holds the labels, so it gives no edges",
+                    excerpt(name),
+                    excerpt(key)
+                ));
+            }
+            !is_label
+        });
+    }
+}
+
 /// Reads the database that `import` names, with its examples if it has any.
 pub fn read(import: &Import, must_have_keys: bool) -> Result<(Dataset, Notes)> {
-    let (schema, is_inferred, sheets) = open(import)?;
+    let (mut schema, is_inferred, sheets) = open(import)?;
     if must_have_keys && schema.tables.values().all(|table| table.foreign_keys.is_empty()) {
         return Err(FormatError::UnknownLayout { path: import.path().into() });
     }
     check_flags(import, &schema, &sheets)?;
+    drop_labelled_keys(import, &mut schema, &sheets);
     let mut survey = Survey::default();
     let (mut tables, references) = references::read(import, &schema, &sheets, &mut survey)?;
     if tables.iter().all(|table| table.rows == 0) {

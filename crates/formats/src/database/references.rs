@@ -2,26 +2,14 @@
 
 use indexmap::IndexMap;
 use nhop_graph::Texts;
-use serde::{Deserialize, Serialize};
 
 use super::keys::Index;
-use super::schema::{Schema, Target};
 use crate::container::sheet::{Row, Sheet};
 use crate::error::{excerpt, listed};
 use crate::roles::key_of;
 use crate::roles::times::{Stamp, Survey, TimeColumn};
+use crate::schema::{KeyCounts, Schema, Target};
 use crate::{FormatError, Import, Result};
-
-/// What became of one foreign key's values.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct KeyCounts {
-    pub table: String,
-    pub column: String,
-    pub target: String,
-    pub edges: usize,
-    pub nulls: usize,
-    pub dangling: usize,
-}
 
 /// One foreign key, with the rows that it joins.
 #[derive(Default)]

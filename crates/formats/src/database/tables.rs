@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 
 use indexmap::IndexMap;
 
-use super::schema::{Columns, Schema, TableSchema, Target};
 use crate::container::bytes::Input;
 use crate::container::files;
 use crate::container::sheet::{Role, Sheet, sqlite};
 use crate::error::excerpt;
+use crate::schema::{Columns, Schema, TableSchema, Target};
 use crate::{FormatError, Import, Result};
 
 const ENDINGS: [&str; 9] =
@@ -24,7 +24,7 @@ pub fn is_sqlite(path: &Path) -> bool {
     path.is_file() && Input::open(path).is_ok_and(|input| sqlite::starts(&input.head))
 }
 
-/// The tables of `source`, by name. A folder may have them in a folder `db`.
+/// The tables of `source`, by name. A folder may have them in a folder `db`, or in its only SQLite file.
 pub fn find(source: &Path) -> Result<IndexMap<String, Table>> {
     if !source.is_dir() {
         return Ok(sqlite::tables(source)?
@@ -58,7 +58,11 @@ pub fn find(source: &Path) -> Result<IndexMap<String, Table>> {
             }
         }
     }
-    Ok(tables)
+    let mut databases = files::visible_entries(&folder)?.into_iter().filter(|path| is_sqlite(path));
+    match databases.next().filter(|_| tables.is_empty() && databases.next().is_none()) {
+        Some(only) => find(&only),
+        None => Ok(tables),
+    }
 }
 
 impl Table {

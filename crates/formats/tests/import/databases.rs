@@ -46,6 +46,21 @@ fn composite_self_null_and_dangling_keys_work_or_are_counted() {
 }
 
 #[test]
+fn a_folder_stands_for_its_only_sqlite_file() {
+    let files = sqlite(STAFF);
+    let [file, folder] =
+        [FILE, "source="].map(|source| files.read(&format!("{source} entity=staff label=pay")));
+    assert_eq!((edges(&folder), folder.labels().unwrap().labelled().count()), (edges(&file), 4));
+}
+
+#[test]
+fn a_key_that_is_the_label_gives_no_edge_to_the_answer() {
+    let data = sqlite(STAFF).read(&format!("{FILE} entity=Staff label=land"));
+    assert!(!edges(&data).contains("office") && edges(&data).contains("boss"));
+    assert_eq!(data.labels().unwrap().names(), ["de", "fr", "us"]);
+}
+
+#[test]
 fn names_stay_text_and_the_file_stays_as_it_is() {
     let files = sqlite(
         r#"CREATE TABLE "a""; DROP TABLE b; --" ("select" INTEGER PRIMARY KEY, "x"" FROM b --" REAL);

@@ -1,4 +1,4 @@
-//! Which columns of a database are keys and times. `docs/databases.md` specifies the file.
+//! Which columns of a database are keys and times, and what became of its keys. `docs/databases.md` specifies the file.
 
 use std::path::Path;
 
@@ -95,4 +95,24 @@ impl Schema {
             Vec::from_iter(self.tables.iter().map(line)).join(",\n")
         )
     }
+}
+
+/// What became of one foreign key's values.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct KeyCounts {
+    pub table: String,
+    pub column: String,
+    pub target: String,
+    pub edges: usize,
+    pub nulls: usize,
+    pub dangling: usize,
+}
+
+/// How a database was read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DatabaseNotes {
+    pub schema: Schema,
+    /// Whether no file gave the schema.
+    pub is_inferred: bool,
+    pub foreign_keys: Vec<KeyCounts>,
 }
