@@ -304,7 +304,8 @@ impl Source {
         anyhow::ensure!(
             self.notes.as_ref().is_none_or(|earlier| earlier.encodes_as(&notes)),
             "this data set's columns were scaled and encoded differently from the run's; give its tables \
-             with --edges and --nodes instead, and the run's encoders are applied to them"
+             with --edges and --nodes instead, and the run's encoders are applied to them. They may have no relation \
+             or type of node that the run's data lacked"
         );
         self.notes.get_or_insert(notes);
         let cut_off = data.share_cut_off_by_direction()?;

@@ -159,4 +159,8 @@ impl Model for TimedNetwork {
             }
         })
     }
+
+    fn is_replayable(&self) -> bool {
+        self.layers.iter().all(|layer| layer.is_replayable())
+    }
 }

@@ -17,7 +17,8 @@ pub fn trials() -> Vec<Trial> {
         rewriting_the_future_changes_no_prediction_in_a_database,
         rewriting_what_is_held_out_changes_no_training,
         a_frozen_database_hides_later_rows_from_later_examples,
-        an_edges_label_is_not_learned_from_the_future_or_itself,
+        an_edges_label_is_not_learned_from_the_future,
+        without_times_an_edge_sees_neither_its_own_label_nor_its_twins,
         an_entitys_label_is_not_learned_from_the_future,
         a_link_is_not_learned_from_its_echo,
     ]
@@ -152,7 +153,7 @@ fn test_score(sandbox: &Sandbox, data: &str) -> f64 {
 }
 
 /// Each payment has a twin, whose feature is the payment's label.
-fn an_edges_label_is_not_learned_from_the_future_or_itself() {
+fn an_edges_label_is_not_learned_from_the_future() {
     assert_only_the_past_tells(|delay| {
         let payment = |at| {
             let (ends, label) =
@@ -163,13 +164,23 @@ fn an_edges_label_is_not_learned_from_the_future_or_itself() {
         let sandbox = Sandbox::new().file("e.csv", table("src,dst,time,hint,fraud", 1000, payment));
         test_score(&sandbox, "--edges e.csv --time time --edge-label fraud --edge-features hint")
     });
-    let edge = |at| format!("{},{},{}", draw(1, at, 300), draw(2, at, 300), draw(3, at, 2));
-    let sandbox = Sandbox::new().file("e.csv", table("src,dst,sign", 1000, edge));
-    for flags in ["", "--undirected"] {
-        let report =
-            sandbox.json(&format!("train --edges e.csv --edge-label sign {flags} {QUICK}"));
+}
+
+/// Every edge is listed twice, the second time perhaps the other way round, and its label is random.
+fn without_times_an_edge_sees_neither_its_own_label_nor_its_twins() {
+    for (flags, turn) in [("", 0), ("--undirected", 1)] {
+        let edges = table("src,dst,sign", 800, |at| {
+            let (ends, sign) = ([draw(1, at, 300), draw(2, at, 300)], draw(3, at, 2));
+            format!("{},{},{sign}\n{},{},{sign}", ends[0], ends[1], ends[turn], ends[1 - turn])
+        });
+        let asked = format!("src,dst\n{},{}\n", draw(1, 7, 300), draw(2, 7, 300));
+        let sandbox = Sandbox::new().file("e.csv", edges).file("asked.csv", asked);
+        let report = sandbox
+            .json(&format!("train --edges e.csv --edge-label sign {flags} {QUICK} --out run"));
         assert!((report["test"].as_f64().unwrap() - 0.5).abs() < 0.1, "{report}");
         assert!(losses(&report)[3] > 0.5, "{report}");
+        sandbox.run("predict run --out all.csv", 0);
+        assert_close(&answers(&sandbox, ""), &[sandbox.rows("all.csv").1[14][4..].into()]);
     }
 }
 

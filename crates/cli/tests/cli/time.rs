@@ -141,6 +141,12 @@ fn new_examples_keep_their_ids_and_times() {
     let told = sandbox.run("predict links --pairs pairs.csv --out out.csv", 0).1;
     assert!(told.contains("come after all that the data has"), "{told}");
     assert_eq!(lines(&sandbox, "out.csv")[0], ["id", "target", "score"]);
+
+    let sandbox = sandbox.file("later.csv", "src,dst,time,fraud\na1,a2,5,maybe\na2,a1,6,1\n");
+    sandbox.run(&format!("train --edges payments.csv --time time --edge-label fraud {SMALL} --epochs 1 --out edges"), 0);
+    let told =
+        sandbox.run("predict edges --edges later.csv --examples pairs.csv --out out.csv", 0).1;
+    assert!(told.contains("does not know the edges' labels maybe"), "{told}");
 }
 
 fn an_inferred_schema_can_be_edited_and_given_back() {

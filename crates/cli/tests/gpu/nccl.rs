@@ -75,7 +75,7 @@ fn nccl_ranks_replay_norms_tables_and_early_sums(target: Target) {
     ] {
         data.save_over(sandbox.path("data")).unwrap();
         let told = assert_like_the_cpu(&sandbox, &format!("{flags} --epochs 2"), "--gpu 0,0");
-        assert!(told.contains("replayed"), "{told}");
+        assert!(told.contains("replayed as a CUDA graph"), "{told}");
     }
 }
 

@@ -127,7 +127,7 @@ fn runs_in_time_give_the_cpus_losses(target: Target) {
             &format!("--gpu 0 {placement}"),
         );
         assert_eq!(
-            told.contains("replayed"),
+            told.contains("replayed as a CUDA graph"),
             !placement.contains("cpu") && placement != "--eager",
             "{told}"
         );

@@ -105,10 +105,13 @@ fn every_model_gives_the_cpus_losses(target: Target) {
     .into_iter()
     .chain(BLOCK_MODELS)
     {
-        assert!(assert_like_the_cpu(&sandbox(target), flags, "--gpu 0").contains("replayed"));
+        assert!(
+            assert_like_the_cpu(&sandbox(target), flags, "--gpu 0")
+                .contains("replayed as a CUDA graph")
+        );
     }
     let told = assert_like_the_cpu(&sandbox(target), "--fanouts -1,2", "--gpu 0");
-    assert!(told.contains("replayed"), "{told}");
+    assert!(told.contains("replayed as a CUDA graph"), "{told}");
 }
 
 fn edges_and_whole_graphs_give_the_cpus_losses(target: Target) {
@@ -123,7 +126,7 @@ fn edges_and_whole_graphs_give_the_cpus_losses(target: Target) {
             &format!("{flags} --epochs 2"),
             &format!("--gpu 0 --mode {mode}"),
         );
-        assert_eq!(told.contains("replayed"), mode != "cpu-cuda", "{told}");
+        assert_eq!(told.contains("replayed as a CUDA graph"), mode != "cpu-cuda", "{told}");
     }
 }
 
@@ -147,7 +150,11 @@ fn typed_graphs_give_the_cpus_losses(target: Target) {
         for placement in ["--mode cuda-cuda", placement] {
             let flags = format!("{flags} --epochs 2 --batch-size 5");
             let told = assert_like_the_cpu(&sandbox, &flags, &format!("--gpu 0 {placement}"));
-            assert_eq!(told.contains("replayed"), placement != "--mode cpu-cuda", "{told}");
+            assert_eq!(
+                told.contains("replayed as a CUDA graph"),
+                placement != "--mode cpu-cuda",
+                "{told}"
+            );
         }
     }
 }
@@ -167,7 +174,7 @@ fn links_and_graph_sets_give_the_cpus_losses(target: Target) {
         .chain(whole.iter().map(|flags| &flags[..]).zip(modes).take(3))
     {
         let told = assert_like_the_cpu(&sandbox, flags, &format!("--gpu 0 --mode {mode}"));
-        assert_eq!(told.contains("replayed"), mode != "cpu-cuda", "{told}");
+        assert_eq!(told.contains("replayed as a CUDA graph"), mode != "cpu-cuda", "{told}");
     }
 }
 
@@ -177,7 +184,7 @@ fn every_storage_of_features_gives_the_cpus_losses(target: Target) {
     {
         assert!(
             assert_like_the_cpu(&sandbox(target), flags, &format!("--gpu 0 {placement}"))
-                .contains("replayed")
+                .contains("replayed as a CUDA graph")
         );
     }
     let rows = SparseRows::new(
@@ -192,7 +199,7 @@ fn every_storage_of_features_gives_the_cpus_losses(target: Target) {
     for (flags, mode) in [("", "cuda-cuda"), ("", "pinned-cuda"), ("--sparse-input", "cuda-cuda")] {
         assert!(
             assert_like_the_cpu(&sandbox, flags, &format!("--gpu 0 --mode {mode}"))
-                .contains("replayed")
+                .contains("replayed as a CUDA graph")
         );
     }
     let data = graph_with_seeds(37);
@@ -205,7 +212,7 @@ fn every_storage_of_features_gives_the_cpus_losses(target: Target) {
     let types = vec![part("first", 0..250, Storage::F32), part("second", 250..600, Storage::F16)];
     let sandbox = target.hosting(Sandbox::with(&data.clone().with_node_types(types).unwrap()));
     for placement in ["--gpu 0", "--gpu 0 --cache-size 8000"] {
-        assert!(assert_like_the_cpu(&sandbox, "", placement).contains("replayed"));
+        assert!(assert_like_the_cpu(&sandbox, "", placement).contains("replayed as a CUDA graph"));
     }
 }
 
@@ -243,7 +250,7 @@ fn a_batch_far_larger_than_the_trials_is_sampled_again(target: Target) {
         let flags = format!("--fanouts -1,-1 --batch-size 1 --epochs 1 --lr 0.001 --seed {seed}");
         assert!(
             assert_like_the_cpu(&sandbox, &flags, &format!("--gpu 0 --mode {mode}"))
-                .contains("replayed")
+                .contains("replayed as a CUDA graph")
         );
     }
 }

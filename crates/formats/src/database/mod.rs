@@ -43,7 +43,22 @@ pub fn may_be_at(source: &Path) -> bool {
 
 /// `name` without `table` and a point in front of it.
 fn column_in<'a>(table: &str, name: &'a str) -> &'a str {
-    name.strip_prefix(table).and_then(|rest| rest.strip_prefix('.')).unwrap_or(name)
+    let parts =
+        name.split_at_checked(table.len()).filter(|(first, _)| first.eq_ignore_ascii_case(table));
+    parts.and_then(|(_, rest)| rest.strip_prefix('.')).unwrap_or(name)
+}
+
+/// The names in `--time` that are surely meant for a table and not for the examples: with those, only the ones that
+/// start with one of `tables`. A run's own are in its schema already.
+fn times_of_tables<'a, 'b>(
+    import: &'a Import,
+    tables: impl IntoIterator<Item = &'b String> + Clone,
+) -> Vec<&'a String> {
+    let is_meant = |name: &&String| {
+        import.examples.is_empty()
+            || tables.clone().into_iter().any(|table| column_in(table, name) != *name)
+    };
+    import.time.iter().filter(|_| !import.is_repeat).filter(is_meant).collect()
 }
 
 /// The schema, whether it was inferred, and its tables in order.
@@ -56,7 +71,7 @@ fn open(import: &Import) -> Result<(Schema, bool, Vec<Sheet>)> {
     let beside = Some(source.join(SCHEMA))
         .filter(|path| import.fitted_schema.is_none() && Schema::is_at(path));
     let given = import.schema.clone().or(beside).map(|path| Schema::read(&path)).transpose()?;
-    let Some(schema) = given.or(import.fitted_schema.clone()) else {
+    let Some(mut schema) = given.or(import.fitted_schema.clone()) else {
         let open = |(name, table): (&String, &tables::Table)| {
             Ok((name.clone(), table.open(import, None)?))
         };
@@ -79,6 +94,12 @@ fn open(import: &Import) -> Result<(Schema, bool, Vec<Sheet>)> {
         };
         sheets.push(table.open(import, Some(known))?);
     }
+    for ((name, table), sheet) in schema.tables.iter_mut().zip(&sheets) {
+        let mut flags =
+            times_of_tables(import, [name]).into_iter().map(|flag| column_in(name, flag));
+        table.time =
+            flags.find_map(sheet.finder()).map(|at| sheet.names[at].clone()).or(table.time.take());
+    }
     if !found.is_empty() {
         import.remark(format!(
             "tables not used, since the schema lacks them: {}",
@@ -86,6 +107,27 @@ fn open(import: &Import) -> Result<(Schema, bool, Vec<Sheet>)> {
         ));
     }
     Ok((schema, false, sheets))
+}
+
+/// Warns if one table's `times` look like seconds since 1970, and another's like a finer unit.
+fn warn_of_units(import: &Import, types: &[NodeType], times: &[i64], clock: Clock) {
+    let latest = types.iter().filter(|_| clock != Clock::Dates).filter_map(|nodes| {
+        let known = times[nodes.range()]
+            .iter()
+            .filter(|time| ![Clock::ALWAYS, Clock::NEVER].contains(time));
+        // Zero is zero on both clocks of numbers.
+        Some((clock.age(*known.max()?, 0), nodes.name())).filter(|(latest, _)| *latest >= 1e8)
+    });
+    let mut latest = Vec::from_iter(latest);
+    latest.sort_by(|a, b| a.0.total_cmp(&b.0));
+    if let [(low, coarse), .., (high, fine)] = latest[..]
+        && high > 100.0 * low
+    {
+        let [coarse, fine] = [coarse, fine].map(excerpt);
+        import.remark(format!(
+            "warning: the times of {fine} are over 100 times those of {coarse}; if their units differ, examples see all of one table, also its future, or none of the other"
+        ));
+    }
 }
 
 /// The time of each node. A table that has none and only joins others, as the lines of an order do, takes the latest
@@ -105,6 +147,7 @@ fn node_times(
                 .map_or_else(|| vec![Clock::ALWAYS; table.rows], |all| on_clock(all, clock)),
         );
     }
+    warn_of_units(import, types, &times, clock);
     for (at, (table, nodes)) in
         tables.iter().zip(types).enumerate().filter(|(_, (table, _))| table.stamps.is_none())
     {
@@ -228,7 +271,7 @@ fn check_flags(import: &Import, schema: &Schema, sheets: &[Sheet]) -> Result<()>
             .zip(sheets)
             .any(|(table, sheet)| sheet.finder()(column_in(table, name)).is_some())
     };
-    let time = if import.examples.is_empty() && !import.is_repeat { &import.time[..] } else { &[] };
+    let time = &Vec::from_iter(times_of_tables(import, schema.tables.keys()).into_iter().cloned());
     let flags = [
         ("--columns", &import.columns[..]),
         ("--ignore", &import.ignore),

@@ -216,9 +216,11 @@ impl EdgeSheet {
             return Err(sheet.lacks(name, "--time"));
         }
         if label.is_some_and(|label| {
-            of_features.contains(&label) || time.is_some_and(|time| time.at == label)
+            of_features.contains(&label)
+                || triple[1] == Some(label)
+                || time.is_some_and(|time| time.at == label)
         }) {
-            let problem = "--edge-label names a column that is also a feature or the time, which would give it away";
+            let problem = "--edge-label names a column that is also a feature, the relation or the time, which would give it away";
             return Err(FormatError::table(sheet.path(), problem, "leave it out there"));
         }
         let of_events = [time.map(|time| time.at), label];

@@ -191,6 +191,38 @@ fn small_numbers_are_times_only_where_there_are_no_dates() {
 }
 
 #[test]
+fn a_flag_names_a_tables_time_in_any_case_and_wins_over_the_schema() {
+    let schema =
+        r#"{"tables": {"Customers": {"primary_key": "id"}, "orders": {"time": "created_at"}}}"#;
+    let examples = "id,date,spent\n1,2024-03-01,1.5\n1,2024-04-01,2.5\n";
+    let files = Files::new(&[&SHOP[..], &[("s.json", schema), ("x.csv", examples)]].concat());
+    for flags in ["", "schema=s.json"] {
+        let flags = format!("source=shop examples=x.csv entity=customers label=spent {flags}");
+        let days = days(&files.read(&format!("{flags} time=ORDERS.shipped")));
+        assert!(days.contains(&Some(129)) && !days.contains(&Some(121)), "{days:?}");
+        files.refuses(&format!("{flags} time=orders.shiped"), "`orders.shiped` for --time");
+    }
+}
+
+#[test]
+fn times_in_different_units_are_warned_of() {
+    let with = |joined: &str, asked: &str| {
+        let files = Files::new(&[
+            (
+                "shop/customers.csv",
+                format!("id,created\n1,1700000000{joined}\n2,1700000500{joined}\n"),
+            ),
+            ("shop/orders.csv", "id,customer_id,created\n1,2,1700001000\n2,1,1700009000\n".into()),
+            ("x.csv", format!("id,time,y\n1,1700002000{asked},1.5\n2,1700008000{asked},2.5\n")),
+        ]);
+        report(&files.read("source=shop examples=x.csv entity=customers label=y"))
+    };
+    assert!(!with("", "").contains("units"));
+    assert!(with("000", "").contains("the times of customers are over 100 times those of orders"));
+    assert!(with("", "000").contains("x.csv:2: its time, like that of every example, is far"));
+}
+
+#[test]
 fn a_damaged_database_never_panics() {
     assert!(sqlite(STAFF).damage("d.db", FILE, 150) > 30);
     Files::new(&SHOP).damage("shop/orders.csv", "source=shop", 150);

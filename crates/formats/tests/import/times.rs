@@ -84,6 +84,7 @@ fn labelled_edges_that_repeat_stay_apart() {
         assert_eq!(data.labels().unwrap().labelled().count(), 3);
     }
     files.refuses("edges=e.csv edge-label=sing", "--edge-label");
+    files.refuses("edges=e.csv edge-label=sign relation=sign", "would give it away");
 }
 
 #[test]

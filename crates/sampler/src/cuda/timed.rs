@@ -31,6 +31,7 @@ pub struct GpuTrees {
     /// A block for each hop, from the seeds outward, over all rows up to there. A last one gives each row one edge,
     /// from its own entry in `nodes`. The blocks call their rows by [`Trees::names`], and have [`Trees::bands`] for
     /// relations.
+    /// A destination that only pads a block has no edges, but may have the name of a deeper row.
     pub blocks: Vec<GpuBlock>,
 }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use nhop_graph::{Clock, Dataset, Events, History, Link, NodeId, NodeType, Split, Subject};
 
+use super::order::place_in_order;
 use crate::build::edges::EdgeSource;
 use crate::build::labels::{LabelCells, label_text};
 use crate::container::sheet::names::{
@@ -206,7 +207,22 @@ impl Rows {
         let on = |stamp: &Stamp| {
             stamp.on(history.clock()).ok_or_else(|| self.survey.mismatch(history.clock()))
         };
-        self.stamps.iter().map(on).collect()
+        let times = self.stamps.iter().map(on).collect::<Result<Vec<_>>>()?;
+        let is_far = |&time: &i64| {
+            let age = |now, then| history.clock().age(now, then);
+            history.span().is_some_and(|[first, last]| {
+                time != Clock::ALWAYS
+                    && age(time, last).max(age(first, time)) > 10.0 * age(last, first)
+                    && first < last
+            })
+        };
+        if let Some((path, line)) = self.places.first().filter(|_| times.iter().all(is_far)) {
+            import.remark(format!(
+                "warning: {}:{line}: its time, like that of every example, is far from all of the data's; if their units differ, the examples see the future, or nothing",
+                path.display()
+            ));
+        }
+        Ok(times)
     }
 
     /// The node of each of `ids`, from the first of the `types` that `fits(position, type)` and has it.
@@ -411,6 +427,12 @@ impl NewExamples {
             (rows, examples)
         };
         let examples = match history.clock() {
+            // An edge that the data has is put where that is, so that it does not see its own label.
+            Clock::Order if history.events().are_timed() => {
+                let place = |link: &Link| place_in_order(&history, &data, *link);
+                let times = examples.links().iter().map(place).collect();
+                examples.with_times(times)?
+            }
             Clock::Order => examples,
             _ => examples.with_times(rows.times(&import, &history)?)?,
         };

@@ -1,6 +1,7 @@
 //! Data whose rows have times, or whose edges have labels: its history, its examples, and their split.
 
 pub mod examples;
+mod order;
 mod splits;
 
 use nhop_graph::{Clock, Dataset, Events, History, LabelKind, Labels, Link, NodeId, Split, Splits};
@@ -123,7 +124,20 @@ impl EventLog {
         let label_kind = earlier.map(|earlier| earlier.0).or(import.label_kind);
         let found = self.labels.labels(&Import { label_kind, ..import.clone() }, 0, rows)?;
         match (earlier, &import.edge_label) {
-            (Some(earlier), _) => renamed(found, earlier, rows).map(Some),
+            (Some(earlier), _) => {
+                let names = found
+                    .iter()
+                    .filter(|_| earlier.0 != LabelKind::Regression)
+                    .flat_map(Labels::names);
+                let unknown = Vec::from_iter(names.filter(|name| !earlier.1.contains(name)));
+                if found.is_none() {
+                    import.remark("warning: these edges have no labels, which the run had as inputs, so its predictions will be worse");
+                } else if !unknown.is_empty() {
+                    let names = crate::error::listed(&unknown);
+                    import.remark(format!("warning: the run does not know the edges' labels {names}, and takes them for blanks"));
+                }
+                renamed(found, earlier, rows).map(Some)
+            }
             (None, Some(name)) if found.is_none() => Err(FormatError::Options(format!(
                 "no edge has a label in a column `{name}`; check --edge-label"
             ))),

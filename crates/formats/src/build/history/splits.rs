@@ -1,7 +1,8 @@
 //! Splitting the examples of a history, and what of the data lies before the end of training.
 
-use nhop_graph::{Clock, Dataset, History, Key, NodeId, NodeType, Purpose, Split, Splits, Subject};
+use nhop_graph::{Clock, Dataset, History, NodeId, NodeType, Split, Splits, Subject};
 
+use super::order::{in_random_order, together, twins};
 use crate::roles::times::time_text;
 use crate::{FormatError, Import, Notes, Result, SplitChoice};
 
@@ -29,31 +30,6 @@ pub fn end_of_training(import: &Import, data: &Dataset) -> Option<i64> {
             .unwrap_or(Clock::NEVER)
             .min(history.until().unwrap_or(Clock::NEVER - 1)),
     )
-}
-
-/// `data`, whose labelled edges have no times, with an order in their place. Those that train come in a random one,
-/// among the unlabelled, and all others after them together. So an edge sees only training labels, and never its own.
-fn in_random_order(
-    data: Dataset,
-    history: &History,
-    splits: &Splits,
-    seed: u64,
-) -> Result<Dataset> {
-    let (events, labels) = (history.events().clone(), data.labels().cloned());
-    let unlabelled = (0..events.count() as u32)
-        .map(NodeId::new)
-        .filter(|&event| labels.iter().any(|all| !all.is_labelled(event)));
-    let mut seen = Vec::from_iter(splits.nodes(Split::Train).iter().copied().chain(unlabelled));
-    Key::new(seed).of(Purpose::Shuffle).shuffle(&mut seen);
-    let mut times = vec![seen.len() as i64; events.count()];
-    (0..).zip(seen).for_each(|(time, event)| times[event.index()] = time);
-    let relations = data.graph().forward_relations();
-    let history =
-        History::builder(data.graph().node_count(), events.with_times(times)?, Clock::Order)
-            .relations(relations)
-            .undirected(history.timeline().relation_count() == relations);
-    let data = data.with_history(history.build()?.of_events())?;
-    Ok(labels.into_iter().try_fold(data, Dataset::with_labels)?)
 }
 
 impl Import {
@@ -170,16 +146,18 @@ impl Import {
             return Ok(data);
         }
         if timed.is_empty() || history.clock() == Clock::Order {
+            let is_drawn = matches!(self.split, Some(SplitChoice::Fractions(_)))
+                || Split::ALL.iter().all(|&split| given.nodes(split).is_empty());
             let splits = self.final_splits(data.labels(), given, notes)?;
             if history.clock() != Clock::Order {
                 self.remark("warning: the examples have no times, so they are not split by time, and each sees all that there is; if their labels were known earlier than that, give them times");
             }
-            let is_ordered = history.clock() == Clock::Order && history.subject() == Subject::Pair;
-            let data = if is_ordered {
-                in_random_order(data, &history, &splits, self.split_seed)?
-            } else {
-                data
-            };
+            if history.clock() == Clock::Order && history.subject() == Subject::Pair {
+                let twins = twins(&history, &data);
+                let splits = if is_drawn { together(&splits, &twins) } else { splits };
+                let data = in_random_order(data, &history, (&splits, &twins), self.split_seed)?;
+                return Ok(data.with_splits(splits)?);
+            }
             return Ok(data.with_splits(splits)?);
         }
         if timed.len() < count && data.labels().is_some() {

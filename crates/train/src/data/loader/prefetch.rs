@@ -114,8 +114,10 @@ impl GpuPrefetcher {
             false if loader.is_in_lockstep && !is_alone => Overlap::AcrossRanks,
             false => Overlap::Unknown,
         };
-        let is_fetched =
-            loader.inputs == Inputs::Gathered && gpu_data.plan.features == Some(Location::Pinned);
+        // In time, only the step knows which rows may be shown.
+        let is_fetched = examples.in_time.is_none()
+            && loader.inputs == Inputs::Gathered
+            && gpu_data.plan.features == Some(Location::Pinned);
         let sampler: Box<dyn DeviceSampler> =
             match (&examples.in_time, &gpu_data.history, &gpu_data.graph) {
                 (Some(config), Some(placed), _) => Box::new(TreeSampler {
