@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import date, datetime, timezone
-from itertools import product
+from itertools import chain, product
 from typing import Any
 
 import torch
@@ -17,6 +17,8 @@ BLANKS = {"", "na", "nan", "n/a", "#n/a", "null", "<na>", "\\n"}
 WORDS = {"true": 1.0, "false": 0.0, "none": math.nan}
 CLOCKS = ["%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
 TIMES = ["", *map("".join, product([" ", "T", ", "], CLOCKS, ["", "%z", " %z", " %Z"]))]
+# For some formats and the shape of a text, the form that last fitted. Trying them all takes a third of a second.
+_FITTED: dict[tuple[str, ...], list[str]] = {}
 
 
 def _category(cell: object) -> str:
@@ -36,15 +38,17 @@ def _formatted(cell: object, decimal: str) -> float:
     return float(re.sub("[(\u2212]", "-", text).replace(",", "."))
 
 
-def _seconds(cell: object, formats: Iterable[str]) -> float:
+def _seconds(cell: object, formats: Sequence[str]) -> float:
     text = cell.isoformat() if isinstance(cell, date) else _category(cell)
     if text in ("", "NaT"):
         return math.nan
     # nhop's %B takes a month's short name too.
     days = (spelling for day in formats for spelling in (day, day.replace("%B", "%b")))
-    for form in map("".join, product(days, TIMES)):
+    fitted = _FITTED.setdefault((*formats, re.sub(r"\d", "0", text)), [])
+    for form in chain(fitted, map("".join, product(days, TIMES))):
         with suppress(ValueError, re.error):
             time = datetime.strptime(text, form)
+            fitted[:] = [form]
             return time.replace(tzinfo=time.tzinfo or timezone.utc).timestamp()  # noqa: UP017, for Python 3.10
     raise ValueError(f"{text!r} is no date like those that the run was trained on")
 

@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use nhop_formats::{Columns, Export};
+use nhop_formats::{Columns, Export, Notes};
 use nhop_graph::output::protect;
 use nhop_graph::{Dataset, LabelKind, NodeId, NodeType, Split};
 use nhop_models::Precision;
@@ -153,6 +153,9 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
     let check = || if is_here { export.check() } else { Ok(()) };
     check()?;
     let data = source.load()?;
+    if args.data.is_some() || flags.given()?.contains_key("edges") {
+        Notes::of(&data)?.news().iter().filter(|line| line.starts_with("warning")).for_each(tell);
+    }
     let data = source.for_task(data, run.config().task)?;
     let mut data = source.encode(data, run.config(), false)?;
     check()?;
