@@ -17,7 +17,7 @@ BLANKS = {"", "na", "nan", "n/a", "#n/a", "null", "<na>", "\\n"}
 WORDS = {"true": 1.0, "false": 0.0, "none": math.nan}
 CLOCKS = ["%H:%M:%S", "%H:%M:%S.%f", "%H:%M", "%I:%M:%S %p", "%I:%M %p"]
 TIMES = ["", *map("".join, product([" ", "T", ", "], CLOCKS, ["", "%z", " %z", " %Z"]))]
-# For some formats and the shape of a text, the form that last fitted. Trying them all takes a third of a second.
+# For some formats and a text's shape, the form that last fitted. Trying them all takes a third of a second.
 _FITTED: dict[tuple[str, ...], list[str]] = {}
 
 
