@@ -148,8 +148,9 @@ fn node_times(
         );
     }
     warn_of_units(import, types, &times, clock);
+    let lacks_time = |table: &TableKeys| table.stamps.is_none() && table.rows > 0;
     for (at, (table, nodes)) in
-        tables.iter().zip(types).enumerate().filter(|(_, (table, _))| table.stamps.is_none())
+        tables.iter().zip(types).enumerate().filter(|(_, (table, _))| lacks_time(table))
     {
         let is_pointed_at = references.iter().any(|key| key.tables[1] == at);
         let inherits = |key: &&Reference| {

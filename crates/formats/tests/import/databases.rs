@@ -173,6 +173,33 @@ fn examples_name_their_unknown_entities_and_bad_times() {
 }
 
 #[test]
+fn an_example_that_trains_cannot_be_held_out() {
+    let with = |test: &str| {
+        let [train, valid, test] =
+            ["1,2024-03-01,1.5\n7,2024-03-01,2.5\n", "1,2024-04-01,0.5\n", test]
+                .map(|rows| format!("id,date,spent\n{rows}"));
+        Files::new(&[&SHOP[..], &[("a.csv", &train), ("b.csv", &valid), ("c.csv", &test)]].concat())
+    };
+    let flags = "source=shop examples=a.csv,b.csv,c.csv entity=customers label=spent";
+    with("2,2024-05-01,1.5\n1,2024-03-01,1.5\n")
+        .refuses(flags, "1 held-out examples have the entity and the time of one that trains");
+    let others = with("2,2024-03-01,1.5\n8,2024-03-01,1.5\n").read(flags);
+    assert_eq!(others.splits().nodes(nhop_graph::Split::Test).len(), 2);
+}
+
+#[test]
+fn an_empty_table_needs_no_time() {
+    let data = sqlite(
+        "CREATE TABLE orders (id INTEGER PRIMARY KEY, created_at);
+        CREATE TABLE refunds (id INTEGER PRIMARY KEY, order_id REFERENCES orders);
+        INSERT INTO orders VALUES (1, '2024-04-01'), (2, '2024-05-01');",
+    )
+    .read(FILE);
+    assert_eq!(types(&data), "2 orders, 0 refunds");
+    assert!(!report(&data).contains("has no time"));
+}
+
+#[test]
 fn a_row_without_a_time_is_seen_by_no_example() {
     let orders = "order_id,customer_id,created_at\n1,2,2024-04-01\n2,2,\n3,1,2024-04-02\n";
     let data = Files::new(&[SHOP[0], ("shop/orders.csv", orders)]).read("source=shop");

@@ -74,6 +74,29 @@ impl Import {
         Splits::new(parts.nodes(Split::Train).to_vec(), parts.nodes(Split::Valid).to_vec(), test)
     }
 
+    /// Refuses a held-out entity that also trains at the same time, as its score would be of memory.
+    fn check_held_out(&self, data: &Dataset, history: &History) -> Result<()> {
+        let of = |split| {
+            let examples = data.splits().nodes(split).iter();
+            examples
+                .filter_map(|&one| history.example(one).ok())
+                .filter(|one| one.is_timed && one.link.source != History::UNKNOWN)
+                .map(|one| (one.time, one.link.source))
+        };
+        let held_out = || of(Split::Valid).chain(of(Split::Test));
+        let Some((first, _)) = held_out().min() else { return Ok(()) };
+        let trains = foldhash::HashSet::from_iter(of(Split::Train).filter(|one| one.0 >= first));
+        let mut repeats = held_out().filter(|one| trains.contains(one));
+        let Some((time, _)) = repeats.next() else { return Ok(()) };
+        let problem = format!(
+            "{} held-out examples have the entity and the time of one that trains, the first at {}",
+            1 + repeats.count(),
+            time_text(history.clock(), time)
+        );
+        let remedy = "their scores would be too high, so keep each in one part, or pass --split 0.7,0.15,0.15";
+        Err(FormatError::table(self.path(), problem, remedy))
+    }
+
     /// Tells where the parts of `data` end, and checks that training comes first.
     fn report_split(&self, data: &Dataset, history: &History) -> Result<()> {
         let [train, valid, test] = Split::ALL.map(|split| {
@@ -169,6 +192,9 @@ impl Import {
         let data = data
             .with_splits(self.by_time(timed, given, notes))
             .map_err(FormatError::content(self.path()))?;
+        if history.subject() != Subject::Pair {
+            self.check_held_out(&data, &history)?;
+        }
         self.report_split(&data, &history).map(|()| data)
     }
 }

@@ -106,7 +106,9 @@ impl Task for TimedLinks {
     fn check_data(&self, data: &Dataset, config: &Config) -> Result<()> {
         let history = history(data)?;
         if !history.examples_are_events() || data.splits().nodes(Split::Train).is_empty() {
-            return Err(TrainError::Missing("timed links to train on"));
+            return Err(TrainError::Missing(
+                "timed links to train on; give a table of them with --edges and --time, or for a database name --examples, --entity and --label",
+            ));
         }
         match config.metric {
             Metric::PrAuc | Metric::RocAuc | Metric::Mrr | Metric::Hits => Ok(()),
