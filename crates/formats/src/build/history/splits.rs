@@ -41,6 +41,12 @@ impl Import {
         }
     }
 
+    /// Whether the examples are split by fractions, and not as `given`.
+    fn replaces_split(&self, given: &Splits) -> bool {
+        matches!(self.split, Some(SplitChoice::Fractions(_)))
+            || Split::ALL.iter().all(|&split| given.nodes(split).is_empty())
+    }
+
     /// The latest of `times` that would train.
     pub(crate) fn last_training_time(&self, times: impl Iterator<Item = i64>) -> Option<i64> {
         let all = Vec::from_iter(times.zip((0..).map(NodeId::new)));
@@ -55,12 +61,10 @@ impl Import {
         given: Splits,
         notes: &mut Notes,
     ) -> Splits {
-        let [train, valid, test] = Split::ALL.map(|split| given.nodes(split).to_vec());
-        if matches!(self.split, Some(SplitChoice::Fractions(_)))
-            || train.len() + valid.len() + test.len() == 0
-        {
+        if self.replaces_split(&given) {
             return Splits::by_time(timed, self.fractions_in_time());
         }
+        let [train, valid, test] = Split::ALL.map(|split| given.nodes(split).to_vec());
         if !valid.is_empty() || self.no_validation {
             return given;
         }
@@ -169,8 +173,7 @@ impl Import {
             return Ok(data);
         }
         if timed.is_empty() || history.clock() == Clock::Order {
-            let is_drawn = matches!(self.split, Some(SplitChoice::Fractions(_)))
-                || Split::ALL.iter().all(|&split| given.nodes(split).is_empty());
+            let is_drawn = self.replaces_split(&given);
             let splits = self.final_splits(data.labels(), given, notes)?;
             if history.clock() != Clock::Order {
                 self.remark("warning: the examples have no times, so they are not split by time, and each sees all that there is; if their labels were known earlier than that, give them times");
