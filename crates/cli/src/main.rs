@@ -10,6 +10,7 @@ mod export;
 mod import;
 mod info;
 mod launch;
+mod link_choice;
 mod links;
 mod output;
 mod placement;

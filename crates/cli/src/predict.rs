@@ -114,6 +114,27 @@ fn chosen(args: &Args, data: &Dataset, subject_type: &NodeType) -> Result<Option
     })
 }
 
+/// The users that are asked for, if not all are. Ids that none has go to `unknown`, with their places.
+fn users(
+    args: &Args,
+    all: &NodeType,
+    unknown: &mut Vec<(usize, String)>,
+) -> Result<Option<Vec<NodeId>>> {
+    let listed =
+        args.ids_file.as_ref().map(|file| nhop_formats::read_ids(file, all)).transpose()?;
+    let listed = listed.map(|rows| rows.into_iter().map(|(_, id)| id).collect());
+    let Some(ids) = args.ids.clone().or(listed) else { return Ok(None) };
+    let found = all.find(&ids)?;
+    unknown.extend(ids.into_iter().enumerate().filter(|(place, _)| found[*place].is_none()));
+    if let Some((_, id)) = unknown.first() {
+        let (count, name, id) = (unknown.len(), all.name(), id.replace(char::is_control, " "));
+        tell(format!(
+            "warning: {count} of the ids, such as `{id}`, are of no {name}, and are given the most popular items"
+        ));
+    }
+    Ok(Some(found.into_iter().flatten().collect()))
+}
+
 /// The examples of a run in time: those of `table`, or else the data's own.
 fn list_examples(
     args: &Args,
@@ -148,9 +169,20 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
         source = source.without_examples();
     }
     let mut source = source.overridden(args.data.as_deref(), &flags)?;
-    args.ids_file.iter().chain(&args.links.pairs).chain(&table).for_each(|path| protect(path));
+    args.ids_file
+        .iter()
+        .chain(&args.links.pairs)
+        .chain(&args.links.queries)
+        .chain(&table)
+        .for_each(|path| protect(path));
     // Again after reading, when all inputs are known.
-    let check = || if is_here { export.check() } else { Ok(()) };
+    let check = || {
+        if is_here {
+            args.links.check_vectors(&args.out).and_then(|()| Ok(export.check()?))
+        } else {
+            Ok(())
+        }
+    };
     check()?;
     let data = source.load()?;
     if args.data.is_some() || flags.given()?.contains_key("edges") {
@@ -211,7 +243,7 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
     if lists_links {
         data = args.links.graph_to_use(&source, data, config.weighted)?;
     }
-    let wanted = lists_links.then(|| args.links.wanted(&data)).transpose()?;
+    let mut wanted = lists_links.then(|| args.links.wanted(&data, &source)).transpose()?;
     let labelled = || {
         data.node_types()
             .iter()
@@ -221,7 +253,12 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
     let node_type = wanted.as_ref().map_or_else(labelled, |wanted| wanted.1);
     let node_type = (!is_link || !args.embeddings).then_some(node_type);
     let subject_type = subjects(&data, node_type)?;
-    let nodes = chosen(args, &data, &subject_type)?;
+    let nodes = match &mut wanted {
+        Some((Wanted::Best(.., unknown), _)) if config.recommend && args.only.is_none() => {
+            users(args, &subject_type, unknown)?
+        }
+        _ => chosen(args, &data, &subject_type)?,
+    };
     export.check_ids(
         std::slice::from_ref(&subject_type),
         nodes.clone().unwrap_or_else(|| subject_type.nodes().collect()),
@@ -297,7 +334,7 @@ fn predict(worker: &Worker, work: Work) -> Result<usize> {
         |ids| ids.into_iter().map(NodeId::new).collect(),
     );
     if let Some(wanted) = work.links {
-        return links::write(worker, predictor, (wanted, &nodes), &export, |event| {
+        return links::write(worker, predictor, (wanted, &nodes), &work.out, |event| {
             progress.show(event)
         });
     }

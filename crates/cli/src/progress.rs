@@ -63,7 +63,12 @@ impl Progress {
             Event::Step { epoch, done, total, .. } => {
                 self.advance(format!("epoch {epoch}"), done, total)
             }
-            Event::Start { eager_because, resumed_steps, .. } => {
+            Event::Start { eager_because, resumed_steps, refit_epochs, .. } => {
+                if let Some(epochs) = refit_epochs {
+                    tell(format!(
+                        "a tenth of the training links chose epoch {epochs}; training that long again, on all of them"
+                    ));
+                }
                 if self.on_gpu {
                     tell(
                         eager_because

@@ -9,7 +9,7 @@ use clap::{Arg, ArgMatches, Command, FromArgMatches};
 use nhop_graph::Dataset;
 use nhop_models::Precision;
 use nhop_sampler::Fanout;
-use nhop_train::{Config, Form, ModelKind, Overrides, Setting};
+use nhop_train::{Config, Form, ModelKind, Overrides, Setting, TaskKind};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -118,9 +118,10 @@ pub struct Given<'a> {
 }
 
 impl Given<'_> {
-    /// The defaults on `data` that fit what was given.
-    pub fn defaults(&self, data: &Dataset) -> Config {
-        let (given, layers) = self.flags.scripts.beside(&self.all);
+    /// The defaults for `task` on `data` that fit what was given.
+    pub fn defaults_for(&self, task: TaskKind, data: &Dataset) -> Config {
+        let (mut given, layers) = self.flags.scripts.beside(&self.all);
+        given.task = Some(task);
         Config::recommended(data, &given, layers)
     }
 

@@ -5,13 +5,14 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use nhop_formats::{Encoders, Import, Notes, SplitChoice};
 use nhop_graph::output::protect;
-use nhop_graph::{Clock, Communities, Dataset, Split};
+use nhop_graph::{Clock, Communities, Dataset, History, LinkSplit, Split};
 use nhop_train::{Config, Run, TaskKind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
 use crate::Usage;
 use crate::data::DataFlags;
+use crate::link_choice::LinkChoice;
 use crate::output::tell;
 use crate::progress::{Download, during};
 use crate::settings::entries;
@@ -45,6 +46,10 @@ pub struct Source {
     encoders: Option<Encoders>,
     /// The shares of links that train, validate and test, if they were given.
     pub edge_split: Option<[f64; 3]>,
+    pub links: LinkChoice,
+    /// The times that split links which are then ranked in one graph.
+    #[serde(skip)]
+    times: Option<History>,
     /// Whether release 0.1.0 made the run, whose data must be split as it was then.
     is_of_first_release: bool,
     #[serde(skip)]
@@ -220,9 +225,13 @@ impl Source {
     }
 
     /// `data`, which this source gave, with the examples of `task`. Links without times are predicted from the graph.
-    pub fn for_task(&self, data: Dataset, task: TaskKind) -> Result<Dataset> {
+    pub fn for_task(&mut self, data: Dataset, task: TaskKind) -> Result<Dataset> {
         Ok(match data.history().filter(|_| task == TaskKind::Link) {
             Some(history) if history.clock() == Clock::Order => data.with_history(None)?,
+            Some(history) if self.links.is_static => {
+                self.times = Some(history.clone());
+                data.with_history(None)?
+            }
             Some(_) => data.for_timed_links(self.edge_split)?,
             None => data,
         })
@@ -249,8 +258,12 @@ impl Source {
 
     /// Whether the links of `data`, which this source gave, are split as they came.
     pub fn keeps_split_of(&self, data: &Dataset) -> bool {
-        self.edge_split.is_none()
-            && [Split::Valid, Split::Test].iter().any(|&split| !data.links(split).is_empty())
+        self.edge_split.is_none() && data.holds_out_links()
+    }
+
+    /// Whether times split the links.
+    pub fn splits_by_time(&self) -> bool {
+        self.times.is_some()
     }
 
     /// `data`, which this source gave, with its links split. If draws are `weighted`, one of weight zero is none.
@@ -274,15 +287,15 @@ impl Source {
         }
         let is_undirected = self.notes.as_ref().is_some_and(Notes::is_undirected);
         let seed = self.import.as_ref().map_or(0, Import::seed);
-        Ok(during("splitting the links", || {
-            match self.keeps_split_of(&data)
-                && notes.has_published_links()
-                && !self.is_of_first_release
-            {
-                true => data.for_published_links(is_undirected),
-                false => data.for_links(self.edge_split, seed, is_undirected),
-            }
-        })?)
+        let split = LinkSplit::default()
+            .fractions(self.edge_split)
+            .seed(seed)
+            .symmetric(is_undirected)
+            .published(notes.has_published_links() && !self.is_of_first_release)
+            .relation(self.links.relation(&data)?)
+            .per_source(self.links.per_user)
+            .by_time(self.times.clone());
+        Ok(during("splitting the links", || split.apply(data))?)
     }
 
     /// Reads the data; if it is for a run, with that run's encoders.

@@ -7,7 +7,7 @@ use anyhow::Result;
 use nhop_formats::Notes;
 use nhop_graph::Dataset;
 use nhop_train::{
-    Config, Job, Report, Run, Settings, Trainer, Worker, cross_validate_with, over_seeds,
+    Config, Job, Report, Run, Settings, Worker, cross_validate_with, fit, over_seeds,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -120,11 +120,10 @@ fn train(worker: &Worker, Work { run, config, runs, leaking_share }: Work) -> Re
     let mut progress = Progress::new(worker, config.metric);
     let mut observe = |event: nhop_train::Event| progress.show(event);
     let mut report = over_seeds(&config, runs, |config| match &run {
-        Some(run) => Trainer::new(worker, config)?.fit_in(run, &mut observe),
         None if config.folds > 0 => {
             cross_validate_with(worker, config, |data| notes.rescale(data), &mut observe)
         }
-        None => Trainer::new(worker, config)?.fit(&mut observe),
+        run => fit(worker, config, run.as_ref(), &mut observe),
     })?;
     if report.interrupted {
         runs::tell_hosts_of_interrupt(worker)?;

@@ -11,6 +11,7 @@ use serde_json::Value;
 use crate::Usage;
 use crate::data::DataFlags;
 use crate::info::Summary;
+use crate::link_choice::LinkChoice;
 use crate::output::{self, tell};
 use crate::settings::{self, Given, SettingFlags};
 use crate::source::{Source, fractions, tell_news, warn_of_leaks, warn_of_twins};
@@ -25,6 +26,8 @@ pub struct TrainingFlags {
     /// For --task link or edge: the shares of links that train, validate and test [default: the data's, or 0.85,0.05,0.1; with times, 0.7,0.15,0.15]
     #[arg(long, value_name = "0.85,0.05,0.1", value_parser = fractions)]
     edge_split: Option<[f64; 3]>,
+    #[command(flatten)]
+    links: LinkChoice,
     #[command(flatten)]
     flags: DataFlags,
     #[command(flatten)]
@@ -51,7 +54,12 @@ impl TrainingFlags {
             .edge_split
             .map(|[train, valid, test]| format!("--edge-split={train},{valid},{test}"));
         let path = self.path().map(|path| path.to_string_lossy().into());
-        Ok(path.into_iter().chain(self.flags.as_arguments()?).chain(split).collect())
+        Ok(path
+            .into_iter()
+            .chain(self.flags.as_arguments()?)
+            .chain(split)
+            .chain(self.links.as_arguments())
+            .collect())
     }
 
     /// Reads and encodes the data, and settles the settings: those `given`, over an `earlier` run's or the defaults.
@@ -73,6 +81,7 @@ impl TrainingFlags {
             source = source.for_folds();
         }
         source.edge_split = self.edge_split.or(source.edge_split);
+        source.links = self.links.over(earlier.map(|_| &source.links), &given.all)?;
         let data = source.load_to_train()?;
         tell_news(&data)?;
         let (mut leaking_share, keeps_links) = (None, source.keeps_split_of(&data));
@@ -80,11 +89,24 @@ impl TrainingFlags {
             .all
             .task
             .or(earlier.map(|run| run.config().task))
+            .or(self.links.asks_for_lists(&given.all).then_some(TaskKind::Link))
             .unwrap_or(TaskKind::for_data(&data));
         let mut data = source.for_task(data, kind)?;
         let task = kind.task_on(&data);
         if task.holds_out_links() {
             let weighted = given.all.weighted.or(earlier.map(|run| run.config().weighted));
+            if let Some(name) =
+                earlier.is_none().then(|| source.links.settle(&data)).transpose()?.flatten()
+            {
+                tell(format!(
+                    "predicting the relation {name}, with the others passing messages; --link-relation chooses"
+                ));
+            }
+            if source.links.per_user && !keeps_links && !source.splits_by_time() {
+                tell(
+                    "warning: without --time, --per-user holds out a random part of each user's links, and not its latest",
+                );
+            }
             data = source.for_links(data, weighted == Some(true))?;
             leaking_share = keeps_links.then(|| warn_of_leaks(&data)).transpose()?.flatten();
             warn_of_twins(&data)?;
@@ -94,7 +116,8 @@ impl TrainingFlags {
             let splits = Splits::fold(labels, [0, folds], 0);
             data = data.with_splits(splits)?;
         }
-        let defaults = earlier.map_or_else(|| given.defaults(&data), |run| run.config().clone());
+        let defaults =
+            earlier.map_or_else(|| given.defaults_for(kind, &data), |run| run.config().clone());
         let config = given.over(&defaults)?;
         config.check_data(&data)?;
         if config.folds > 0 && is_kept {
@@ -105,7 +128,7 @@ impl TrainingFlags {
         }
         given.warn_of_unused(&config, &defaults, &data);
         let (flags, is_new) = (&self.flags, earlier.is_none());
-        let draws_links = task.holds_out_links() && !keeps_links;
+        let draws_links = task.holds_out_links() && !keeps_links && !source.splits_by_time();
         let is_drawn = draws_links || (task.uses_labels() && Notes::of(&data)?.has_drawn_split());
         let unused = [
             (
@@ -127,6 +150,16 @@ impl TrainingFlags {
                 "edge-split",
                 "--task link",
                 self.edge_split.is_some() && !task.holds_out_links() && data.history().is_none(),
+            ),
+            (
+                "per-user",
+                "--task link, and --edge-split where the data has its own split",
+                self.links.per_user && (keeps_links || !task.holds_out_links()),
+            ),
+            (
+                "link-relation",
+                "--task link, and with times --per-user or --metric recall",
+                self.links.link_relation.is_some() && !task.holds_out_links(),
             ),
             (
                 "checkpoint-every",
@@ -175,6 +208,7 @@ pub fn conclude(report: Report, out: Option<&Path>, json: bool) -> Result<()> {
         }
         tell(format!("to predict: nhop predict {out} --out predictions.csv"));
     }
+    report.treatments().iter().for_each(tell);
     report.warnings().iter().for_each(|warning| tell(format!("warning: {warning}")));
     if json {
         return output::print(serde_json::to_string(&report)?);
@@ -194,6 +228,8 @@ pub fn conclude(report: Report, out: Option<&Path>, json: bool) -> Result<()> {
     let sampled = settings::sampled_with(&report.eval_fanouts)
         .map(|how| format!(", {how}"))
         .unwrap_or_default();
+    let refitted =
+        if report.refitted { ", after training again with the links that validated" } else { "" };
     let positive = report.positive.map(|class| {
         format!(", with `{}` as the positive class", class.replace(char::is_control, " "))
     });
@@ -203,7 +239,7 @@ pub fn conclude(report: Report, out: Option<&Path>, json: bool) -> Result<()> {
         .map(|(score, name)| format!("\nbaseline {score:.4} ({name})"));
     let [positive, baseline] = [positive, baseline].map(Option::unwrap_or_default);
     output::print(format!(
-        "test {} {test}{spread} (valid {valid}, at epoch {}){positive}{means}{sampled}{baseline}{others}",
+        "test {} {test}{spread} (valid {valid}, at epoch {}){refitted}{positive}{means}{sampled}{baseline}{others}",
         report.metric, report.best_epoch
     ))
 }

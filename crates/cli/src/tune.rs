@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Result;
 use nhop_graph::Dataset;
 use nhop_graph::output::TRIALS;
-use nhop_train::{Config, Job, Limit, Report, Run, Search, Settings, Trainer, Winner, Worker};
+use nhop_train::{Config, Job, Limit, Report, Run, Search, Settings, Winner, Worker, fit};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -123,8 +123,8 @@ fn tune(worker: &Worker, work: Work) -> Result<Option<Report>> {
         None => Run::create(&work.out, &config, data, work.source, true)?,
     };
     let mut progress = Progress::new(&worker, config.metric);
-    let mut report = Trainer::new(&worker, &config)?
-        .fit_in(&run.with_trials(trials), |event| progress.show(event))?;
+    let mut report =
+        fit(&worker, &config, Some(&run.with_trials(trials)), |event| progress.show(event))?;
     tell(format!("the winner: {} {}", work.command, settings::as_flags(&config, data)));
     report.leaking_share = work.leaking_share;
     Ok(Some(report))

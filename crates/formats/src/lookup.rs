@@ -19,12 +19,49 @@ pub fn has_end(relation: &str, end: usize, node_type: &str) -> bool {
     }
 }
 
+/// What stands for the end that a query asks for.
+const ASKED: &str = "?";
+
+/// A link of which one end is asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Query {
+    /// The node at the other end.
+    pub given: NodeId,
+    /// The link's relation.
+    pub relation: u32,
+    /// Whether that end is its source, and not its destination.
+    pub asks_for_source: bool,
+}
+
 /// The links in a table of a source and a destination; or if `data` has several relations, of a source,
 /// a relation and a destination.
 pub fn read_links(path: &Path, data: &Dataset) -> Result<Vec<Link>> {
+    let link = |(ends, relation): ([Option<NodeId>; 2], u32)| {
+        Some(Link { source: ends[0]?, destination: ends[1]?, relation })
+    };
+    Ok(read_ends(path, data, false)?.into_iter().filter_map(link).collect())
+}
+
+/// The queries in a table as for [`read_links`], in which each row has `?` for one of its ends.
+pub fn read_queries(path: &Path, data: &Dataset) -> Result<Vec<Query>> {
+    let query = |([source, destination], relation): ([Option<NodeId>; 2], u32)| {
+        Some(Query { given: source.or(destination)?, relation, asks_for_source: source.is_none() })
+    };
+    Ok(read_ends(path, data, true)?.into_iter().filter_map(query).collect())
+}
+
+/// Each row's ends and relation. If the rows are queries, exactly one end of each is `None`.
+fn read_ends(
+    path: &Path,
+    data: &Dataset,
+    are_queries: bool,
+) -> Result<Vec<([Option<NodeId>; 2], u32)>> {
     let (graph, types) = (data.graph(), data.node_types());
+    let is_asked = |id: &str| are_queries && id == ASKED;
     let is_known = |id: &str| {
-        types.iter().any(|nodes| nodes.find(&[id]).is_ok_and(|found| found[0].is_some()))
+        is_asked(id)
+            || types.iter().any(|nodes| nodes.find(&[id]).is_ok_and(|found| found[0].is_some()))
     };
     let files = EdgeFiles {
         name: None,
@@ -80,7 +117,14 @@ pub fn read_links(path: &Path, data: &Dataset) -> Result<Vec<Link>> {
     let ids = Vec::from_iter(rows.iter().flat_map(|row| &row.1));
     let found = types.iter().map(|nodes| nodes.find(&ids)).collect::<Result<Vec<_>, _>>()?;
     let link = |(index, (line, ends, relation)): (usize, &(u64, [String; 2], usize))| {
-        let node = |end: usize| -> Result<NodeId> {
+        if are_queries && is_asked(&ends[0]) == is_asked(&ends[1]) {
+            let remedy = "put `?` for the end that you ask for, and an id at the other";
+            return Err(FormatError::line(path, *line, "is no query", remedy));
+        }
+        let node = |end: usize| -> Result<Option<NodeId>> {
+            if is_asked(&ends[end]) {
+                return Ok(None);
+            }
             let name = graph.relation_names().get(*relation).filter(|_| types.len() > 1);
             let fits = |node_type: &str| name.is_none_or(|name| has_end(name, end, node_type));
             let mut nodes = types
@@ -88,7 +132,7 @@ pub fn read_links(path: &Path, data: &Dataset) -> Result<Vec<Link>> {
                 .zip(&found)
                 .filter(|(nodes, _)| fits(nodes.name()))
                 .filter_map(|(_, all)| all[2 * index + end]);
-            nodes.next().ok_or_else(|| {
+            nodes.next().map(Some).ok_or_else(|| {
                 FormatError::line(
                     path,
                     *line,
@@ -97,13 +141,13 @@ pub fn read_links(path: &Path, data: &Dataset) -> Result<Vec<Link>> {
                 )
             })
         };
-        Ok(Link { source: node(0)?, destination: node(1)?, relation: *relation as u32 })
+        Ok(([node(0)?, node(1)?], *relation as u32))
     };
     rows.iter().enumerate().map(link).collect()
 }
 
-/// The nodes of type `node_type` whose ids are in the first column of a table.
-pub fn read_nodes(path: &Path, node_type: &NodeType) -> Result<Vec<NodeId>> {
+/// The ids in the first column of a table, each with its line. Those of `node_type` tell a header from an id.
+pub fn read_ids(path: &Path, node_type: &NodeType) -> Result<Vec<(u64, String)>> {
     let open = |separator| {
         Sheet::open(
             &[path.into()],
@@ -118,9 +162,13 @@ pub fn read_nodes(path: &Path, node_type: &NodeType) -> Result<Vec<NodeId>> {
     let named = first.iter().position(|name| is_id_name(name) || name == "x");
     let has_header = named.is_some() && node_type.find(&first[..1])?[0].is_none();
     let column = named.filter(|_| has_header).unwrap_or(0);
-    let rows = sheet
-        .collect(|row| Ok((row.line, row.cell(column).text().into_owned())))?
-        .split_off(has_header.into());
+    let rows = sheet.collect(|row| Ok((row.line, row.cell(column).text().into_owned())));
+    Ok(rows?.split_off(has_header.into()))
+}
+
+/// The nodes of type `node_type` that have those ids.
+pub fn read_nodes(path: &Path, node_type: &NodeType) -> Result<Vec<NodeId>> {
+    let rows = read_ids(path, node_type)?;
     let found = node_type.find(&Vec::from_iter(rows.iter().map(|(_, id)| id)))?;
     let node = |(found, (line, id)): (Option<NodeId>, &(u64, String))| {
         found.ok_or_else(|| {

@@ -107,8 +107,11 @@ impl VectorFile {
 
     /// Checks that the file can hold the ids of `data`.
     pub fn check_ids(&self, data: &Dataset) -> Result<()> {
-        let all = data.all_nodes()?;
-        self.check_sibling(&all)?;
+        self.check_ids_of(&data.all_nodes()?)
+    }
+
+    fn check_ids_of(&self, all: &NodeType) -> Result<()> {
+        self.check_sibling(all)?;
         for node in
             all.nodes().take_while(|_| self.format == Format::Word2vec && all.ids().is_some())
         {
@@ -133,8 +136,13 @@ impl VectorFile {
     /// # Panics
     /// If there are not that many.
     pub fn write(&self, data: &Dataset, values: &[f32], width: usize) -> Result<()> {
-        self.check_ids(data)?;
-        let (all, bytes) = ([data.all_nodes()?], bytemuck::cast_slice::<_, u8>(values));
+        self.write_rows(data.all_nodes()?, values, width)
+    }
+
+    /// As [`write`](Self::write), for the nodes of `rows`, which is not part of a data set.
+    pub fn write_rows(&self, rows: NodeType, values: &[f32], width: usize) -> Result<()> {
+        self.check_ids_of(&rows)?;
+        let (all, bytes) = ([rows], bytemuck::cast_slice::<_, u8>(values));
         let nodes = Vec::from_iter(all[0].nodes());
         assert_eq!(values.len(), nodes.len() * width);
         match self.format {

@@ -25,7 +25,7 @@ impl Graph {
     }
 
     /// Each link that `counts`, once, other than those of added reverses.
-    fn distinct_links(
+    pub(crate) fn distinct_links(
         &self,
         counts: impl Fn(Link) -> Result<bool, GraphError> + Sync,
     ) -> Result<Vec<Link>, GraphError> {
@@ -48,6 +48,8 @@ impl Graph {
 }
 
 impl Dataset {
+    pub(crate) const LINK_FRACTIONS: [f64; 3] = [0.85, 0.05, 0.1];
+
     /// The links of one part. All are empty unless they were set, or made by [`for_links`](Self::for_links).
     pub fn links(&self, split: Split) -> &[Link] {
         bytemuck::cast_slice(&self.links[split as usize])
@@ -120,7 +122,7 @@ impl Dataset {
         let mut train = graph.distinct_links(|link| mirrors.is_first(link))?;
         if fractions.is_some() || valid.len() + test.len() == 0 {
             let [keep, to_valid, to_test] = fractions
-                .unwrap_or([0.85, 0.05, 0.1])
+                .unwrap_or(Self::LINK_FRACTIONS)
                 .map(|share| (share * train.len() as f64).round() as usize);
             if keep < train.len() {
                 Key::new(seed).of(Purpose::Split).shuffle(&mut train);

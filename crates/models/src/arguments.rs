@@ -80,6 +80,25 @@ pub(crate) const SLOPE: f32 = 0.2;
 /// A softmax takes scores far below this for no edge.
 pub(crate) const LEAST_SCORE: f32 = -1e30;
 
+/// A score this far below the best gets no weight in a softmax, which keeps slow denormal numbers out of its products.
+pub(crate) const NEGLIGIBLE: f32 = -30.0;
+
+/// Which keys each query of [`log_sum_exp`](crate::ops::log_sum_exp) meets.
+#[derive(Debug)]
+pub struct Rivals {
+    pub(crate) shifts: Tensor,
+    pub(crate) nodes: Tensor,
+    pub(crate) rules: Tensor,
+}
+
+impl Rivals {
+    /// Each key is of one of `nodes`, and has one of `shifts` added to its scores. Each query has a row of `rules`: a
+    /// node that is no rival, and the first and the number of the nodes that may be. Nodes are `u32` in tensors of `i32`.
+    pub fn new([nodes, shifts]: [&Tensor; 2], rules: &Tensor) -> Result<Self> {
+        Ok(Self { shifts: shifts.f_detach()?, nodes: nodes.f_detach()?, rules: rules.f_detach()? })
+    }
+}
+
 /// How [`attention`](crate::ops::attention) works.
 #[derive(Clone, Debug)]
 #[must_use]

@@ -3,6 +3,7 @@
 //! Tensors pass to and from the file a piece at a time. So a table that the ranks share out is never
 //! whole in any of them, and is stored as if it had been: any number of ranks can load it.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, SeekFrom, Write};
@@ -51,9 +52,28 @@ pub(crate) struct TrainingState {
     /// The digest of the run that saved it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<String>,
+    /// Set in a refit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub choice: Option<Choice>,
+}
+
+/// The epoch that a model on a cut of the training links has chosen, `among` so many.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Choice {
+    pub epoch: usize,
+    pub valid: Option<f64>,
+    pub among: usize,
+    pub history: Vec<EpochRecord>,
 }
 
 impl TrainingState {
+    /// The epochs as the logs have them, where those of a refit follow those that chose.
+    pub fn log(&self) -> Cow<'_, [EpochRecord]> {
+        let Some(choice) = &self.choice else { return Cow::from(&self.history) };
+        let all = choice.history.iter().chain(&self.history).zip(1..);
+        all.map(|(record, epoch)| EpochRecord { epoch, ..record.clone() }).collect()
+    }
+
     pub fn best_score(&self) -> Option<f64> {
         self.history.get(self.best_epoch.checked_sub(1)?)?.valid
     }
@@ -338,14 +358,18 @@ impl Checkpoint {
         self.load(&[NamedTensor::whole(name.into(), values.shallow_clone())]).map(|()| values)
     }
 
-    /// The ascending vector of ids called `name`.
-    pub fn ids(&self, name: &str) -> Result<Vec<u32>> {
+    /// The vector of whole numbers called `name`.
+    pub fn words(&self, name: &str) -> Result<Vec<u32>> {
         let info = self.tensors.get(name).filter(|info| info.dtype == Dtype::I32);
         let info = info.ok_or_else(|| {
             TrainError::run(&self.path, format!("has no {name}, so it is of another model"))
         })?;
-        let ids = self.read(info, 0..info.shape.iter().product())?;
-        Some(ids)
+        self.read(info, 0..info.shape.iter().product())
+    }
+
+    /// Likewise, of ascending ids.
+    pub fn ids(&self, name: &str) -> Result<Vec<u32>> {
+        Some(self.words(name)?)
             .filter(|ids| ids.is_sorted_by(|a, b| a < b))
             .ok_or_else(|| damaged(&self.path, format!("{name} is out of order")))
     }

@@ -1,7 +1,7 @@
 //! From a trained model to answers.
 
 use nhop_graph::{LabelKind, Link, NodeId, Split};
-use nhop_models::{Init, Precision};
+use nhop_models::{End, Init, Precision};
 use nhop_torch::tch::nn::VarStore;
 use nhop_torch::tch::{Device, Tensor};
 
@@ -10,7 +10,7 @@ use crate::gnn::Gnn;
 use crate::infer::Inferred;
 use crate::progress::Observer;
 use crate::runtime::stalls::{self, timed_scoring};
-use crate::task::Ranker;
+use crate::task::{Ranker, most_popular};
 use crate::{Config, Event, Head, Result, Run, Task, TrainError, Worker, metrics};
 
 /// A built-in model that predicts exactly, over all neighbours. All ranks must make the same calls.
@@ -129,7 +129,7 @@ impl<'a> Predictor<'a> {
         Ranker::new(&self.gnn, scorer, watch)
     }
 
-    /// The score of each of `links`: the logit of its being real, against as many negatives.
+    /// The score of each of `links`. After the logistic loss, it is the logit of its being real, against as many negatives.
     pub fn score_links(&self, links: &[Link], observe: impl FnMut(Event)) -> Result<Vec<f32>> {
         let watch = &mut self.watch(observe);
         self.ranker(watch)?.watched_scores(links, watch)
@@ -144,8 +144,40 @@ impl<'a> Predictor<'a> {
         count: usize,
         observe: impl FnMut(Event),
     ) -> Result<Vec<(Link, f32)>> {
+        let queries =
+            Vec::from_iter(nodes.iter().map(|&source| (Link { source, ..like }, End::Destination)));
+        Ok(self.complete(&queries, count, observe)?.concat())
+    }
+
+    /// For each of `queries`, the `count` best links that are not known and differ from its own only at the end that it
+    /// asks for, best first. The node that it has there says of which type they are.
+    pub fn complete(
+        &self,
+        queries: &[(Link, End)],
+        count: usize,
+        observe: impl FnMut(Event),
+    ) -> Result<Vec<Vec<(Link, f32)>>> {
         let watch = &mut self.watch(observe);
-        self.ranker(watch)?.letting_pass(&self.listed).best_links(nodes, like, count, watch)
+        self.ranker(watch)?.letting_pass(&self.listed).best_links(queries, count, watch)
+    }
+
+    /// The `count` nodes with the most edges among those that could be the destination of `like`, with those numbers.
+    /// They are what a run that recommends gives a user of whom it knows nothing.
+    pub fn most_popular(&self, like: Link, count: usize) -> Result<Vec<(NodeId, f32)>> {
+        most_popular(self.gnn.worker.data(), like, count)
+    }
+
+    /// A row for each node that could stand at `end` of `like`. The dot product of a source's and a destination's is the
+    /// score of their link in that relation, so a search for the largest inner products gives the best links.
+    pub fn vectors(&self, like: Link, end: End, observe: impl FnMut(Event)) -> Result<Tensor> {
+        if self.head.scorer().is_some_and(|scorer| !scorer.is_dot_product()) {
+            return Err(TrainError::setting(
+                "the run's --score",
+                "mlp",
+                "another, to write --vectors",
+            ));
+        }
+        self.ranker(&mut self.watch(observe))?.vectors(like, end)
     }
 
     /// Lets [`best_links`](Self::best_links) list the links that the data holds out in `splits`.

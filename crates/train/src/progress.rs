@@ -20,6 +20,8 @@ pub enum Event<'a> {
         eager_because: Option<&'static str>,
         /// The steps that an earlier run has taken.
         resumed_steps: usize,
+        /// If the model is [trained again](crate::Config::refit), for how many epochs.
+        refit_epochs: Option<usize>,
     },
     /// A step has been taken.
     #[non_exhaustive]
@@ -251,6 +253,15 @@ pub struct Report {
     /// embeddings to the nodes' classes.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub scores: BTreeMap<String, f64>,
+    /// For links that are ranked one by one: each relation's test scores, and the number of `queries` that they are of.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub relations: BTreeMap<String, BTreeMap<String, f64>>,
+    /// For links: how often each case that needs a treatment of its own occurs in the test.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub counts: BTreeMap<String, usize>,
+    /// Whether the tested model was [trained again](crate::Config::refit), with the links that gave `valid`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub refitted: bool,
     /// After cross-validation, each fold's test score.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub folds: Vec<Option<f64>>,
@@ -271,6 +282,29 @@ pub struct Report {
 }
 
 impl Report {
+    /// What was done with each case that its [`counts`](Self::counts) have, a sentence each.
+    pub fn treatments(&self) -> Vec<String> {
+        let treatments = [
+            (
+                "unknown_users",
+                "test users have no edge to learn from and no features, and are given the most popular items",
+            ),
+            ("empty_lists", "test users have seen everything, get no list, and score 0"),
+            (
+                "short_lists",
+                "test users have fewer items left than --hits-k, and are given all of those",
+            ),
+            (
+                "links_with_unseen_ends",
+                "test links have an end without any edge to learn from, and are scored like all others",
+            ),
+        ];
+        let told = |(name, treatment)| {
+            Some(format!("{} {treatment}", self.counts.get(name).filter(|&&count| count > 0)?))
+        };
+        treatments.into_iter().filter_map(told).collect()
+    }
+
     /// Why the test score should not be taken at its word, a sentence each.
     pub fn warnings(&self) -> Vec<String> {
         let mut warnings = Vec::from_iter(self.links_without_negatives.map(|count| {

@@ -39,6 +39,9 @@ pub struct Args {
     /// A folder with RelBench's rel-f1 as `schema.json`, `db` and `tasks`, for an epoch against PyG
     #[arg(long, value_name = "DIR")]
     rel_f1: Option<PathBuf>,
+    /// A folder with `gowalla` and `fb15k-237`, for the races against PyG, PyKEEN and FAISS
+    #[arg(long, value_name = "DIR")]
+    ranking: Option<PathBuf>,
 }
 
 /// A peer's settings that take this many times as long as the fastest peer's sit out the later rounds.
@@ -82,6 +85,7 @@ impl Programs {
         let mut script = self.python(environment, script);
         output(
             script
+                .envs(JEMALLOC.into_iter().filter(|_| environment == "ranking"))
                 .arg(data)
                 .arg("--nhop")
                 .arg(&self.nhop)
@@ -301,6 +305,12 @@ pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
     add("A database", &|| {
         programs.by_script("tables", "bench_database.py", &programs.peers.join("shops"))
     })?;
+    for (name, script) in [("Gowalla", "bench_recommend.py"), ("FB15k-237", "bench_triples.py")] {
+        add(name, &|| match &args.ranking {
+            Some(data) => programs.by_script("ranking", script, &data.join(name.to_lowercase())),
+            None => Ok(format!("{name} is skipped: it needs --ranking.\n")),
+        })?;
+    }
     add("DeepWalk", &|| match &args.blogcatalog {
         Some(data) => programs.by_script("gensim", "bench_gensim.py", data),
         None => Ok("DeepWalk is skipped: it needs --blogcatalog.\n".into()),

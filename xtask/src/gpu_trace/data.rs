@@ -29,6 +29,8 @@ pub enum Data {
     GraphSet,
     /// Two relations, and no features.
     Multiplex,
+    /// Users and items, without features.
+    Ratings,
     /// Timed edges with a feature and a label.
     Events,
     /// Customers and their timed orders, with examples.
@@ -135,6 +137,7 @@ impl Data {
                 ];
                 (tables, ". --examples asked.csv --entity customers --label y")
             }
+            Self::Ratings => (vec![("e.csv", edges(1))], "--edges e.csv --bipartite"),
             Self::Multiplex => {
                 (vec![("e.csv", edges(2))], "--edges e.csv --relation kind --undirected")
             }

@@ -3,8 +3,8 @@
 pub use super::bound::Task;
 use super::bound::{self, Batch, Bound, Input, Layer, Shape};
 use super::data::Data::{
-    self, Database, EdgeFeatures, Events, GraphSet, Multiplex, NodeTypes, Plain, Relations,
-    SparseFeatures,
+    self, Database, EdgeFeatures, Events, GraphSet, Multiplex, NodeTypes, Plain, Ratings,
+    Relations, SparseFeatures,
 };
 use super::log::Part;
 
@@ -44,6 +44,7 @@ const RGCN: Shape = Shape::of(Layer::Rgcn);
 const RGAT: Shape = Shape::of(Layer::Rgat);
 const GIN: Shape = Shape::of(Layer::Gin);
 const IN_TIME: Shape = RGCN.input(Input::Projected).batch(Batch::Trees);
+const LINKS: Shape = SAGE.batch(Batch::Links);
 const LEARNED: Shape = SAGE.input(Input::Learned);
 
 #[rustfmt::skip]
@@ -76,7 +77,11 @@ pub const WORK: &[Work] = &[
     step("sage step, sparse input", SparseFeatures, "--sparse-input", SAGE.input(Input::Projected)),
     step("sage step, sparse features", SparseFeatures, "--sparse-input=false", SAGE),
     step("sage step, graphs", GraphSet, "--model sage --fanouts 3,3,3 --hidden 64 --batch-size 32", SAGE.batch(Batch::Graphs)),
-    step("sage step, links", Plain, "--task link --batch-size 384", SAGE.batch(Batch::Links)),
+    step("sage step, links", Plain, "--task link --batch-size 384", LINKS),
+    step("sage step, links, bpr", Plain, "--task link --batch-size 384 --loss bpr --filter-negatives --negatives-by-degree", LINKS),
+    step("lightgcn step", Ratings, "--task link --model lightgcn --fanouts -1,-1 --hidden 64 --batch-size 512 --negatives 256 --links-per-pool 128", LINKS.input(Input::Learned)),
+    step("rows step, triples", Relations, "--task link --model rows --node-feats false --fanouts 0 --batch-size 384", LINKS.input(Input::OneHot)),
+    step("rgcn step, triples", Relations, "--task link --model rgcn --per-relation=false --batch-size 384 --score rotate --loss softmax --negatives 256", RGCN.batch(Batch::Links)),
     step("gat step, bf16", Plain, "--model gat --heads 4 --precision bf16", GAT),
     step("gat step, deterministic", Plain, "--model gat --heads 4 --deterministic", GAT),
     step("rgcn step, bases", Relations, "--model rgcn --per-relation=false --bases 4", RGCN),
@@ -102,6 +107,7 @@ pub const WORK: &[Work] = &[
     infer("sage inference, two ranks", Plain, "--gpu 0,1", SAGE),
     other("sage inference, whole program", Task::Prediction, Plain, ""),
     infer("sage inference, block", Plain, "--input-projection --norm layer --residual --jumping-knowledge", SAGE),
+    infer("lightgcn inference, lists", Ratings, "--task link --model lightgcn --fanouts -1,-1 --hidden 64 --batch-size 4096 --negatives 64", LEARNED),
     infer("gat inference, edge features", EdgeFeatures, "--model gat --heads 4 --edge-feats", GAT),
     infer("gat inference", Plain, "--model gat --heads 4", GAT),
     infer("rgcn inference", Relations, "--model rgcn --per-relation=false", RGCN),

@@ -15,7 +15,7 @@ use self::plots::{MAX_CLASSES, key};
 use crate::output;
 use crate::progress::trial_flags;
 
-/// The classes that a table lists.
+/// The classes or relations that a table lists.
 const MAX_ROWS: usize = 500;
 
 #[derive(clap::Args)]
@@ -132,6 +132,24 @@ fn classes(run: &Run, breakdown: &Breakdown) -> Markup {
     }
 }
 
+/// Each relation's test scores, from that with the most queries.
+fn relations(report: &Report) -> Markup {
+    let names = ["mrr", "hits@1", "hits@3", "hits@10"];
+    let mut rows = Vec::from_iter(report.relations.iter().map(|(relation, scores)| {
+        (scores.get("queries").map_or(0, |&count| count as usize), relation, scores)
+    }));
+    rows.sort_by_key(|row| std::cmp::Reverse(row.0));
+    html! {
+        div.wide { table {
+            tr { th { "Relation" } th { "Queries" } @for name in names { th { (name) } } }
+            @for (queries, relation, scores) in rows.iter().take(MAX_ROWS) {
+                tr { th { (relation) } td { (queries) } @for name in names { td { (score(scores.get(name).copied())) } } }
+            }
+            @if rows.len() > MAX_ROWS { tr { td colspan="6" { "and " (rows.len() - MAX_ROWS) " smaller relations" } } }
+        } }
+    }
+}
+
 fn settings(runs: &[Shown]) -> Markup {
     let is_used = |setting: &&Setting| {
         runs.iter().any(|shown| setting.lack(shown.run.config(), None).is_none())
@@ -172,6 +190,12 @@ fn page(runs: &[Shown]) -> Markup {
         .filter_map(|(index, shown)| Some((index, shown, &shown.results.as_ref()?.1)));
     let breakdowns =
         Vec::from_iter(breakdowns.filter(|(.., breakdown)| !breakdown.classes.is_empty()));
+    let reports = runs
+        .iter()
+        .enumerate()
+        .filter_map(|(index, shown)| Some((index, shown, &shown.results.as_ref()?.0)));
+    let by_relation =
+        Vec::from_iter(reports.clone().filter(|(.., report)| report.relations.len() > 1));
     html! {
         (DOCTYPE)
         html lang="en" {
@@ -184,7 +208,7 @@ fn page(runs: &[Shown]) -> Markup {
             body {
                 h1 { "nhop report" }
                 div.wide { (summary(runs)) }
-                @for shown in runs { @for warning in shown.results.iter().flat_map(|results| results.0.warnings()) { p { (shown.name) ": " (warning) "." } } }
+                @for (_, shown, report) in reports { @for remark in [report.warnings(), report.treatments()].concat() { p { (shown.name) ": " (remark) "." } } }
                 h2 { "Learning" }
                 div.plots { (learning(runs)) }
                 h2 { "Where the time went" }
@@ -194,6 +218,8 @@ fn page(runs: &[Shown]) -> Markup {
                 } }
                 @if !breakdowns.is_empty() { h2 { "Test results by class" } }
                 @for (index, shown, breakdown) in breakdowns { h3 { (key(index)) (shown.name) } (classes(&shown.run, breakdown)) }
+                @if !by_relation.is_empty() { h2 { "Test results by relation" } }
+                @for (index, shown, report) in by_relation { h3 { (key(index)) (shown.name) } (relations(report)) }
                 @for shown in runs.iter().filter(|shown| !shown.run.trials().is_empty()) {
                     h2 { "Trials for " (shown.name) }
                     div.wide { (trials(&shown.run)) }

@@ -4,6 +4,7 @@ mod blocks;
 mod bystanders;
 mod chance;
 mod commands;
+mod completing;
 mod conventions;
 mod costs;
 mod defaults;
@@ -15,6 +16,7 @@ mod failures;
 mod future;
 mod graph_sets;
 mod learning;
+mod link_data;
 mod links;
 mod manual;
 mod outputs;
@@ -22,6 +24,7 @@ mod outside_tools;
 mod own_data;
 mod predictions;
 mod real_data;
+mod recommending;
 mod reports;
 mod reproducibility;
 mod runs;
@@ -61,6 +64,8 @@ fn main() {
         reports::trials(),
         graph_sets::trials(),
         links::trials(),
+        recommending::trials(),
+        completing::trials(),
         learning::trials(),
         predictions::trials(),
         real_data::trials(),

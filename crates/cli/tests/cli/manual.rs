@@ -6,6 +6,7 @@ use std::process::Command;
 
 use libtest_mimic::Trial;
 
+use crate::link_data::{family, tastes};
 use crate::support::{Sandbox, graph_with_seeds, multiplex, rings_and_paths, typed_graph};
 use crate::timed_data::timed_tables;
 
@@ -55,6 +56,10 @@ fn files() -> Sandbox {
             "atoms.csv",
             table("molecule,id,mass", |graph| format!("m{graph},0,1.5\nm{graph},1,{graph}.5")),
         ),
+        ("ratings.csv", fs::read_to_string(tastes().path("ratings.csv")).unwrap()),
+        ("friends.csv", edges("u", "u")),
+        ("triples.csv", fs::read_to_string(family().path("triples.csv")).unwrap()),
+        ("queries.csv", "head,relation,tail\ne1,knows,?\n?,parent_of,e2\n".into()),
         ("molecules.csv", table("molecule,toxic", |graph| format!("m{graph},{}", graph % 2))),
     ]
     .into_iter()

@@ -54,6 +54,24 @@ def tensorboard(run: str) -> object:
     return {tag: [[at.step, at.value] for at in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
 
 
+def faiss_lists() -> object:
+    """Each user's ten best items that it has not rated."""
+    import faiss
+
+    users, items = (
+        Path(f"{end}.ids.csv").read_text().split()[1:] for end in ("sources", "destinations")
+    )
+    seen = {tuple(row.split(",")[:2]) for row in Path("ratings.csv").read_text().split()}
+    vectors = np.load("destinations.npy")
+    index = faiss.IndexFlatIP(vectors.shape[1])
+    index.add(vectors)
+    rows = []
+    for user, scores, places in zip(users, *index.search(np.load("sources.npy"), 20)):
+        found = [(user, items[at], float(score)) for score, at in zip(scores, places)]
+        rows += [row for row in found if row[:2] not in seen][:10]
+    return rows
+
+
 def tables(weights: str) -> object:
     import torch
     from nhop.exported import load
@@ -122,6 +140,7 @@ if __name__ == "__main__":
         "graphs": lambda: [graphs(path, paths[0]) for path in paths[1:]],
         "tables": lambda: [tables(path) for path in paths],
         "tensorboard": lambda: tensorboard(*paths),
+        "faiss": faiss_lists,
         "save_splits": save_splits,
     }
     print(json.dumps(readers[reader]()))

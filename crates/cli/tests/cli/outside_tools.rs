@@ -1,4 +1,4 @@
-//! PyG and TensorBoard read what nhop writes. Skipped unless `NHOP_TEST_PYTHON` names a Python that has both.
+//! PyG, TensorBoard and FAISS read what nhop writes. Skipped unless `NHOP_TEST_PYTHON` names a Python that has them.
 
 use std::env;
 use std::process::Command;
@@ -7,6 +7,7 @@ use libtest_mimic::Trial;
 use nhop_graph::{LabelKind, Labels, Link, Split};
 use serde::de::DeserializeOwned;
 
+use crate::link_data::{RATED, predicted, tastes};
 use crate::support::{
     BLOCK_MODELS, GRAPH_MODELS, Sandbox, assert_close, draw, graph_with_seeds, losses,
     rings_and_paths, table, trials, with_edge_values,
@@ -20,6 +21,7 @@ pub fn trials() -> Vec<Trial> {
         pyg_gets_the_same_answers_from_the_raw_tables,
         pyg_gets_the_same_answers_for_a_set_of_graphs,
         splits_that_torch_saved_are_read,
+        faiss_returns_the_lists_that_predict_writes,
         tensorboard_reads_a_runs_events
     ];
     trials.into_iter().map(|trial| trial.with_ignored_flag(env::var_os(PYTHON).is_none())).collect()
@@ -150,6 +152,23 @@ fn splits_that_torch_saved_are_read() {
     // Each link is ranked against its own two negatives, whatever --eval-negatives would be.
     let scores = &sandbox.json("train graphbolt --task link --hits-k 3 --epochs 1")["scores"];
     assert!(scores["hits@3"] == 1.0 && scores["mrr"].as_f64().unwrap() > 0.33);
+}
+
+fn faiss_returns_the_lists_that_predict_writes() {
+    let sandbox = tastes();
+    for score in ["", "--model rows --score rotate"] {
+        sandbox.run(&format!("train {RATED} {score} --hidden 8 --epochs 2 --out run --force"), 0);
+        for end in ["sources", "destinations"] {
+            sandbox.run(&format!("predict run --vectors {end} --out {end}.npy"), 0);
+        }
+        let (found, expected): (Vec<(String, String, f32)>, _) =
+            (read(&sandbox, "faiss"), predicted(&sandbox, ""));
+        assert_eq!(found.len(), expected.len());
+        for ((user, item, score), row) in found.into_iter().zip(expected) {
+            assert!((score - row[2].parse::<f32>().unwrap()).abs() < 1e-4);
+            assert_eq!([user, item], row[..2]);
+        }
+    }
 }
 
 fn tensorboard_reads_a_runs_events() {

@@ -5,6 +5,10 @@ mod embeddings;
 mod hubs;
 mod inference;
 mod kernels;
+#[allow(dead_code)]
+#[path = "../cli/link_data.rs"]
+mod link_data;
+mod links;
 mod nccl;
 mod operators;
 mod pipeline;
@@ -96,6 +100,7 @@ fn main() {
         refusals::trials(),
         stalls::trials(),
         training::trials(),
+        links::trials(),
         time::trials(),
         inference::trials(),
         nccl::trials(),

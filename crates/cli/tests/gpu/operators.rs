@@ -2,7 +2,9 @@
 
 use libtest_mimic::Trial;
 use nhop_graph::{Key, NodeId};
-use nhop_models::ops::{self, AdamStep, Attention, EdgeNorm, Norms, Reduce, RowGradients, RowStep};
+use nhop_models::ops::{
+    self, AdamStep, Attention, EdgeNorm, Norms, Reduce, Rivals, RowGradients, RowStep,
+};
 use nhop_models::tch::nn::VarStore;
 use nhop_models::tch::{Device, Kind, Tensor};
 use nhop_models::{Activation, BatchNorm, Block, Epilogue, Init, ModelError, Pass, Precision};
@@ -25,6 +27,7 @@ pub fn trials() -> Vec<Trial> {
         kernel_norms_and_groups_match_the_cpus,
         kernel_relational_products_match_the_cpus,
         kernel_row_updates_match_the_cpus,
+        kernel_log_sum_exp_matches_the_cpus,
         kernel_aggregation_reads_rows_past_32_bits
     ]
 }
@@ -123,6 +126,20 @@ fn kernel_aggregation_matches_the_cpus(target: Target) {
                 });
             }
         }
+    }
+}
+
+fn kernel_log_sum_exp_matches_the_cpus(target: Target) {
+    for count in [3, 33, 700] {
+        compare(target, &[random(1, &[21, 12]), random(2, &[count, 12])], |pass, _, x| {
+            let nodes = Tensor::arange(count, (Kind::Int, pass.device())).remainder(40);
+            // The last query has no rival.
+            let rule = |row: i32| [row % 3, row % 2, (20 - row) * 3];
+            let rules = Tensor::from_slice2(&Vec::from_iter((0..21).map(rule))).to(pass.device());
+            let rivals = Rivals::new([&nodes, &random(3, &[count]).to(pass.device())], &rules)?;
+            let output = ops::log_sum_exp(pass, &x[0], &x[1], &rivals)?;
+            Ok(output.clamp_min(-50.0).to_kind(x[0].kind()))
+        });
     }
 }
 

@@ -8,9 +8,9 @@ use nhop_graph::{Features, GraphBuilder, LabelKind, NodeType, SparseRows, Split,
 use serde_json::Value;
 
 use crate::support::{
-    BLOCK_MODELS, EDGE_MODELS, GRAPH_MODELS, LINK_MODELS, SMALL_TABLES, Sandbox, TYPED_MODELS,
-    WHOLE_MODELS, assert_close, assert_same_losses, draw, graph_with_seeds, losses, relabelled,
-    rings_and_paths, small_tables, table, trials, typed_graph, with_edge_values,
+    BLOCK_MODELS, EDGE_MODELS, GRAPH_MODELS, SMALL_TABLES, Sandbox, TYPED_MODELS, WHOLE_MODELS,
+    assert_close, assert_same_losses, draw, graph_with_seeds, losses, relabelled, rings_and_paths,
+    small_tables, table, trials, typed_graph, with_edge_values,
 };
 use crate::{Target, on_both, on_targets};
 
@@ -26,7 +26,7 @@ pub fn trials() -> Vec<Trial> {
         a_search_on_a_gpu_starts_as_on_the_cpu,
         typed_graphs_give_the_cpus_losses,
         scoring_sees_the_graph_that_it_sees_on_the_cpu,
-        links_and_graph_sets_give_the_cpus_losses,
+        graph_sets_give_the_cpus_losses,
         every_storage_of_features_gives_the_cpus_losses,
         lower_precisions_stay_close,
         every_kind_of_target_gives_the_cpus_losses,
@@ -159,12 +159,7 @@ fn typed_graphs_give_the_cpus_losses(target: Target) {
     }
 }
 
-fn links_and_graph_sets_give_the_cpus_losses(target: Target) {
-    let placements = || ["--gpu 0", "--gpu 0 --mode cpu-cuda"].into_iter().cycle();
-    for (flags, placement) in LINK_MODELS.iter().zip(placements()) {
-        let flags = format!("--task link --edge-split 0.005,0.02,0.05 --epochs 2 {flags}");
-        assert_like_the_cpu(&sandbox(target), &flags, placement);
-    }
+fn graph_sets_give_the_cpus_losses(target: Target) {
     let sandbox = target.hosting(Sandbox::with(&rings_and_paths()));
     let modes = ["cuda-cuda", "cpu-cuda", "pinned-cuda", "cuda-cuda", "cuda-cuda"];
     let whole = GRAPH_MODELS.map(|flags| format!("--fanouts -1,-1 --batch-size 4 {flags}"));

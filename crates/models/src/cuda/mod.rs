@@ -10,6 +10,7 @@ mod attention;
 mod edge_sums;
 mod group;
 mod layer_norm;
+mod log_sum_exp;
 mod norm;
 mod segments;
 mod sum;
@@ -37,6 +38,7 @@ pub static PROGRAM: Program = Program::new(
         include_str!("segments.cu"),
         include_str!("norm.cu"),
         include_str!("layer_norm.cu"),
+        include_str!("log_sum_exp.cu"),
         include_str!("adam.cu"),
         include_str!("skip_gram.cu"),
     ],

@@ -16,7 +16,7 @@ pub struct Gcn {
     bias: Tensor,
 }
 
-fn degrees(pass: &Pass) -> Result<&Tensor> {
+pub(crate) fn degrees(pass: &Pass) -> Result<&Tensor> {
     pass.degrees.as_ref().ok_or_else(|| {
         ModelError::mismatch("the pass", "without degrees", "made with `with_degrees` for GCN")
     })
@@ -30,10 +30,19 @@ fn norm(degrees: &Tensor) -> Result<Tensor> {
 fn reduce(pass: &Pass, block: &Block, sources: Option<Tensor>) -> Result<Reduce> {
     let degrees = block.of_destinations(degrees(pass)?)?;
     let self_norms = norm(&degrees)?;
+    scaled_to_degrees(pass, (block, &degrees), sources, [&self_norms; 2]).map(Reduce::Scaled)
+}
+
+/// Norms by which what each destination of `block` has drawn stands for all of its `degrees`.
+pub(crate) fn scaled_to_degrees(
+    pass: &Pass,
+    (block, degrees): (&Block, &Tensor),
+    sources: Option<Tensor>,
+    [neighbors, own]: [&Tensor; 2],
+) -> Result<Norms> {
     let least = if block.edge_weights.is_some() { 1e-30 } else { 1.0 };
     let drawn = ops::block_degrees(pass, block)?.f_clamp_min(least)?;
-    let neighbors = self_norms.f_mul(&degrees)?.f_div(&drawn)?;
-    weighted(block, Norms::new(sources.as_ref(), &neighbors, &self_norms)?).map(Reduce::Scaled)
+    weighted(block, Norms::new(sources.as_ref(), &neighbors.f_mul(degrees)?.f_div(&drawn)?, own)?)
 }
 
 impl Gcn {

@@ -20,6 +20,7 @@ pub use self::directions::BothDirections;
 pub use self::edge_gat::EdgeGat;
 pub use self::gat::{Gat, GatBuilder, Order, Skip};
 pub use self::gcn::Gcn;
+pub(crate) use self::gcn::{degrees, scaled_to_degrees};
 pub use self::gin::Gin;
 pub use self::linear::Linear;
 pub use self::residual::{NormKind, ResidualBlock, ResidualBlockBuilder};

@@ -2,6 +2,7 @@
 
 mod dense_reference;
 mod golden;
+mod links;
 mod operators;
 mod relational;
 

@@ -5,6 +5,7 @@
 
 mod arena;
 mod graph;
+mod links;
 mod sampler;
 mod timed;
 mod timeline;
@@ -12,6 +13,7 @@ mod timeline;
 use nhop_cuda::{Buffer, Program};
 
 pub use self::graph::GpuGraph;
+pub use self::links::LinkSeeds;
 pub use self::sampler::GpuSampler;
 pub use self::timed::{GpuTimedSampler, GpuTrees};
 pub use self::timeline::GpuTimeline;
@@ -31,6 +33,7 @@ pub static PROGRAM: Program = Program::new(
         include_str!("draw.cu"),
         include_str!("ranked.cu"),
         include_str!("relabel.cu"),
+        include_str!("hide.cu"),
         GpuTimeline::SOURCE,
         include_str!("timed.cu"),
     ],

@@ -17,10 +17,10 @@ const MAX_PADDED_EDGES: usize = 1 << 26;
 
 /// Memory that is kept from batch to batch, and grows when it must.
 #[derive(Debug, Default)]
-struct Reused(Buffer);
+pub(super) struct Reused(Buffer);
 
 impl Reused {
-    fn get<T: bytemuck::Pod>(&mut self, stream: &Stream, len: usize) -> Result<Buffer> {
+    pub fn get<T: bytemuck::Pod>(&mut self, stream: &Stream, len: usize) -> Result<Buffer> {
         if self.0.span().bytes() < len * size_of::<T>() {
             drop(mem::take(&mut self.0));
             self.0 = stream.gpu().allocate::<T>(len + len / 8)?;
@@ -41,16 +41,18 @@ struct HopBuffers {
 /// Samples neighbourhoods on a stream.
 #[derive(Debug)]
 pub struct GpuSampler {
-    stream: Stream,
+    pub(super) stream: Stream,
     pub(super) graph: GpuGraph,
     pub(super) sampling: Sampling,
     hops: Vec<HopBuffers>,
     /// See `relabel.cu`. It is all `PADDING` between batches, unless one failed.
     table: Buffer,
     table_is_clean: bool,
-    node_count: Buffer,
+    pub(super) node_count: Buffer,
     seeds: Reused,
-    ranks: Reused,
+    pub(super) ranks: Reused,
+    /// Of a hop's lists, while edges are taken out.
+    pub(super) copies: [Reused; 3],
     tile_sums: Reused,
 }
 
@@ -72,6 +74,7 @@ impl GpuSampler {
             node_count: stream.gpu().allocate::<u32>(1)?,
             seeds: Reused::default(),
             ranks: Reused::default(),
+            copies: Default::default(),
             tile_sums: Reused::default(),
         })
     }
@@ -165,20 +168,31 @@ impl GpuSampler {
         key: Span,
         sizes: &Buffer,
     ) -> Result<()> {
-        let size = |index| Some(sizes.span().part::<u32>(index..index + 1));
         self.start(&sample.seeds)?;
+        self.sample_hops(sample, (key, Span::default()), sizes)
+    }
+
+    /// Goes on from seeds that are in the table.
+    pub(super) fn sample_hops(
+        &mut self,
+        sample: &GpuSample,
+        (key, hidden): (Span, Span),
+        sizes: &Buffer,
+    ) -> Result<()> {
+        let size = |index| sizes.span().part::<u32>(index..index + 1);
         for (hop, block) in sample.blocks.iter().enumerate() {
             self.count(hop, &block.nodes, &block.offsets)?;
-            self.draw(hop, block, key, size(2 * hop))?;
+            self.draw(hop, block, key, Some(size(2 * hop)))?;
+            self.hide(block, size(2 * hop), hidden)?;
             if let Some(nodes) = &block.source_nodes {
                 let ranks = self.rank_new_nodes(block)?;
-                self.relabel(block, &ranks, nodes, size(2 * hop + 1))?;
+                self.relabel(block, &ranks, nodes, Some(size(2 * hop + 1)))?;
             }
         }
         self.end(sample.nodes())
     }
 
-    fn start(&mut self, seeds: &Buffer) -> Result<()> {
+    pub(super) fn start(&mut self, seeds: &Buffer) -> Result<()> {
         if !mem::take(&mut self.table_is_clean) {
             self.stream.fill(&self.table, 0xff)?;
         }
@@ -212,8 +226,8 @@ impl GpuSampler {
         }
     }
 
-    fn launch(&self, kernel: &'static str, grid: Grid, args: &[Arg]) -> Result<()> {
-        // SAFETY: every caller in this file sizes the buffers for the kernel. Ids are in range by
+    pub(super) fn launch(&self, kernel: &'static str, grid: Grid, args: &[Arg]) -> Result<()> {
+        // SAFETY: every caller in this module sizes the buffers for the kernel. Ids are in range by
         // the promises of `sample` and `GpuGraph`, and buffers outlive the work queued on them.
         Ok(unsafe { self.stream.launch(&PROGRAM, kernel, grid, args) }?)
     }
@@ -223,7 +237,7 @@ impl GpuSampler {
         self.launch("enter_nodes", Grid::threads(len(nodes)), args)
     }
 
-    fn scan(&mut self, values: &Buffer) -> Result<()> {
+    pub(super) fn scan(&mut self, values: &Buffer) -> Result<()> {
         let tiles = len(values).div_ceil(SCAN_TILE);
         let sums = self.tile_sums.get::<u64>(&self.stream, tiles)?;
         let args = args![values.span(), len(values), sums.span()];
@@ -308,7 +322,7 @@ impl GpuSampler {
     }
 
     /// For each edge, how many before it bring a new node; and last their total.
-    fn rank_new_nodes(&mut self, block: &GpuBlock) -> Result<Buffer> {
+    pub(super) fn rank_new_nodes(&mut self, block: &GpuBlock) -> Result<Buffer> {
         let (claims, edges) = (self.claims(block), len(&block.sources));
         let ranks = self.ranks.get::<u32>(&self.stream, edges + 1)?;
         self.launch("claim_sources", Grid::threads(edges), &claims)?;
@@ -321,7 +335,7 @@ impl GpuSampler {
     }
 
     /// Turns the block's sources into rows, and leaves the node of each row in `nodes`.
-    fn relabel(
+    pub(super) fn relabel(
         &self,
         block: &GpuBlock,
         ranks: &Buffer,

@@ -4,6 +4,7 @@ mod gat;
 mod gatne;
 mod gcn;
 mod gin;
+mod light_gcn;
 mod mlp;
 mod rgat;
 mod rgcn;
@@ -42,6 +43,7 @@ pub(crate) fn of(model: ModelKind) -> &'static dyn Architecture {
         ModelKind::Rgat => &rgat::RelationalAttention,
         ModelKind::Gin => &gin::Isomorphism,
         ModelKind::Gatne => &gatne::Multiplex,
+        ModelKind::LightGcn | ModelKind::Rows => &light_gcn::WithoutWeights,
         ModelKind::Mlp => &mlp::Perceptron,
     }
 }

@@ -26,12 +26,21 @@ pub enum ModelKind {
     Mlp,
     /// Graph attention in which a node's ranking of its neighbours depends on that node.
     Gatv2,
+    /// LightGCN: the mean of a node's input and of what each hop makes of it, with no weights between them.
+    LightGcn,
+    /// Each node's own input, which is a learned row: matrix factorisation, or a knowledge graph's embeddings.
+    Rows,
 }
 
 impl ModelKind {
     /// Whether its layers have heads of attention.
     pub fn has_heads(self) -> bool {
         matches!(self, Self::Gat | Self::Gatv2 | Self::Rgat)
+    }
+
+    /// Whether it has weights of its own, beside its input's.
+    pub(crate) fn has_weights(self) -> bool {
+        !matches!(self, Self::LightGcn | Self::Rows)
     }
 }
 
@@ -50,6 +59,19 @@ pub enum TaskKind {
     Walk,
     /// The labels of edges. The data must have a [`History`](nhop_graph::History).
     Edge,
+}
+
+/// What training on links makes small.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum LinkLoss {
+    /// The cross-entropy of telling real links from negatives, each by its own score.
+    Logistic,
+    /// That of a link's score being above its negative's (Rendle and others, 2009).
+    Bpr,
+    /// That of picking a link's end among all nodes, estimated from negatives that many links share.
+    Softmax,
 }
 
 /// Which of the edges before an example's time are drawn.

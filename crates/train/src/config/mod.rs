@@ -13,10 +13,11 @@ use nhop_models::NormKind;
 use nhop_sampler::{Fanout, SampleError, Sampling};
 
 pub use self::choices::{
-    ClassWeights, LrSchedule, ModelKind, OptimizerKind, Past, SamplerKind, TableOptimizer, TaskKind,
+    ClassWeights, LinkLoss, LrSchedule, ModelKind, OptimizerKind, Past, SamplerKind,
+    TableOptimizer, TaskKind,
 };
-pub(crate) use self::table::validates;
 pub use self::table::{Config, Overrides};
+pub(crate) use self::table::{lacks_validation, validates};
 pub use self::text::Form;
 use crate::{Result, TrainError};
 
@@ -61,6 +62,18 @@ impl Config {
                 "--walk-encoding would tell of edges that --task link and --inductive hide from training; leave it out",
             ),
             (
+                self.negatives == 0
+                    && (self.loss != LinkLoss::Softmax
+                        || self.task != TaskKind::Link
+                        || self.is_timed()),
+                "--negatives must be at least 1, unless --loss is softmax",
+            ),
+            (
+                self.rows_by_id
+                    && (self.is_timed() || self.one_hot || self.model == ModelKind::Gatne),
+                "--rows-by-id is for data without times, and not for --one-hot or GATNE",
+            ),
+            (
                 self.robust_scaling && self.folds > 0,
                 "--robust-scaling is fitted once, and --folds has other training rows in each fold; leave out one of them",
             ),
@@ -89,9 +102,9 @@ impl Config {
         self.features_of(node_type).is_none() && self.is_timed() && !self.learned_rows
     }
 
-    /// Whether the nodes of `node_type` get a learned row for want of features.
+    /// Whether the nodes of `node_type` get a learned row.
     pub(crate) fn learns_rows_of(&self, node_type: &NodeType) -> bool {
-        self.features_of(node_type).is_none() && !self.is_blank(node_type)
+        self.rows_by_id || (self.features_of(node_type).is_none() && !self.is_blank(node_type))
     }
 
     fn learns_rows(&self, data: &Dataset) -> bool {
@@ -100,10 +113,15 @@ impl Config {
 
     /// With `inductive`, the hidden nodes would reach training through the statistics of a batch norm.
     fn can_train_whole(&self) -> bool {
-        self.task == TaskKind::Node
+        (self.task == TaskKind::Node || (self.task == TaskKind::Link && !self.hide_links))
             && !self.inductive
             && !self.is_timed()
             && self.fanouts.iter().all(|&fanout| fanout == Fanout::All)
+    }
+
+    /// Whether a run on `data` chooses its epoch on a cut of the training links, and then trains on all of them.
+    pub(crate) fn refits_on(&self, data: &Dataset) -> bool {
+        self.refit && self.task == TaskKind::Link && !self.is_timed() && lacks_validation(data)
     }
 
     /// Whether each step computes all nodes.

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::choices::ModelKind::{Gat, Gatv2, Gin, Rgat, Rgcn, Sage};
 use super::choices::TaskKind::{Graph, Link, Node, Walk};
 use super::choices::{
-    ClassWeights, LrSchedule, ModelKind, OptimizerKind, Past, SamplerKind, TableOptimizer, TaskKind,
+    ClassWeights, LinkLoss, LrSchedule, ModelKind, OptimizerKind, Past, SamplerKind,
+    TableOptimizer, TaskKind,
 };
 use super::setting::Range::{self, Between, NotNegative, Positive, Rate};
 use super::setting::{Declaration, Field};
@@ -98,13 +99,24 @@ fn is_untimed(config: &Config) -> bool {
     !config.is_timed()
 }
 
+const OWN_NEGATIVES: &str = "edges that have no times, and --loss logistic or bpr";
+
+fn has_own_negatives(config: &Config) -> bool {
+    is_untimed(config) && config.loss != LinkLoss::Softmax
+}
+
+pub(crate) fn lacks_validation(data: &Dataset) -> bool {
+    data.links(Split::Valid).is_empty() && !data.links(Split::Test).is_empty()
+}
+
 fn has_hidden_layer(config: &Config) -> bool {
     has_blocks(config) || config.model == Rgat
 }
 
 /// Whether any layer is other than the one that gives the outputs.
 fn has_blocks(config: &Config) -> bool {
-    config.fanouts.len() > 1 || config.task == Graph || config.head_layers > 0 || config.is_timed()
+    let is_deep = config.fanouts.len() > 1 || config.head_layers > 0;
+    (is_deep && config.model.has_weights()) || config.task == Graph || config.is_timed()
 }
 
 fn has_tables(config: &Config, data: &Dataset) -> bool {
@@ -128,7 +140,9 @@ fn has_edge_features(data: &Dataset) -> bool {
 /// Whether `data` has examples that a run of `config` validates on.
 pub(crate) fn validates(config: &Config, data: &Dataset) -> bool {
     match config.task {
-        Link | Walk if !config.is_timed() => !data.links(Split::Valid).is_empty(),
+        Link | Walk if !config.is_timed() => {
+            config.refits_on(data) || !data.links(Split::Valid).is_empty()
+        }
         _ => config.folds > 0 || !data.splits().nodes(Split::Valid).is_empty(),
     }
 }
@@ -161,7 +175,7 @@ settings! {
 
     "The model" {
         /// The kind of layer.
-        model: ModelKind = Sage => common().but_not("gatne").default_is("gin for a set of graphs, rgcn with times, else sage");
+        model: ModelKind = Sage => common().but_not("gatne").default_is("gin for a set of graphs, rgcn with times, lightgcn to recommend, rows for triples without features, else sage");
         /// The whole width of a hidden layer.
         hidden: usize = 256 => common().by_data().within(WIDTH).needs_data("a second layer", |c, data| {
             has_hidden_layer(c) || c.task != Node || c.model == Gin || makes_input(c, data)
@@ -258,6 +272,9 @@ settings! {
         /// Pass the features through a linear layer before they meet their neighbours'.
         input_projection: bool = false => by_data().needs("dense input, so --sparse-input=false", |c| !c.sparse_input)
             .needs_data("features", |c, data| data.node_types().iter().any(|nodes| c.features_of(nodes).is_some()));
+        /// Add a learned row to every node's input, and keep it under the node's id; a node that is new has zeros.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        rows_by_id: bool = false => default_is("true for lightgcn and rows");
         /// The width of learned rows and of projected features; 0 is the hidden width.
         embedding_width: usize = 0 => within(WIDTH_OR_0).needs_data("learned rows or projected features", makes_input);
     }
@@ -295,7 +312,7 @@ settings! {
         /// Neighbours per node and layer, from the seeds outward; -1 is all.
         fanouts: Vec<Fanout> = vec![Fanout::AtMost(10); 3] => common().alias("sample-size").by_data().within(Between(1, 64));
         /// Compute every node in each step, with nothing sampled or relabelled.
-        whole_graph: bool = false => by_data().needs("--task node, -1 for every fanout, and no --inductive", Config::can_train_whole);
+        whole_graph: bool = false => by_data().needs("-1 for every fanout, and --task node without --inductive or --task link with --hide-links=false", Config::can_train_whole);
         /// How neighbours are drawn.
         sampler: SamplerKind = SamplerKind::Neighbor;
         /// Apply the fanouts to each of a node's relations, rather than to all its edges together.
@@ -310,17 +327,38 @@ settings! {
 
     "Links" => needs("--task link", |c| matches!(c.task, Link | Walk)) {
         /// How a link is scored.
-        score: ScoreKind = ScoreKind::Dot => default_is("distmult with relations, else dot").needs(UNTIMED, is_untimed);
-        /// Negatives for each training link.
-        negatives: usize = 1 => alias("num-negs").by_data().within(WIDTH);
+        score: ScoreKind = ScoreKind::Dot => default_is("complex for rows of triples, cosine for other rows and lightgcn, distmult with relations, else dot").needs(UNTIMED, is_untimed);
+        /// Rank destinations for each source, as items for users: negatives replace only those, and scores are of lists.
+        recommend: bool = false => default_is("if the links lead from one type of node to another").needs(UNTIMED, is_untimed);
+        /// What training makes small.
+        loss: LinkLoss = LinkLoss::Logistic => default_is("softmax for lightgcn and rows, else logistic").needs(UNTIMED, is_untimed);
+        /// What scores are divided by.
+        temperature: f64 = 1.0 => by_data().within(Positive).needs(UNTIMED, is_untimed);
+        /// Learn a second relation for each, that asks for heads.
+        reciprocals: bool = false => by_data().needs("a --score that learns relations, and --recommend=false", |c| {
+            !matches!(c.score, ScoreKind::Dot | ScoreKind::Cosine) && !c.recommend && is_untimed(c)
+        });
+        /// The penalty on the cubes of the rows and the relation of each training link.
+        n3: f64 = 0.0 => by_data().within(NotNegative).needs(UNTIMED, is_untimed);
+        /// Negatives for each training link; for a softmax, those that many links share, where 0 is all nodes.
+        negatives: usize = 1 => alias("num-negs").by_data().within(WIDTH_OR_0)
+            .follows("loss", |c, before| if c.loss != before.loss { c.negatives = if c.loss == LinkLoss::Softmax { 256 } else { before.negatives.clamp(1, 4) } });
+        /// About how many links of a batch share one draw of a softmax's negatives.
+        links_per_pool: usize = 512 => within(COUNT).needs("--loss softmax", |c| c.loss == LinkLoss::Softmax);
         /// Draw negatives in proportion to in-degree, rather than uniformly.
-        negatives_by_degree: bool = false => needs(UNTIMED, is_untimed);
+        negatives_by_degree: bool = false => by_data().needs(UNTIMED, is_untimed);
+        /// Weigh each negative down by its chance of being drawn, so that popular nodes are not punished for that.
+        popularity_correction: bool = true => needs("--loss softmax and --negatives-by-degree", |c| c.loss == LinkLoss::Softmax && c.negatives_by_degree);
         /// Give all links of a batch the same nodes for negatives.
-        shared_negatives: bool = false => needs(UNTIMED, is_untimed);
+        shared_negatives: bool = false => needs(OWN_NEGATIVES, has_own_negatives);
         /// Draw again a negative that is an edge of the training graph.
-        filter_negatives: bool = false => needs(UNTIMED, is_untimed);
+        filter_negatives: bool = false => needs(OWN_NEGATIVES, has_own_negatives);
         /// Hide a batch's links from its sampling.
-        hide_links: bool = true => needs(UNTIMED, is_untimed);
+        hide_links: bool = true => default_is("false for lightgcn and rows, else true").needs(UNTIMED, is_untimed);
+        /// Choose the epoch on a tenth of the training links, and then train again on all of them for that long.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        refit: bool = false => default_is("true")
+            .needs_data("links that test, and none that validate", |c, data| is_untimed(c) && lacks_validation(data));
         /// Negatives that a held-out link is ranked against; 0 is all nodes, at each end.
         eval_negatives: usize = 99 => by_data().within(WIDTH_OR_0).needs("--given-negatives=false", |c| !c.given_negatives)
             .follows("metric", |c, before| if c.metric != before.metric && c.is_timed() && matches!(c.metric, Metric::Mrr | Metric::Hits) { c.eval_negatives = 99 });
@@ -331,8 +369,8 @@ settings! {
         /// Do not probe the embeddings with the nodes' classes.
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         no_score: bool = false => resumable();
-        /// The rank within which a link is a hit.
-        hits_k: usize = 10 => within(COUNT);
+        /// The rank within which a link is a hit, and the length of the lists that recall and NDCG are of.
+        hits_k: usize = 10 => default_is("20 to recommend, else 10").within(COUNT);
     }
 
     "Walks" => without_flag().needs("nhop embed --method gatne", |c| c.task == Walk) {

@@ -6,7 +6,8 @@ use serde::de::DeserializeOwned;
 use serde::de::value::StrDeserializer;
 
 use super::choices::{
-    ClassWeights, LrSchedule, ModelKind, OptimizerKind, Past, SamplerKind, TableOptimizer, TaskKind,
+    ClassWeights, LinkLoss, LrSchedule, ModelKind, OptimizerKind, Past, SamplerKind,
+    TableOptimizer, TaskKind,
 };
 use crate::Metric;
 
@@ -75,7 +76,7 @@ from_flag! {
         "the number of " |all: &Self| vec![all.len() as f64];
     ClassWeights => Form::Value("none|balanced|1,2,5"), class_weights,
         "one of " |all: &Self| if let Self::Given(all) = all { all.clone() } else { Vec::new() };
-    Activation, Aggregator, LrSchedule, Metric, ModelKind, NormKind, OptimizerKind, Past, Precision, Readout,
+    Activation, Aggregator, LinkLoss, LrSchedule, Metric, ModelKind, NormKind, OptimizerKind, Past, Precision, Readout,
     SamplerKind, ScoreKind, TableOptimizer, TaskKind => Form::Choice(serde_aux::prelude::serde_introspect::<Self>().into()), chosen;
 }
 

@@ -1,100 +1,14 @@
 //! What the numbers in a schedule stand for.
 
 use std::fmt;
-use std::ops::Range;
 use std::sync::Arc;
 
-use nhop_graph::{Dataset, Key, NodeId};
-use nhop_torch::tch::Tensor;
+use nhop_graph::Dataset;
 
+use super::links::LinkDraws;
 use super::past::{Questions, history};
-use crate::runtime::share;
+use super::share::{Seeds, Share};
 use crate::{Config, Result, TrainError};
-
-/// One rank's share of a step's examples, before sampling.
-#[derive(Clone, Debug)]
-pub struct Share<'a> {
-    data: &'a Dataset,
-    batch: &'a [NodeId],
-    positions: Range<usize>,
-    key: Key,
-}
-
-impl<'a> Share<'a> {
-    pub(crate) fn new(
-        data: &'a Dataset,
-        batch: &'a [NodeId],
-        [rank, ranks]: [usize; 2],
-        key: Key,
-    ) -> Self {
-        Self { data, batch, positions: share(batch.len(), rank, ranks), key }
-    }
-
-    /// The data.
-    pub fn data(&self) -> &'a Dataset {
-        self.data
-    }
-
-    /// This rank's examples. There may be none.
-    pub fn examples(&self) -> &'a [NodeId] {
-        &self.batch[self.positions()]
-    }
-
-    /// Those of all ranks.
-    pub fn batch(&self) -> &'a [NodeId] {
-        self.batch
-    }
-
-    /// Where this rank's are among them.
-    pub fn positions(&self) -> Range<usize> {
-        self.positions.clone()
-    }
-
-    /// The step's key. What is drawn from it and an example's position is the same on any number of ranks.
-    pub fn key(&self) -> Key {
-        self.key
-    }
-
-    /// The labels of its examples, which must be in range; none if the data has none.
-    fn labels(&self) -> Vec<f32> {
-        let rows = self
-            .data
-            .labels()
-            .into_iter()
-            .flat_map(|all| self.examples().iter().map(|&example| all.row(example)));
-        rows.flatten().copied().collect()
-    }
-}
-
-/// The nodes whose outputs a share of examples needs, and what the loss compares those with.
-#[derive(Debug, Default)]
-pub struct Seeds {
-    pub(crate) nodes: Vec<NodeId>,
-    /// The labels of each node or graph; or else `targets`.
-    pub(crate) labels: Vec<f32>,
-    pub(crate) targets: Option<Tensor>,
-    /// Ascending.
-    pub(crate) hidden: Vec<[NodeId; 2]>,
-    /// If the examples are graphs, where each one's nodes start, and last their end.
-    pub(crate) graph_offsets: Vec<u32>,
-    /// In time, these take the place of `nodes`.
-    pub(crate) questions: Questions,
-}
-
-impl Seeds {
-    /// The model will give a row for each of `nodes`. The loss gets those, and `targets` on the same device.
-    pub fn new(nodes: Vec<NodeId>, targets: Tensor) -> Self {
-        Self { nodes, targets: Some(targets), ..Self::default() }
-    }
-
-    /// Keeps sampling from the edges between these pairs of a destination and a source. For all ranks to sample as one
-    /// would, give each the pairs of the whole [batch](Share::batch).
-    #[must_use]
-    pub fn hiding(self, mut hidden: Vec<[NodeId; 2]>) -> Self {
-        hidden.sort_unstable();
-        Self { hidden, ..self }
-    }
-}
 
 type MakeSeeds = dyn Fn(&Share) -> Result<Seeds> + Send + Sync;
 
@@ -105,6 +19,8 @@ pub struct Examples {
     make_seeds: Option<Arc<MakeSeeds>>,
     /// Set if each sees only its own past, with the settings that say how.
     pub(crate) in_time: Option<Arc<Config>>,
+    /// Set if they are links, whose negatives a GPU can draw too.
+    pub(crate) links: Option<Arc<LinkDraws>>,
 }
 
 impl fmt::Debug for Examples {
@@ -116,7 +32,7 @@ impl fmt::Debug for Examples {
 impl Examples {
     /// Nodes, whose targets are their labels, with NaN for padding.
     pub fn nodes() -> Self {
-        Self { are_graphs: false, make_seeds: None, in_time: None }
+        Self { are_graphs: false, make_seeds: None, in_time: None, links: None }
     }
 
     /// The graphs of a set, likewise. A last block gathers each one's nodes.
@@ -129,10 +45,16 @@ impl Examples {
         Self { make_seeds: Some(Arc::new(make_seeds)), ..Self::nodes() }
     }
 
+    /// The links that train, with their negatives.
+    pub(crate) fn links(config: &Config) -> Self {
+        let draws = Arc::new(LinkDraws::new(config));
+        Self { links: Some(Arc::clone(&draws)), ..Self::custom(move |share| draws.seeds(share)) }
+    }
+
     /// The examples of a history, whose targets are their labels.
     pub(crate) fn in_time(config: &Config) -> Self {
         Self::asking(config, |share, questions| {
-            let history = history(share.data)?;
+            let history = history(share.data())?;
             share.examples().iter().try_for_each(|&example| questions.add(history, example))
         })
     }
@@ -149,7 +71,7 @@ impl Examples {
             ask(share, &mut questions)?;
             // Without labels, a target of 0 tells an example from padding.
             let unlabelled =
-                share.data.labels().is_none().then(|| vec![0.0; share.positions.len()]);
+                share.data().labels().is_none().then(|| vec![0.0; share.positions().len()]);
             let labels = unlabelled.unwrap_or_else(|| share.labels());
             Ok(Seeds { questions, labels, ..Seeds::default() })
         };
@@ -166,7 +88,7 @@ impl Examples {
     }
 
     pub(crate) fn are_sampled_on_host(&self) -> bool {
-        self.make_seeds.is_some() && self.in_time.is_none()
+        self.make_seeds.is_some() && self.in_time.is_none() && self.links.is_none()
     }
 
     /// The targets of each, unless their seeds bring their own.
@@ -178,7 +100,7 @@ impl Examples {
         if let Some(make_seeds) = &self.make_seeds {
             return make_seeds(share);
         }
-        let (data, examples, mut seeds) = (share.data, share.examples(), Seeds::default());
+        let (data, examples, mut seeds) = (share.data(), share.examples(), Seeds::default());
         if self.are_graphs {
             let set = data.graph_set().ok_or(TrainError::Missing("graphs"))?;
             seeds.graph_offsets.push(0);

@@ -6,10 +6,13 @@
 pub(crate) mod edges;
 mod examples;
 pub(crate) mod input;
+pub(crate) mod links;
 pub(crate) mod loader;
 pub(crate) mod past;
 mod schedule;
+mod share;
 pub(crate) mod whole_graph;
 
-pub use self::examples::{Examples, Seeds, Share};
+pub use self::examples::Examples;
 pub use self::schedule::Schedule;
+pub use self::share::{Seeds, Share};

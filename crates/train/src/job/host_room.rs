@@ -5,6 +5,7 @@
 use nhop_graph::{Dataset, Split};
 use nhop_sampler::Fanout;
 
+use super::sizes::scores_in_step;
 use crate::data::input;
 use crate::data::loader::BatchSource;
 use crate::{Config, Result, Schedule, TrainError};
@@ -24,8 +25,18 @@ pub(crate) fn check_host_room(
     (ranks, room): (usize, usize),
     computes: bool,
 ) -> Result<()> {
+    if config.check().and_then(|()| config.check_data(data)).is_err() {
+        return Ok(());
+    }
+    let scores = if computes { size_of::<f32>() * scores_in_step(data, config, ranks) } else { 0 };
+    if scores > room {
+        let [needed, room] = [scores, room].map(|bytes| bytes >> 20);
+        return Err(TrainError::DoesNotFit(format!(
+            "a step's softmax would take {needed} MiB of each rank's {room} MiB; lower --batch-size, or draw fewer --negatives"
+        )));
+    }
     // The whole graph is checked where it is made.
-    if config.trains_whole() || config.check().and_then(|()| config.check_data(data)).is_err() {
+    if config.trains_whole() {
         return Ok(());
     }
     let (graph, hidden) =

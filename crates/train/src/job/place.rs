@@ -57,8 +57,8 @@ impl Job {
         sizes.working += Some(tables / if request.shard_embeddings { ranks } else { 1 })
             .filter(|&bytes| bytes < free)
             .unwrap_or(0);
-        if config_or_usual.folds > 0 {
-            // A fold may have a graph and features of its own.
+        if config_or_usual.folds > 0 || config_or_usual.refits_on(data) {
+            // A fold or a cut may have a graph and features of its own.
             sizes.working += sizes.graph + sizes.table + sizes.sparse;
         }
         let plan = Plan::choose(&request, sizes, free)?;

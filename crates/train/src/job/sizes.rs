@@ -43,6 +43,13 @@ fn largest_batch(data: &Dataset, config: &Config, ranks: usize) -> Result<Option
         .map(|shape| Shape(shape.0.iter().map(|&size| (size as f64 * MARGIN) as usize).collect())))
 }
 
+/// The scores that a rank's softmax over shared negatives holds.
+pub(super) fn scores_in_step(data: &Dataset, config: &Config, ranks: usize) -> usize {
+    let links = config.batch_size.min(data.links(Split::Train).len()).div_ceil(ranks);
+    let draws = config.built_in_task().examples(config).links;
+    draws.map_or(0, |draws| links * draws.ends().len() * draws.pool(data))
+}
+
 /// For an input of `width` columns, on `ranks` ranks that each have `loaders` loading threads.
 pub(super) fn sizes(
     data: &Dataset,
@@ -71,6 +78,7 @@ pub(super) fn sizes(
                     + of_edge
                     + 4 * architecture::of(config.model).values_per_edge(config, inputs));
         }
+        working += scores_in_step(data, config, ranks) * 2 * size_of::<f32>();
         input = 4 * shape.rows(shape.hops()) * width;
         if let Some(history) = data.history() {
             // Every row of a tree is encoded, from a context that each waiting batch holds.

@@ -175,7 +175,7 @@ impl Answers<'_> {
             Metric::RocAuc | Metric::PrAuc => self.mean_area(metric == Metric::RocAuc)?,
             Metric::Rmse => self.mean_where_known(&errors()?.f_square()?)?.map(f64::sqrt),
             Metric::Mae => self.mean_where_known(&errors()?.f_abs()?)?,
-            Metric::Mrr | Metric::Hits => None,
+            Metric::Mrr | Metric::Hits | Metric::Recall | Metric::Ndcg => None,
         })
     }
 }

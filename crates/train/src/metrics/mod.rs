@@ -38,13 +38,19 @@ pub enum Metric {
     Mrr,
     /// For links: the share that rank within [`hits_k`](crate::Config::hits_k).
     Hits,
+    /// For links: the mean share of a source's held-out links that are among its best `hits_k`.
+    Recall,
+    /// For links: likewise, with each counting one over the logarithm of its rank, as a share of the best possible.
+    Ndcg,
 }
 
 impl fmt::Display for Metric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(
-            ["accuracy", "micro_f1", "macro_f1", "roc_auc", "pr_auc", "rmse", "mae", "mrr", "hits"]
-                [*self as usize],
+            [
+                "accuracy", "micro_f1", "macro_f1", "roc_auc", "pr_auc", "rmse", "mae", "mrr",
+                "hits", "recall", "ndcg",
+            ][*self as usize],
         )
     }
 }
@@ -219,19 +225,28 @@ impl Metric {
         matches!(self, Self::Rmse | Self::Mae)
     }
 
+    /// Whether it is of each source's list of its best links.
+    pub fn is_of_lists(self) -> bool {
+        matches!(self, Self::Recall | Self::Ndcg)
+    }
+
     pub(crate) fn is_better(self, score: f64, than: f64) -> bool {
         if self.is_error() { score < than } else { score > than }
     }
 
     pub(crate) fn check_for_links(self) -> Result<()> {
         match self {
-            Self::RocAuc | Self::Mrr | Self::Hits => Ok(()),
-            _ => Err(TrainError::setting("--metric", self, "roc_auc, mrr or hits for links")),
+            Self::RocAuc | Self::Mrr | Self::Hits | Self::Recall | Self::Ndcg => Ok(()),
+            _ => Err(TrainError::setting(
+                "--metric",
+                self,
+                "roc_auc, mrr, hits, recall or ndcg for links",
+            )),
         }
     }
 
     pub(crate) fn check(self, kind: LabelKind) -> Result<()> {
-        if matches!(self, Self::Mrr | Self::Hits) {
+        if matches!(self, Self::Mrr | Self::Hits) || self.is_of_lists() {
             return Err(TrainError::setting("--metric", self, "another, unless --task is link"));
         }
         match (kind == LabelKind::Regression, self.is_error()) {
@@ -275,7 +290,7 @@ impl Metric {
             Self::PrAuc => answers.mean_area(positive, average_precision),
             Self::Rmse => mean(errors().map(|error| error * error)).map(f64::sqrt),
             Self::Mae => mean(errors().map(f64::abs)),
-            Self::Mrr | Self::Hits => None,
+            Self::Mrr | Self::Hits | Self::Recall | Self::Ndcg => None,
         }
     }
 }

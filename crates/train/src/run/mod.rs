@@ -328,7 +328,7 @@ impl Run {
         state: &TrainingState,
         tensors: &[NamedTensor],
     ) -> Result<()> {
-        let put = |fill: Fill| self.put(CHECKPOINT, fill, &state.history);
+        let put = |fill: Fill| self.put(CHECKPOINT, fill, &state.log());
         checkpoint::write(
             put,
             group,

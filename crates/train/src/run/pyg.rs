@@ -6,6 +6,7 @@ use std::path::Path;
 
 use nhop_dist::Group;
 use nhop_graph::atomic;
+use nhop_models::ScoreKind;
 use nhop_sampler::Fanout;
 use nhop_torch::tch::Tensor;
 use safetensors::tensor::{Dtype, TensorView};
@@ -91,6 +92,16 @@ impl Run {
         if config.label_inputs || config.weighted_messages {
             return Err(refusal(
                 "PyG's layers have no counterpart of --label-inputs or --weighted-messages",
+            ));
+        }
+        if config.rows_by_id
+            || config.reciprocals
+            || config.temperature != 1.0
+            || config.score.is_directed()
+            || config.score == ScoreKind::Cosine
+        {
+            return Err(refusal(
+                "PyG's layers have no counterpart of this way to score links; `nhop predict RUN --vectors` writes vectors whose dot products are the scores",
             ));
         }
         if types.iter().any(|(_, width)| *width > MAX_SPARSE) {

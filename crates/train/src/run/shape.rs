@@ -18,7 +18,8 @@ struct TypeShape {
 impl TypeShape {
     fn of(node_type: &NodeType, config: &Config) -> Result<Self> {
         let features = config.features_of(node_type).map_or(0, |table| table.width());
-        let knows_nodes = config.learns_rows_of(node_type) || config.label_inputs;
+        let knows_nodes =
+            (config.learns_rows_of(node_type) && !config.rows_by_id) || config.label_inputs;
         let mut digest = Key::new(node_type.range().len() as u64);
         for row in
             (0..node_type.range().len()).take_while(|_| knows_nodes && node_type.ids().is_some())

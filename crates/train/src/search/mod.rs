@@ -17,6 +17,7 @@ use serde_json::json;
 use self::ledger::{Entry, Ledger};
 use self::space::Space;
 use crate::run::DataShape;
+use crate::training::on_cut;
 use crate::{Config, Ending, Event, Result, TrainError, Trainer, Trial, Worker};
 
 /// The parts of a trial, after each but the last of which it may be pruned.
@@ -210,7 +211,8 @@ impl Search {
             }
             ending != Ending::Complete
         };
-        let valid = match Trainer::new(worker, &config)
+        let cut = on_cut(worker, &config)?;
+        let valid = match Trainer::new(cut.as_ref().unwrap_or(worker), &config)
             .and_then(|mut trainer| trainer.try_out(&mut gives_up))
         {
             Ok(valid) => valid,

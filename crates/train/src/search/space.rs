@@ -41,7 +41,13 @@ fn one_of<T: Copy>(choices: &[T], key: Key) -> T {
 /// What varies of `config`, by key.
 pub(super) fn settings(config: &Config) -> Result<Map<String, Value>> {
     let all = serde_json::to_value(config)?;
-    Ok(SEARCHED.iter().chain(&DEPENDENT).map(|&key| (key.into(), all[key].clone())).collect())
+    let of_rows = Some(&"embedding-lr").filter(|_| !config.model.has_weights());
+    Ok(SEARCHED
+        .iter()
+        .chain(&DEPENDENT)
+        .chain(of_rows)
+        .map(|&key| (key.into(), all[key].clone()))
+        .collect())
 }
 
 /// What may be tried.
@@ -54,7 +60,9 @@ pub(super) struct Space<'a> {
 
 impl Space<'_> {
     fn is_free(&self, key: &str) -> bool {
-        !self.held.iter().any(|held| held == key)
+        let is_idle = ["model", "norm", "dropout", "residual"].contains(&key)
+            && !self.first.model.has_weights();
+        !is_idle && !self.held.iter().any(|held| held == key)
     }
 
     fn models(&self) -> &'static [ModelKind] {
@@ -97,6 +105,10 @@ impl Space<'_> {
             let plain = Config { activation: Config::default().activation, ..config.clone() };
             config.activation =
                 architecture::of(config.model).defaults(plain, self.data).activation;
+        }
+        if self.is_free("embedding-lr") && !first.model.has_weights() && first.lr > 0.0 {
+            // The rows are nearly all that such a model learns.
+            config.embedding_lr = first.embedding_lr * config.lr / first.lr;
         }
         if self.is_free("residual") {
             config.residual = first.residual || config.fanouts.len() >= DEEP;

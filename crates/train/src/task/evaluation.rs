@@ -47,6 +47,8 @@ pub struct TestScores {
     pub(crate) positive: Option<String>,
     pub(crate) baseline: Option<(&'static str, f64)>,
     pub(crate) links_without_negatives: usize,
+    pub(crate) relations: BTreeMap<String, BTreeMap<String, f64>>,
+    pub(crate) counts: BTreeMap<String, usize>,
 }
 
 impl TestScores {

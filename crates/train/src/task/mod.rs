@@ -4,10 +4,10 @@
 mod built_in;
 mod evaluation;
 mod graph;
+mod known;
 mod labels;
 mod link;
 mod measures;
-mod negatives;
 mod node;
 mod probe;
 mod recommended;
@@ -20,7 +20,7 @@ use nhop_models::{Init, Scorer};
 use nhop_torch::tch::Tensor;
 
 pub use self::evaluation::{Evaluation, TestScores};
-pub(crate) use self::link::Ranker;
+pub(crate) use self::link::{Ranker, most_popular};
 pub use self::similarity::{score_vectors, score_vectors_with};
 use crate::architecture::Output;
 use crate::data::past::Context;
@@ -55,6 +55,11 @@ pub trait Task {
     /// The model that suits it best.
     fn default_model(&self) -> ModelKind {
         ModelKind::Sage
+    }
+
+    /// One that suits `data` better still, unless the settings that are given are for the usual one.
+    fn model_for(&self, _data: &Dataset) -> ModelKind {
+        self.default_model()
     }
 
     /// `config`, which suits a large graph, adjusted to this task on `data`.

@@ -7,7 +7,8 @@ use nhop_sampler::Fanout;
 use super::built_in::LARGE;
 use super::measures::homophily;
 use super::node::FEW_LABELS;
-use crate::{Config, LrSchedule, ModelKind, Overrides, TaskKind, architecture};
+use crate::config::lacks_validation;
+use crate::{Config, LrSchedule, ModelKind, Overrides, Setting, TaskKind, architecture};
 
 /// From this many layers, plain ones learn badly.
 const DEEP: usize = 5;
@@ -40,7 +41,12 @@ impl Config {
             task.task_on(data).default_model()
         };
         let data = &without_unused_features(data, given).unwrap_or_else(|| data.clone());
-        let plain = Self::for_task(data, task, given.model.unwrap_or(usual));
+        let better = Some(task.task_on(data).model_for(data)).filter(|&better| {
+            better != usual
+                && given.model.is_none()
+                && suits(given, layers, (data, task), [better, usual])
+        });
+        let plain = Self::for_task(data, task, given.model.or(better).unwrap_or(usual));
         // Only a run's own file has this key, and in that every key that is left out means the plain network.
         if given.edge_width.is_some() {
             return plain;
@@ -55,7 +61,11 @@ impl Config {
             }
             _ => plain,
         };
-        let is_deep = layers >= Some(DEEP);
+        let config = Config {
+            refit: task == TaskKind::Link && !config.is_timed() && lacks_validation(data),
+            ..config
+        };
+        let is_deep = layers >= Some(DEEP) && config.model.has_weights();
         let heads =
             given.heads.filter(|&heads| (1..=256).contains(&heads) && config.residual).unwrap_or(1);
         let config = Config { hidden: config.hidden.next_multiple_of(heads), ..config };
@@ -66,6 +76,29 @@ impl Config {
         };
         with_encoders(data, given, architecture::of(config.model).defaults(config, data))
     }
+}
+
+/// Whether the model `better` can use all that is `given` and that the `usual` one could.
+fn suits(
+    given: &Overrides,
+    layers: Option<usize>,
+    (data, task): (&Dataset, TaskKind),
+    [better, usual]: [ModelKind; 2],
+) -> bool {
+    let [better, usual] =
+        [better, usual].map(|model| given.over(&Config::for_task(data, task, model)));
+    let is_lost = |setting: &Setting| {
+        let is_used = |config| setting.lack(config, Some(data)).is_none();
+        setting.is_given(given) && is_used(&usual) && !is_used(&better)
+    };
+    let samples = [given.replace, given.weighted, given.per_relation, given.hide_links]
+        .contains(&Some(true))
+        || given.sampler.is_some()
+        || given.eval_fanouts.is_some();
+    !samples
+        && (layers.is_none() || better.model != ModelKind::Rows)
+        && better.check().is_ok()
+        && !Config::settings().iter().any(is_lost)
 }
 
 fn without_unused_features(data: &Dataset, given: &Overrides) -> Option<Dataset> {
@@ -85,6 +118,7 @@ fn with_encoders(data: &Dataset, given: &Overrides, config: Config) -> Config {
     // Words take the place of learned rows, without which links are predicted far worse.
     let has_only_text = |nodes: &NodeType| nodes.tokens().is_some() && nodes.features().is_none();
     let needs_rows = config.task == TaskKind::Link
+        && !asked.rows_by_id
         && !config.is_timed()
         && data.node_types().iter().any(has_only_text);
     let text_tokens = given.text_tokens.unwrap_or(has_text && !needs_rows);

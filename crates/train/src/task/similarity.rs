@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use nhop_graph::{Dataset, Link, Split};
 use nhop_torch::tch::Tensor;
 
-use super::negatives::{Known, popularity};
+use super::known::{Known, popularity};
 use super::probe::{probe, probe_baseline};
 use crate::{Event, Result, metrics};
 

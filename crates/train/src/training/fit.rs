@@ -31,14 +31,14 @@ struct FitContext<'a> {
 impl Trainer<'_> {
     /// Trains for the configured epochs, then tests the weights of the best one and keeps them.
     pub fn fit(&mut self, observe: impl FnMut(Event)) -> Result<Report> {
-        self.fit_with(None, observe)
+        self.fit_with(None, true, observe)
     }
 
     /// As [`fit`](Self::fit), continuing from `run`'s checkpoint if it has one, and saving one after
     /// each epoch and by the clock. Ctrl-C or SIGTERM on any rank also saves one, and ends the run.
     pub fn fit_in(&mut self, run: &Run, observe: impl FnMut(Event)) -> Result<Report> {
         self.resume(run)?;
-        self.fit_with(Some((run, Interrupt::catch()?)), observe)
+        self.fit_with(Some(run), true, observe)
     }
 
     /// Trains until the last epoch, or until one after which `gives_up(epochs, best)`. Returns the best validation score,
@@ -56,9 +56,11 @@ impl Trainer<'_> {
         Ok(self.state.best_score())
     }
 
-    fn fit_with(
+    /// Goes on from the state that it has. Unless it `concludes`, the run gets no test and no results.
+    pub(super) fn fit_with(
         &mut self,
-        run: Option<(&Run, Interrupt)>,
+        run: Option<&Run>,
+        concludes: bool,
         mut observe: impl FnMut(Event),
     ) -> Result<Report> {
         let group = self.worker.group();
@@ -70,13 +72,14 @@ impl Trainer<'_> {
             }
         };
         let mut context = FitContext {
-            run,
+            run: run.map(|run| Interrupt::catch().map(|interrupt| (run, interrupt))).transpose()?,
             tell: &mut tell,
             gives_up: &mut |_, _| false,
             saved_at: Instant::now(),
         };
         let scores = match self.run_epochs(&mut context) {
-            Ok(()) => self.test(&mut context),
+            Ok(()) if concludes => self.test(&mut context),
+            Ok(()) => Ok((self.state.best_score(), TestScores::default())),
             Err(TrainError::Interrupted) => {
                 self.save(&mut context).and(Err(TrainError::Interrupted))
             }
@@ -91,7 +94,10 @@ impl Trainer<'_> {
             train_loss,
             metric: self.gnn.config.metric,
             best_epoch: self.state.best_epoch,
-            valid,
+            valid: self.state.choice.as_ref().map_or(valid, |choice| choice.valid),
+            refitted: self.state.choice.is_some(),
+            relations: test.relations,
+            counts: test.counts,
             test: test.main,
             positive: test.positive,
             baseline: test.baseline.map(|(_, score)| score),
@@ -106,9 +112,11 @@ impl Trainer<'_> {
             eval_fanouts: self.gnn.config.eval_fanouts.clone(),
             interrupted,
         };
-        if let Some((run, _)) = context.run.as_ref().filter(|_| is_first_rank && !interrupted) {
+        if let Some((run, _)) =
+            context.run.as_ref().filter(|_| is_first_rank && concludes && !interrupted)
+        {
             let _stage = group.timed(stalls::SAVING);
-            run.conclude(&report, test.breakdown, &self.state.history)?;
+            run.conclude(&report, test.breakdown, &self.state.log())?;
         }
         Ok(report)
     }
@@ -118,6 +126,7 @@ impl Trainer<'_> {
         (context.tell)(Event::Start {
             eager_because: self.obstacle_to_replay(&loader),
             resumed_steps: self.state.steps,
+            refit_epochs: self.state.choice.as_ref().map(|choice| choice.epoch),
         });
         let mut batches =
             loader.batches(self.state.steps..self.gnn.config.epochs * self.steps_per_epoch)?;
@@ -142,7 +151,8 @@ impl Trainer<'_> {
     }
 
     fn is_done(&self) -> bool {
-        self.state.history.len() >= self.gnn.config.epochs || self.has_lost_patience()
+        let last = self.state.choice.as_ref().map_or(self.gnn.config.epochs, |choice| choice.epoch);
+        self.state.history.len() >= last || self.has_lost_patience()
     }
 
     fn train_epoch(

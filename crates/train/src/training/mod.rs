@@ -2,10 +2,13 @@
 
 mod fit;
 mod optimizer;
+mod refit;
 mod repeats;
 mod replay;
 mod resume;
 mod trainer;
 
+pub use self::refit::fit;
+pub(crate) use self::refit::on_cut;
 pub use self::repeats::{cross_validate, cross_validate_with, over_seeds};
 pub use self::trainer::Trainer;

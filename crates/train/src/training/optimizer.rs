@@ -34,8 +34,9 @@ pub(crate) struct Optimizer {
 }
 
 impl Optimizer {
-    /// Moves the trainable variables of `store` into one buffer, with rank 0's values.
-    pub fn new(store: &VarStore, worker: &Worker) -> Result<Self> {
+    /// Moves the trainable variables of `store` into one buffer, with rank 0's values. There must be some, unless
+    /// the input `has_tables`.
+    pub fn new(store: &VarStore, worker: &Worker, has_tables: bool) -> Result<Self> {
         let (mut variables, mut constants): (Vec<_>, Vec<_>) =
             store.variables().into_iter().partition(|(_, variable)| variable.requires_grad());
         variables.sort_by(|a, b| a.0.cmp(&b.0));
@@ -52,17 +53,19 @@ impl Optimizer {
             variables[..early_count].reverse();
         }
         let len = variables.iter().map(|(_, variable)| variable.numel() as i64).sum();
-        if len == 0 {
+        if len == 0 && !has_tables {
             return Err(TrainError::setting("the model's number of weights", 0, "at least 1"));
         }
 
         let _no_grad = tch::no_grad_guard();
         let flat =
             variables.iter().map(|(_, variable)| variable.f_to_kind(Kind::Float)?.f_reshape([-1]));
-        let mut weights = Tensor::f_cat(&flat.collect::<Result<Vec<_>, _>>()?, 0)?;
-        worker.group().broadcast(&mut weights, 0)?;
         let state = Tensor::f_zeros([3, len], (Kind::Float, worker.device()))?;
-        state.f_get(0)?.f_copy_(&weights)?;
+        if len > 0 {
+            let mut weights = Tensor::f_cat(&flat.collect::<Result<Vec<_>, _>>()?, 0)?;
+            worker.group().broadcast(&mut weights, 0)?;
+            state.f_get(0)?.f_copy_(&weights)?;
+        }
 
         let mut start = 0;
         for (_, variable) in &mut variables {
@@ -212,6 +215,9 @@ impl Optimizer {
 
     /// Moves the weights along the summed gradient.
     pub fn update(&mut self, pass: &Pass, step: AdamStep) -> Result<()> {
+        if self.len == 0 {
+            return Ok(());
+        }
         Ok(ops::adam(pass, &mut self.state, &self.sums.f_narrow(0, 0, self.len)?, step)?)
     }
 }

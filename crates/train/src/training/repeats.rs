@@ -1,5 +1,6 @@
 //! Training several models for one score: on each of some folds, or from each of some seeds.
 
+use std::collections::BTreeMap;
 use std::num::NonZeroUsize;
 
 use nhop_graph::{Dataset, GraphError, Splits};
@@ -76,6 +77,15 @@ fn means(reports: &[Report]) -> Report {
     };
     let score =
         |name: &String| Some((name.clone(), mean(&|report| report.scores.get(name).copied())?));
+    let of_relation = |(relation, scores): (&String, &BTreeMap<String, f64>)| {
+        let score = |name: &String| {
+            Some((
+                name.clone(),
+                mean(&|report| report.relations.get(relation)?.get(name).copied())?,
+            ))
+        };
+        (relation.clone(), scores.keys().filter_map(score).collect())
+    };
     Report {
         train_loss: (0..)
             .map_while(|epoch| mean(&|report| report.train_loss.get(epoch).copied()))
@@ -85,6 +95,7 @@ fn means(reports: &[Report]) -> Report {
         test: mean(&|report| report.test),
         baseline: mean(&|report| report.baseline),
         scores: reports[0].scores.keys().filter_map(score).collect(),
+        relations: reports[0].relations.iter().map(of_relation).collect(),
         folds: (0..reports[0].folds.len()).map(|fold| mean(&|report| report.folds[fold])).collect(),
         ..reports[0].clone()
     }

@@ -93,7 +93,11 @@ impl<'a> Trainer<'a> {
         let init = Init::new(store.root(), config.seed);
         let output = task.output(data, config, data.labels().map_or(0, Labels::outputs));
         let mut gnn = Gnn::new(worker, config, (&init, output), None, build)?;
-        if config.trains_whole() && task.examples(config).are_nodes() && !data.is_inductive() {
+        let examples = task.examples(config);
+        if config.trains_whole()
+            && (examples.are_nodes() || examples.links.is_some())
+            && !data.is_inductive()
+        {
             gnn = gnn.training_whole()?;
         }
         if config.inductive && !(data.is_inductive() && gnn.model.as_network().is_some()) {
@@ -112,10 +116,10 @@ impl<'a> Trainer<'a> {
         Ok(Self {
             replay: None,
             worker,
+            optimizer: Optimizer::new(&store, worker, gnn.input.has_tables())?,
             gnn,
             head,
-            optimizer: Optimizer::new(&store, worker)?,
-            examples: task.examples(config),
+            examples,
             validates_exactly: data.graph().edge_count() <= LARGE_GRAPH
                 || data.is_inductive()
                 || config.trains_whole()

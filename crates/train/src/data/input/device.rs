@@ -27,7 +27,9 @@ impl Input<'_> {
         };
         let is_readable = |source: &Source| match source {
             Source::Features(..) => gpu_data.features.is_some(),
-            Source::Learned(_, beside) => beside.is_none(),
+            Source::Learned(_, beside, ids) => {
+                beside.is_none() && ids.iter().all(|ids| ids.rows.is_none())
+            }
             Source::Bag(_) | Source::Blank => true,
         };
         let is_sharded =
@@ -36,7 +38,7 @@ impl Input<'_> {
             return Ok(None);
         }
         let (stream, mut lengths, mut bags) = (gpu_data.gpu.stream()?, Vec::new(), Vec::new());
-        for (source, node_type) in self.sources.iter().zip(types) {
+        for (source, node_type) in self.sources.iter().zip(types.iter().cycle()) {
             bags.push(match source {
                 Source::Bag(bag) => {
                     lengths.resize(worker.data().graph().node_count(), 0);
@@ -88,8 +90,8 @@ impl Input<'_> {
                     lookups.push(Lookup { values: sums, read: Read::Sums(block, weights) });
                 }
                 // All learned tables fill in their own rows of one matrix.
-                (Source::Learned(table, _), ..) => {
-                    let (range, clears) = (types[index].range(), learned.is_none());
+                (Source::Learned(table, ..), ..) => {
+                    let (range, clears) = (types[index % types.len()].range(), learned.is_none());
                     let shape = [nodes.numel() as i64, self.width as i64];
                     let values = learned
                         .take()

@@ -8,6 +8,7 @@ mod bag;
 mod device;
 mod features;
 mod labels;
+mod row_ids;
 mod table;
 
 use nhop_graph::{Dataset, Features, Key, NodeId, NodeType, Purpose, SparseRows};
@@ -19,6 +20,7 @@ use self::bag::EmbeddingBag;
 use self::device::OnDevice;
 use self::features::FeatureRows;
 use self::labels::LabelInput;
+use self::row_ids::{NEW, RowIds};
 pub(crate) use self::table::{Lookup, TableGradient};
 use self::table::{Table, TableSpec};
 use crate::architecture::{self, Output};
@@ -32,8 +34,8 @@ enum Source {
     /// With the projection, if there is one.
     Features(FeatureRows, Option<Tensor>),
     Bag(EmbeddingBag),
-    /// A learned row for each node, and then perhaps its features.
-    Learned(Table, Option<FeatureRows>),
+    /// A learned row for each node, and then perhaps its features; with the rows' ids if they are kept.
+    Learned(Table, Option<FeatureRows>, Option<RowIds>),
     /// Zeros.
     Blank,
 }
@@ -42,7 +44,7 @@ enum Source {
 #[derive(Debug)]
 pub(crate) struct Input<'a> {
     worker: &'a Worker,
-    /// One for each type of node; none if the loader fetches the input.
+    /// One for each type of node, and perhaps a second for each that is added; none if the loader fetches the input.
     sources: Vec<Source>,
     labels: Option<LabelInput>,
     on_device: Option<OnDevice>,
@@ -59,10 +61,16 @@ pub(crate) fn plain_width(data: &Dataset, config: &Config) -> Option<usize> {
             && !config.input_projection
             && !config.label_inputs
             && !config.one_hot
+            && !config.rows_by_id
             && !config.is_timed()
             && !architecture::of(config.model).learns_rows_beside_features()
     });
     first.filter(|_| widths.all(|width| width == first))
+}
+
+/// Whether learned rows are added to what the features of `node_type` give.
+fn adds_rows(config: &Config, node_type: &NodeType) -> bool {
+    config.rows_by_id && config.features_of(node_type).is_some()
 }
 
 /// The width of the model's input, and at most how many values its learned tables have.
@@ -79,7 +87,12 @@ pub(crate) fn sizes(data: &Dataset, config: &Config, output: Output) -> (usize, 
         Some(_) if architecture.learns_rows_beside_features() => node_type.range().len(),
         Some(_) => 0,
     };
-    (width, data.node_types().iter().map(rows).sum::<usize>().saturating_mul(width))
+    let added = data
+        .node_types()
+        .iter()
+        .filter(|nodes| adds_rows(config, nodes))
+        .map(|nodes| nodes.range().len());
+    (width, data.node_types().iter().map(rows).chain(added).sum::<usize>().saturating_mul(width))
 }
 
 /// The bytes that training takes for each of those: it, the optimiser's state, and the best epoch's.
@@ -125,14 +138,25 @@ impl<'a> Input<'a> {
                 Key::new(config.seed).of(Purpose::Table).at(index as u64),
             );
 
-            let features = config.features_of(node_type);
+            let is_added = index >= data.node_types().len();
+            let features = config.features_of(node_type).filter(|_| !is_added);
             let beside =
                 features.filter(|_| architecture::of(config.model).learns_rows_beside_features());
             Ok(match features.filter(|_| beside.is_none()) {
-                None if config.is_blank(node_type) => Source::Blank,
+                None if config.is_blank(node_type)
+                    || (is_added && !adds_rows(config, node_type)) =>
+                {
+                    Source::Blank
+                }
                 None => {
-                    let (rows, width) =
-                        (node_type.range().len(), width - beside.map_or(0, Features::width));
+                    let ids = config
+                        .rows_by_id
+                        .then(|| RowIds::new(&name, node_type, trained))
+                        .transpose()?;
+                    let (rows, width) = (
+                        ids.as_ref().map_or(node_type.range().len(), RowIds::count),
+                        width - beside.map_or(0, Features::width),
+                    );
                     let bound = config.embedding_scale as f32;
                     let spec = TableSpec {
                         name: format!("{name}.rows"),
@@ -144,7 +168,7 @@ impl<'a> Input<'a> {
                     };
                     let beside =
                         beside.map(|features| FeatureRows::new(worker, node_type, features));
-                    Source::Learned(Table::new(worker, spec, optimizer)?, beside.transpose()?)
+                    Source::Learned(Table::new(worker, spec, optimizer)?, beside.transpose()?, ids)
                 }
                 Some(features) if config.sparse_input => {
                     let columns = match trained {
@@ -177,7 +201,13 @@ impl<'a> Input<'a> {
                 }
             })
         };
-        let sources = data.node_types().iter().enumerate().map(source).collect::<Result<_>>()?;
+        let rounds =
+            1 + usize::from(data.node_types().iter().any(|nodes| adds_rows(config, nodes)));
+        let sources = (0..rounds)
+            .flat_map(|_| data.node_types())
+            .enumerate()
+            .map(source)
+            .collect::<Result<_>>()?;
         let labels = config
             .label_inputs
             .then(|| LabelInput::new(worker, init, width, trained))
@@ -207,17 +237,34 @@ impl<'a> Input<'a> {
 
     /// A row for each of `nodes`, zeros for padding; and what was read of each learned table.
     pub fn rows(&self, pass: &Pass, nodes: &[NodeId]) -> Result<(Tensor, Vec<Lookup>)> {
+        let (mut lookups, mut x) = (Vec::new(), None::<Tensor>);
+        for sources in self.sources.chunks(self.worker.data().node_types().len()) {
+            let part = self.rows_from(sources, pass, nodes, &mut lookups)?;
+            x = Some(x.map_or(Ok(part.shallow_clone()), |x| x.f_add(&part))?);
+        }
+        let x = x.ok_or(TrainError::Missing("input of its own"))?;
+        let ids = || self.worker.upload(Tensor::f_from_slice::<i32>(bytemuck::cast_slice(nodes))?);
+        Ok((self.with_labels(pass, x, ids)?, lookups))
+    }
+
+    /// What one of `sources` for each type gives for `nodes`.
+    fn rows_from(
+        &self,
+        sources: &[Source],
+        pass: &Pass,
+        nodes: &[NodeId],
+        lookups: &mut Vec<Lookup>,
+    ) -> Result<Tensor> {
         let (worker, data) = (self.worker, self.worker.data());
         let is_real = |node: &&NodeId| node.index() < data.graph().node_count();
-        let mut by_type = vec![Vec::new(); self.sources.len()];
+        let mut by_type = vec![Vec::new(); sources.len()];
         for &node in nodes.iter().filter(is_real) {
             let index = data.type_of(node);
             by_type[index].push((node.index() - data.node_types()[index].range().start) as u32);
         }
         // Each type gives a matrix, and where in all of them together each of its nodes is.
-        let (mut parts, mut places, mut lookups, mut first) =
-            (Vec::new(), Vec::new(), Vec::new(), 0);
-        for (source, rows) in self.sources.iter().zip(&by_type) {
+        let (mut parts, mut places, mut first) = (Vec::new(), Vec::new(), 0);
+        for (source, rows) in sources.iter().zip(&by_type) {
             let mut positions = Vec::from_iter(0..rows.len() as u32);
             let part = match source {
                 Source::Blank => Tensor::f_zeros(
@@ -233,13 +280,20 @@ impl<'a> Input<'a> {
                     lookups.push(lookup);
                     part
                 }
-                Source::Learned(table, beside) => {
-                    let wanted;
-                    (wanted, positions) = distinct(rows);
+                Source::Learned(table, beside, ids) => {
+                    let found = ids.as_ref().and_then(|ids| ids.rows.as_ref());
+                    let found =
+                        found.map(|all| Vec::from_iter(rows.iter().map(|&row| all[row as usize])));
+                    let mut wanted;
+                    (wanted, positions) = distinct(found.as_ref().unwrap_or(rows));
+                    let has_new = wanted.pop_if(|row| *row == NEW).is_some();
                     let features =
                         beside.as_ref().map(|table| table.fetch(worker, &wanted)).transpose()?;
                     lookups.push(table.look_up(worker, wanted)?);
-                    let learned = lookups[lookups.len() - 1].values.shallow_clone();
+                    let mut learned = lookups[lookups.len() - 1].values.shallow_clone();
+                    if has_new {
+                        learned = learned.f_constant_pad_nd([0, 0, 0, 1])?;
+                    }
                     features.map_or(Ok(learned.shallow_clone()), |features| {
                         Tensor::f_cat(&[learned, features], 1)
                     })?
@@ -257,9 +311,7 @@ impl<'a> Input<'a> {
         }
         let all = if parts.len() == 1 { parts.swap_remove(0) } else { Tensor::f_cat(&parts, 0)? };
         let is_in_order = order.iter().copied().eq(0..all.size()[0] as u32);
-        let x = if is_in_order { all } else { all.f_index_select(0, &worker.indices(&order)?)? };
-        let ids = || worker.upload(Tensor::f_from_slice::<i32>(bytemuck::cast_slice(nodes))?);
-        Ok((self.with_labels(pass, x, ids)?, lookups))
+        Ok(if is_in_order { all } else { all.f_index_select(0, &worker.indices(&order)?)? })
     }
 
     /// `x` and what the labels of its `nodes` add, if they are inputs.
@@ -280,7 +332,7 @@ impl<'a> Input<'a> {
 
     fn tables(&self) -> impl Iterator<Item = &Table> {
         self.sources.iter().filter_map(|source| match source {
-            Source::Bag(EmbeddingBag { table, .. }) | Source::Learned(table, _) => Some(table),
+            Source::Bag(EmbeddingBag { table, .. }) | Source::Learned(table, ..) => Some(table),
             Source::Features(..) | Source::Blank => None,
         })
     }
@@ -307,7 +359,7 @@ impl<'a> Input<'a> {
         step: RowStep,
     ) -> Result<()> {
         let tables = self.sources.iter_mut().filter_map(|source| match source {
-            Source::Bag(EmbeddingBag { table, .. }) | Source::Learned(table, _) => Some(table),
+            Source::Bag(EmbeddingBag { table, .. }) | Source::Learned(table, ..) => Some(table),
             Source::Features(..) | Source::Blank => None,
         });
         tables
@@ -324,6 +376,9 @@ impl<'a> Input<'a> {
     pub fn stored(&self) -> Result<Vec<NamedTensor>> {
         let mut stored = Vec::from_iter(self.labels.iter().flat_map(LabelInput::stored));
         for (index, source) in self.sources.iter().enumerate() {
+            if let Source::Learned(.., Some(ids)) = source {
+                stored.push(ids.stored()?);
+            }
             if let Source::Bag(bag) = source {
                 let columns = Tensor::f_from_slice::<i32>(bytemuck::cast_slice(&bag.columns))?;
                 stored.push(NamedTensor::whole(format!("input.{index}.columns"), columns).fixed());

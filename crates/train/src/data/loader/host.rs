@@ -93,8 +93,12 @@ impl HostSide {
         let mut lap = || std::mem::replace(&mut clock, Instant::now()).elapsed().as_secs_f64();
         let (key, global_seeds) = (self.schedule.key(step), self.schedule.seeds(step));
         let share = Share::new(&self.data, &global_seeds, [self.rank, self.ranks], key);
+        let links =
+            self.examples.links.as_ref().filter(|_| matches!(self.sampler, Sampling::OnGpu(..)));
+        let links = links.map(|draws| draws.lists(&share));
+        let seeds = if links.is_some() { Seeds::default() } else { self.examples.seeds(&share)? };
         let (examples, Seeds { nodes: seeds, labels, targets, hidden, graph_offsets, questions }) =
-            (share.examples(), self.examples.seeds(&share)?);
+            (share.examples(), seeds);
         let (nodes, blocks) = match &mut self.sampler {
             Sampling::Here(sampler) => {
                 let sample =
@@ -107,10 +111,11 @@ impl HostSide {
             Sampling::OnGpu(header, ring, context) => {
                 let pairs =
                     context.as_ref().map(|context| questions.pair_lists(context)).transpose()?;
-                let lists = pairs.as_ref().map_or_else(
-                    || vec![bytemuck::cast_slice(&seeds)],
-                    |pairs| questions.as_bytes(pairs),
-                );
+                let lists = match (&pairs, &links) {
+                    (Some(pairs), _) => questions.as_bytes(pairs),
+                    (_, Some(links)) => links.iter().map(Vec::as_slice).collect(),
+                    _ => vec![bytemuck::cast_slice(&seeds)],
+                };
                 let sizes = [header.bytes()].into_iter().chain(lists.iter().map(|list| list.len()));
                 let staged = ring.stage(&Vec::from_iter(sizes), |part, bytes| {
                     match part {

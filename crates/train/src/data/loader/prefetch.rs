@@ -17,10 +17,11 @@ use nhop_sampler::{Fanout, SampleError, Sampling};
 use nhop_torch::tch::Kind;
 
 use super::arena::Header;
-use super::sampler::{DeviceSampler, Place, TreeSampler};
+use super::sampler::{DeviceSampler, LinkSampler, Place, TreeSampler};
 use super::shape::{BatchSource, Ladder, Shape};
 use super::tensors::OnDevice;
 use super::{BatchTensors, DeviceSide, Inputs, Loader};
+use crate::data::links::GpuLinkDraws;
 use crate::data::past::{Context, history};
 use crate::runtime::placement::{GpuFeatures, Nonzeros};
 use crate::{Location, Result, TrainError};
@@ -106,7 +107,8 @@ impl GpuPrefetcher {
         let source = BatchSource { data, schedule, examples, sampling, ranks: group.size() };
         let trials = source.trial(TRIALS, nonzeros.as_ref().map(Nonzeros::of_nodes))?;
         let seeds = most.max(trials[0].rows(0));
-        let ladder = Ladder::new(&trials, (!has_graphs).then_some(seeds));
+        let ladder =
+            Ladder::new(&trials, (!has_graphs && examples.links.is_none()).then_some(seeds));
         let rungs = Vec::from_iter(trials.iter().map(|shape| ladder.rung(shape, LOWEST_RUNG)));
         let (stream, is_alone) = (gpu_data.gpu.gpu().new_stream()?, group.size() == 1);
         let overlap = match (is_alone || has_graphs) && !schedule.has_repeats() {
@@ -128,21 +130,28 @@ impl GpuPrefetcher {
                         .then_some(seeds / most),
                 }),
                 (None, _, Some(graph)) => {
-                    Box::new(GpuSampler::new(&stream, graph, sampling.clone())?)
+                    let sampler = GpuSampler::new(&stream, graph, sampling.clone())?;
+                    match &examples.links {
+                        Some(draws) => {
+                            let draws = GpuLinkDraws::new(&stream, draws, (data, graph), most)?;
+                            Box::new(LinkSampler { sampler, draws })
+                        }
+                        None => Box::new(sampler),
+                    }
                 }
                 _ => return Err(TrainError::Missing("graph on the GPU")),
             };
         Ok(Self {
             side: Rc::clone(side),
             gpu: gpu_data.gpu.clone(),
-            sampler: sampler.into(),
             stream,
             header: Header {
-                sizes: trials[0].0.len() - 1,
+                sizes: trials[0].0.len() - usize::from(!sampler.finds_seeds()),
                 examples: most,
                 columns: examples.columns(data),
                 has_graphs,
             },
+            sampler: sampler.into(),
             lowest: rungs.iter().copied().min().unwrap_or(0),
             room: Cell::new(rungs.iter().copied().max().unwrap_or(0) + SPARE_RUNGS),
             ladder,
@@ -208,10 +217,15 @@ impl GpuPrefetcher {
         self.sample(&mut pending).map(|()| pending)
     }
 
+    /// The number of seeds that a loading thread has `given`, unless the sampler finds them.
+    fn given_seeds(&self, given: &Lease) -> Option<usize> {
+        let seeds = given.parts()[1].span().bytes() / size_of::<u32>();
+        (!self.sampler.borrow().finds_seeds()).then_some(seeds)
+    }
+
     fn sample(&self, Pending { slot, given, .. }: &mut Pending) -> Result<()> {
-        let (header, seeds) = (given.parts()[0].span(), given.parts()[1].span());
-        let mut least = Shape(vec![0; self.header.sizes + 1]);
-        least.0[0] = seeds.bytes() / size_of::<u32>();
+        let header = given.parts()[0].span();
+        let least = Shape(self.given_seeds(given).into_iter().collect());
         self.make_room_for(self.ladder.rung(&least, self.lowest));
         let room = self.room.get();
         if slot.room != room || slot.arena.span().bytes() == 0 {
@@ -244,9 +258,8 @@ impl GpuPrefetcher {
 
     /// The shape that the sampler has reported. Waits for it, if the host is that far ahead.
     fn reported(&self, pending: &Pending) -> Result<Shape> {
-        let seeds = pending.given.parts()[1].span().bytes() / size_of::<u32>();
         let sizes = pending.slot.sizes.values::<u32>()?.iter().map(|&size| size as usize);
-        let mut shape = Shape([seeds].into_iter().chain(sizes).collect());
+        let mut shape = Shape(self.given_seeds(&pending.given).into_iter().chain(sizes).collect());
         // A hop that is not relabelled reports no nodes.
         (1..=shape.hops())
             .for_each(|hop| shape.0[2 * hop] = shape.rows(hop).max(shape.rows(hop - 1)));
@@ -315,9 +328,11 @@ impl GpuPrefetcher {
             let values = gpu.tensor(&features.part::<f32>(0..rows * table.width()), Kind::Float)?;
             Ok(values.f_view([rows as i64, table.width() as i64])?)
         };
+        let targets =
+            self.sampler.borrow().targets(gpu, Place { arena: &sample, room }, examples)?;
         self.side.complete(BatchTensors {
             key: gpu.tensor(&self.header.key(arena), Kind::Int64)?,
-            targets: self.header.targets(gpu, arena, examples)?,
+            targets: targets.map_or_else(|| self.header.targets(gpu, arena, examples), Ok)?,
             nodes,
             blocks,
             features: self.fetched.as_ref().map(fetched).transpose()?,

@@ -1,4 +1,4 @@
-//! The two samplers that a GPU can run ahead of its steps: of neighbourhoods, and of trees in time.
+//! The samplers that a GPU can run ahead of its steps: around nodes, around links, and of trees in time.
 
 use std::fmt::Debug;
 
@@ -10,6 +10,7 @@ use nhop_torch::tch::{Kind, Tensor};
 use super::arena::ALIGNMENT;
 use super::shape::Shape;
 use crate::Result;
+use crate::data::links::GpuLinkDraws;
 use crate::data::past::Context;
 use crate::runtime::placement::GpuHistory;
 
@@ -49,6 +50,21 @@ pub(super) trait DeviceSampler: Debug {
         place: Place,
         used: &Shape,
     ) -> Result<(Tensor, Vec<Block>)>;
+
+    /// Whether it finds the seeds itself, and reports their number before the other sizes.
+    fn finds_seeds(&self) -> bool {
+        false
+    }
+
+    /// The targets of the first `examples`, unless those are the header's.
+    fn targets(
+        &self,
+        _gpu: &Accelerator,
+        _place: Place,
+        _examples: usize,
+    ) -> Result<Option<Tensor>> {
+        Ok(None)
+    }
 }
 
 impl DeviceSampler for GpuSampler {
@@ -87,6 +103,64 @@ impl DeviceSampler for GpuSampler {
         // SAFETY: guaranteed by the caller.
         let blocks = sample.blocks.iter().rev().map(|hop| unsafe { Block::from_gpu(gpu, hop) });
         Ok((gpu.tensor(sample.nodes(), Kind::Int)?, blocks.collect::<Result<_, _>>()?))
+    }
+}
+
+/// Draws the negatives of links, and samples around all their nodes. The targets lie behind the sample.
+#[derive(Debug)]
+pub(super) struct LinkSampler {
+    pub sampler: GpuSampler,
+    pub draws: GpuLinkDraws,
+}
+
+impl LinkSampler {
+    fn slots(&self, Place { arena, room }: Place) -> Buffer {
+        let start = self.sampler.bytes_for(&room.0);
+        arena.part::<u8>(start..start + self.draws.bytes())
+    }
+}
+
+impl DeviceSampler for LinkSampler {
+    fn bound(&self, shape: &mut Shape) {
+        self.sampler.bound(&mut shape.0);
+    }
+
+    fn bytes_for(&self, room: &Shape) -> usize {
+        self.sampler.bytes_for(&room.0) + self.draws.bytes().next_multiple_of(ALIGNMENT)
+    }
+
+    unsafe fn sample(
+        &mut self,
+        stream: &Stream,
+        place: Place,
+        given: &[Buffer],
+        (key, sizes): (Span, &Buffer),
+    ) -> Result<Buffer> {
+        let sample = self.sampler.lay_out(place.arena, &place.room.0, &place.room.0);
+        // SAFETY: the slots get nodes of the graph, and the caller vouches for the rest.
+        unsafe {
+            let links = self.draws.fill(stream, &self.slots(place), given, key)?;
+            self.sampler.sample_links_into(&sample, &links, key, sizes)?;
+        }
+        Ok(sample.nodes().clone())
+    }
+
+    unsafe fn blocks(
+        &self,
+        gpu: &Accelerator,
+        place: Place,
+        used: &Shape,
+    ) -> Result<(Tensor, Vec<Block>)> {
+        // SAFETY: guaranteed by the caller.
+        unsafe { self.sampler.blocks(gpu, place, used) }
+    }
+
+    fn finds_seeds(&self) -> bool {
+        true
+    }
+
+    fn targets(&self, gpu: &Accelerator, place: Place, examples: usize) -> Result<Option<Tensor>> {
+        self.draws.targets(gpu, &self.slots(place), examples).map(Some)
     }
 }
 

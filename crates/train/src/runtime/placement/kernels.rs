@@ -3,12 +3,18 @@
 use std::ops::Range;
 
 use nhop_cuda::{Arg, Program, Span, args};
-use nhop_sampler::cuda::GpuTimeline;
+use nhop_sampler::cuda::{GpuTimeline, RANDOM_SOURCE};
 
 /// The loader's kernels.
 pub static PROGRAM: Program = Program::new(
     "loader",
-    &[include_str!("gather.cu"), GpuTimeline::SOURCE, include_str!("../../data/past/context.cu")],
+    &[
+        include_str!("gather.cu"),
+        GpuTimeline::SOURCE,
+        include_str!("../../data/past/context.cu"),
+        RANDOM_SOURCE,
+        include_str!("../../data/links/draw.cu"),
+    ],
 );
 
 /// `TABLE_PARAMETERS`.

@@ -1,28 +1,35 @@
-//! `--task link`: whether two nodes are joined.
+//! `--task link`: which nodes are joined.
 
-mod examples;
-mod ranking;
+mod defaults;
+mod lists;
+mod loss;
+mod ranker;
+mod ranks;
 
 use nhop_graph::{Dataset, NodeId, Split, Splits};
-use nhop_models::{Aggregator, Init, ScoreKind, Scorer};
-use nhop_sampler::Fanout;
-use nhop_torch::tch::{Kind, Tensor};
+use nhop_models::{Init, ScoreKind, Scorer};
+use nhop_torch::tch::Tensor;
 
-pub(crate) use self::ranking::Ranker;
-use super::negatives::Negatives;
+pub(crate) use self::lists::most_popular;
+use self::loss::LinkObjective;
+pub(super) use self::loss::contrast;
+pub(crate) use self::ranker::Ranker;
+use super::known::edge_counts;
 use super::probe::probe;
-use super::{Evaluation, Head, Loss, Task, TestScores, refuse_graph_set};
-use crate::{Config, Examples, Metric, Result, TrainError, Worker};
+use super::{
+    Evaluation, Head, Loss, Task, TestScores, refuse_folds, refuse_graph_set, refuse_inductive,
+};
+use crate::progress::Observer;
+use crate::{Config, Examples, LinkLoss, Metric, ModelKind, Result, TrainError, Worker};
 
-/// From this many training links, batches are larger.
-const MANY_LINKS: usize = 20_000;
+/// Up to this many scores, lists are made for the report though the metric needs none.
+const FEW_SCORES: usize = 1 << 31;
 
 pub(super) struct LinkPrediction;
 
 impl Task for LinkPrediction {
     fn examples(&self, config: &Config) -> Examples {
-        let (config, negatives) = (config.clone(), Negatives::default());
-        Examples::custom(move |share| examples::seeds(share, &config, &negatives))
+        Examples::links(config)
     }
 
     fn splits(&self, data: &Dataset) -> Result<Splits> {
@@ -32,9 +39,32 @@ impl Task for LinkPrediction {
     }
 
     fn head(&self, init: &Init, worker: &Worker, config: &Config) -> Result<Box<dyn Head>> {
-        let relations = worker.data().graph().forward_relations();
-        let scorer = Scorer::new(&init.sub("scorer"), config.score, config.hidden, relations)?;
-        Ok(Box::new(LinkHead { scorer, negatives: config.negatives as i64 }))
+        let (init, relations) = (init.sub("scorer"), worker.data().graph().forward_relations());
+        let mut scorer = Scorer::new(&init, config.score, config.hidden, relations)?;
+        if config.reciprocals && !config.recommend {
+            scorer = scorer.with_reciprocals(&init)?;
+        }
+        let (scorer, objective) =
+            (scorer.temperature(config.temperature), LinkObjective::new(worker, config)?);
+        Ok(Box::new(LinkHead { scorer, objective }))
+    }
+
+    fn check(&self, config: &Config) -> Result<()> {
+        if config.score.is_complex() && !config.hidden.is_multiple_of(2) {
+            return Err(TrainError::setting(
+                "--hidden",
+                config.hidden,
+                "even, for a score in complex numbers",
+            ));
+        }
+        if config.score == ScoreKind::Mlp && config.loss == LinkLoss::Softmax {
+            return Err(TrainError::setting(
+                "--loss",
+                "softmax",
+                "logistic or bpr with --score mlp",
+            ));
+        }
+        refuse_inductive(config).and_then(|()| refuse_folds(config))
     }
 
     fn check_data(&self, data: &Dataset, config: &Config) -> Result<()> {
@@ -42,34 +72,20 @@ impl Task for LinkPrediction {
         if data.links(Split::Train).is_empty() {
             return Err(TrainError::Missing("links to train on"));
         }
+        if config.recommend && !data.is_bipartite(data.links(Split::Train)) {
+            return Err(TrainError::Missing(
+                "links from one type of node to one other, for --recommend; pass --bipartite, or choose them with --link-relation",
+            ));
+        }
         config.metric.check_for_links()
     }
 
+    fn model_for(&self, data: &Dataset) -> ModelKind {
+        defaults::model(data)
+    }
+
     fn defaults(&self, data: &Dataset, config: Config) -> Config {
-        let links = data.links(Split::Train).len();
-        // About a thousand steps on a small graph, and a few epochs on a large one.
-        let batch_size = if links < MANY_LINKS { 256 } else { 1024 };
-        let plain = Config {
-            hidden: 128,
-            fanouts: vec![Fanout::AtMost(10); 2],
-            batch_size,
-            epochs: (1000 * batch_size / links.max(1)).clamp(3, 60),
-            dropout: 0.2,
-            lr: 0.001,
-            patience: 5,
-            metric: Metric::RocAuc,
-            given_negatives: !data.non_links(Split::Test).is_empty(),
-            ..config
-        };
-        let plain = match data.node_types().iter().all(|nodes| nodes.features().is_none()) {
-            true => Config { embedding_scale: 0.3, embedding_lr: 0.01, lr: 0.003, ..plain },
-            false => Config { aggregator: Aggregator::Gcn, ..plain },
-        };
-        if data.graph().relations().is_none() {
-            return plain;
-        }
-        let (score, metric) = (ScoreKind::DistMult, Metric::Mrr);
-        Config { score, metric, eval_negatives: 0, negatives: 10, patience: 10, lr: 0.01, ..plain }
+        defaults::settings(data, config)
     }
 
     fn holds_out_links(&self) -> bool {
@@ -77,68 +93,98 @@ impl Task for LinkPrediction {
     }
 
     fn pairs_per_example(&self, config: &Config) -> usize {
-        1 + config.negatives
+        if config.loss == LinkLoss::Softmax { 1 } else { 1 + config.negatives }
     }
 }
 
-/// From the `scores` of each link and then its `negatives`, the logistic loss, in which those together count as much
-/// as it does; and by the same weights, how many scores are on the right side of zero.
-pub(super) fn contrast(scores: &Tensor, negatives: i64, counted: Option<&Tensor>) -> Result<Loss> {
-    let scores = scores.f_view([scores.size()[0] / (1 + negatives), 1 + negatives])?;
-    let (real, made) = (scores.f_narrow(1, 0, 1)?, scores.f_narrow(1, 1, negatives)?);
-    let total = |real: Tensor, made: Tensor| {
-        let [real, made] = [real, made].map(|all| match counted {
-            Some(counted) => all.f_mul(counted)?.f_sum(Kind::Float),
-            None => all.f_sum(Kind::Float),
-        });
-        real?.f_add(&made?.f_div_scalar(negatives as f64)?)
-    };
-    let loss = Loss::sum(total(real.f_neg()?.f_softplus()?, made.f_softplus()?)?);
-    Ok(loss.with_hits(total(real.f_gt(0.0)?, made.f_le(0.0)?)?))
+/// Whether `metric` is of each source's list, and not of each link's rank.
+fn is_by_lists(metric: Metric, config: &Config) -> bool {
+    let is_among_all = config.eval_negatives == 0 && !config.given_negatives;
+    metric.is_of_lists() || (metric != Metric::RocAuc && config.recommend && is_among_all)
+}
+
+impl Ranker<'_> {
+    /// The run's metric on `split`.
+    fn metric(&self, split: Split, watch: Observer) -> Result<Option<f64>> {
+        Ok(match self.config.metric {
+            Metric::RocAuc => self.roc_auc(split, watch)?,
+            metric if is_by_lists(metric, self.config) => {
+                self.list_scores(split, watch)?.map(|lists| lists.of(metric))
+            }
+            metric => self.ranks(split, watch)?.all().map(|ranks| ranks.of(metric)),
+        })
+    }
+
+    /// All scores of the test links.
+    fn test(&self, watch: Observer) -> Result<TestScores> {
+        let (data, config, split) = (self.worker.data(), self.config, Split::Test);
+        let (links, hits) = (data.links(split), format!("hits@{}", config.hits_k));
+        let ranks_by_lists = is_by_lists(Metric::Mrr, config);
+        let has_lists = ranks_by_lists
+            || config.metric.is_of_lists()
+            || links.len().saturating_mul(data.graph().node_count()) <= FEW_SCORES;
+        let lists = has_lists.then(|| self.list_scores(split, watch)).transpose()?.flatten();
+        let mut scores = TestScores::default().with("roc_auc", self.roc_auc(split, watch)?);
+        if let Some(lists) = &lists {
+            scores = scores.with("recall", Some(lists.recall)).with("ndcg", Some(lists.ndcg));
+        }
+        if let Some(lists) = lists.as_ref().filter(|_| ranks_by_lists) {
+            scores = scores.with("mrr", Some(lists.mrr)).with(&hits, Some(lists.hits));
+        } else if !links.is_empty() {
+            scores = self.ranks(split, watch)?.report(scores, data.graph().relation_names());
+        }
+        if let Some(lists) = lists.filter(|_| config.recommend || config.metric.is_of_lists()) {
+            scores = scores.with("coverage", Some(lists.coverage));
+            scores.counts.extend(lists.counts.map(|(name, count)| (name.into(), count)));
+        }
+        let edges = edge_counts(data)?;
+        let unseen = links
+            .iter()
+            .filter(|link| edges[link.source.index()].min(edges[link.destination.index()]) == 0);
+        scores.counts.insert("links_with_unseen_ends".into(), unseen.count());
+        let name = if config.metric == Metric::Hits { hits } else { config.metric.to_string() };
+        let links_without_negatives = self.links_without_negatives(split)?;
+        Ok(TestScores {
+            main: scores.others.get(&name).copied(),
+            links_without_negatives,
+            ..scores
+        })
+    }
 }
 
 struct LinkHead {
     scorer: Scorer,
-    negatives: i64,
+    objective: LinkObjective,
 }
 
 impl Head for LinkHead {
     fn loss(&self, outputs: &Tensor, targets: &Tensor) -> Result<Loss> {
-        contrast(&self.scorer.links(outputs, targets)?, self.negatives, None)
+        self.objective.loss(&self.scorer, outputs, targets)
     }
 
     fn weights(&self, examples: &[NodeId]) -> (f64, Option<f64>) {
         let twice = 2.0 * examples.len() as f64;
-        (twice, Some(twice))
+        (twice, self.objective.has_hits().then_some(twice))
     }
 
     fn score(&self, model: &mut Evaluation, split: Split) -> Result<Option<f64>> {
         if model.worker().data().links(split).is_empty() {
             return Ok(None);
         }
-        let (ranker, config) =
-            (Ranker::new(model.gnn, &self.scorer, model.watch)?, &model.gnn.config);
-        Ok(ranker.metrics(split, &[config.metric], config, model.watch)?[0])
+        Ranker::new(model.gnn, &self.scorer, model.watch)?.metric(split, model.watch)
     }
 
     fn test(&self, model: &mut Evaluation) -> Result<TestScores> {
-        let (ranker, config) =
-            (Ranker::new(model.gnn, &self.scorer, model.watch)?, &model.gnn.config);
-        let metrics = [config.metric, Metric::RocAuc, Metric::Mrr, Metric::Hits];
-        let scores = ranker.metrics(Split::Test, &metrics, config, model.watch)?;
-        let probed = if config.no_score {
-            [None; 2]
-        } else {
-            probe(model.worker().data(), ranker.embeddings(), model.watch)?
+        let (ranker, data) =
+            (Ranker::new(model.gnn, &self.scorer, model.watch)?, model.worker().data());
+        let scores = ranker.test(model.watch)?;
+        let probed = match model.gnn.config.no_score || data.labels().is_none() {
+            true => [None; 2],
+            false => probe(data, &ranker.embeddings()?, model.watch)?,
         };
         let [probe_valid, probe_test] = probed.map(|scores| Some(scores?[0]));
-        let links_without_negatives = ranker.links_without_negatives(Split::Test)?;
-        let baseline =
-            ranker.by_popularity()?.metrics(Split::Test, &metrics[..1], config, model.watch)?[0];
-        Ok(TestScores { links_without_negatives, ..TestScores::new(scores[0]) }
-            .with("roc_auc", scores[1])
-            .with("mrr", scores[2])
-            .with(&format!("hits@{}", config.hits_k), scores[3])
+        let baseline = ranker.by_popularity()?.metric(Split::Test, model.watch)?;
+        Ok(scores
             .with("probe_valid", probe_valid)
             .with("probe", probe_test)
             .with_baseline("popularity", baseline))

@@ -192,7 +192,10 @@ fn by_memory(data: &Dataset, events: &[NodeId], negatives: usize) -> Result<Scor
 
 impl Head for TimedLinkHead {
     fn loss(&self, outputs: &Tensor, targets: &Tensor) -> Result<Loss> {
-        contrast(outputs, self.negatives as i64, Some(&targets.f_isnan()?.f_logical_not()?))
+        let each = 1 + self.negatives as i64;
+        let scores = outputs.f_view([outputs.size()[0] / each, each])?;
+        let [real, made] = [scores.f_narrow(1, 0, 1)?, scores.f_narrow(1, 1, each - 1)?];
+        contrast([&real, &made], &targets.f_isnan()?.f_logical_not()?)
     }
 
     fn weights(&self, examples: &[NodeId]) -> (f64, Option<f64>) {

@@ -4,8 +4,8 @@ use nhop_graph::{Graph, NodeId, Purpose};
 use nhop_sampler::Walker;
 use nhop_torch::tch::Tensor;
 
+use crate::data::links::negatives::draw;
 use crate::runtime::distinct;
-use crate::task::negatives::draw;
 use crate::{Config, Result, Seeds, Share, TrainError};
 
 /// An example is a relation and a node that has an edge of it, numbered as `relation * nodes + node`.
