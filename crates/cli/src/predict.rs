@@ -259,10 +259,13 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
         }
         _ => chosen(args, &data, &subject_type)?,
     };
-    export.check_ids(
-        std::slice::from_ref(&subject_type),
-        nodes.clone().unwrap_or_else(|| subject_type.nodes().collect()),
-    )?;
+    // Vectors have their ids in a file beside them.
+    if !matches!(wanted, Some((Wanted::Vectors(..), _))) {
+        export.check_ids(
+            std::slice::from_ref(&subject_type),
+            nodes.clone().unwrap_or_else(|| subject_type.nodes().collect()),
+        )?;
+    }
     let ids = nodes.map(|nodes| nodes.into_iter().map(NodeId::get).collect());
     Ok((data, Work { links: wanted.map(|wanted| wanted.0), node_type, ids, ..work }))
 }

@@ -9,7 +9,7 @@ use clap::{Arg, ArgMatches, Command, FromArgMatches};
 use nhop_graph::Dataset;
 use nhop_models::Precision;
 use nhop_sampler::Fanout;
-use nhop_train::{Config, Form, ModelKind, Overrides, Setting, TaskKind};
+use nhop_train::{Config, Form, LinkLoss, ModelKind, Overrides, Setting, TaskKind};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -103,9 +103,18 @@ impl SettingFlags {
         // Defaults that agree with whatever is given.
         let (mut anything, all) = (Config::default(), &given.all);
         let count = |count: Option<usize>| count.unwrap_or(1).clamp(1, 256);
-        (anything.heads, anything.hidden) = (1, count(all.heads) * count(all.blocks));
+        (anything.heads, anything.hidden) = (1, 2 * count(all.heads) * count(all.blocks));
         if all.one_hot == Some(true) {
             anything.model = ModelKind::Rgcn;
+        }
+        if all.negatives == Some(0) {
+            (anything.task, anything.loss) = (TaskKind::Link, LinkLoss::Softmax);
+        }
+        if matches!(all.model, Some(ModelKind::LightGcn | ModelKind::Rows)) {
+            (anything.task, anything.rows_by_id) = (TaskKind::Link, true);
+        }
+        if all.model == Some(ModelKind::Rows) {
+            anything.fanouts = vec![Fanout::AtMost(0)];
         }
         given.over(&anything).map(|_| given)
     }

@@ -20,14 +20,17 @@ pub struct Call {
 /// One process's calls. Those that a capture records appear where they are replayed.
 pub struct Log(Vec<Call>);
 
+/// The kernel that ends a step, and how often each step launches it.
+pub type Mark = (&'static str, usize);
+
 /// The part of a run that a budget is for.
 #[derive(Clone, Copy)]
 pub enum Part {
-    /// The mean of the middle steps, each of which launches this kernel once.
-    Step(&'static str),
+    /// The mean of the middle steps.
+    Step(Mark),
     /// In a run of three epochs that validates after the second: what the pause after the second
     /// has more than that after the first.
-    Validation,
+    Validation(Mark),
     Whole,
 }
 
@@ -152,12 +155,13 @@ impl Log {
         self.0.iter().any(|call| matches!(&call.kind[..], "kernel" | "product" | "copy" | "fill"))
     }
 
-    fn steps(&self, kernel: &str) -> Result<Vec<usize>> {
+    fn steps(&self, (kernel, times): Mark) -> Result<Vec<usize>> {
         let ends_step = |&at: &usize| self.0[at].kind == "kernel" && self.0[at].name == kernel;
-        let steps = Vec::from_iter((0..self.0.len()).filter(ends_step));
+        let steps =
+            Vec::from_iter((0..self.0.len()).filter(ends_step).skip(times - 1).step_by(times));
         ensure!(
             steps.len() >= FEWEST_STEPS,
-            "the run launched `{kernel}` {} times, too few to find its steady steps",
+            "the run has {} steps that launch `{kernel}`, too few to find its steady ones",
             steps.len()
         );
         Ok(steps)
@@ -171,14 +175,14 @@ impl Log {
                 1
             }
             // Early steps warm up, and in late ones a loader has nothing left to fetch ahead.
-            Part::Step(kernel) => {
-                let steps = self.steps(kernel)?;
+            Part::Step(mark) => {
+                let steps = self.steps(mark)?;
                 let (first, last) = (steps.len() / 3, steps.len() * 3 / 4);
                 figures.add(&self.0[steps[first]..steps[last]], 1.0);
                 last - first
             }
-            Part::Validation => {
-                let steps = self.steps("adam")?;
+            Part::Validation(mark) => {
+                let steps = self.steps(mark)?;
                 ensure!(steps.len() % 3 == 0, "{} steps are not three epochs", steps.len());
                 for (epoch, weight) in [(1, -1.0), (2, 1.0)] {
                     let next = epoch * steps.len() / 3;
@@ -206,17 +210,19 @@ mod tests {
         let log = Log::parse(&[&start, &STEP.repeat(30), WAIT].concat()).unwrap();
         let (launches, graphs, kernels, bytes_to_device) = (2.0, 1.0, 2.0, 100.0);
         let step = Figures { launches, graphs, kernels, bytes_to_device, ..Figures::default() };
-        assert_eq!(log.figures(Part::Step("adam")).unwrap(), step);
+        assert_eq!(log.figures(Part::Step(("adam", 1))).unwrap(), step);
         assert_eq!(log.figures(Part::Whole).unwrap().waits, 2.0);
-        assert!(log.figures(Part::Step("another")).is_err());
+        assert!(log.figures(Part::Step(("another", 1))).is_err());
     }
 
     #[test]
     fn a_validation_is_counted_without_the_end_of_an_epoch() {
         let (epoch, scoring) = (STEP.repeat(8) + WAIT, "kernel\tcalled\t1\t1\tsum\n");
         let log = Log::parse(&[&epoch, &epoch, scoring, WAIT, WAIT, &epoch].concat()).unwrap();
-        let found = log.figures(Part::Validation).unwrap();
+        let found = log.figures(Part::Validation(("adam", 1))).unwrap();
         assert_eq!((found.waits, found.launches, found.bytes()), (2.0, 1.0, 0.0));
-        assert!(Log::parse(&epoch.repeat(3)).unwrap().figures(Part::Validation).is_err());
+        assert!(
+            Log::parse(&epoch.repeat(3)).unwrap().figures(Part::Validation(("adam", 1))).is_err()
+        );
     }
 }

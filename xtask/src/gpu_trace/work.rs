@@ -107,7 +107,7 @@ pub const WORK: &[Work] = &[
     infer("sage inference, two ranks", Plain, "--gpu 0,1", SAGE),
     other("sage inference, whole program", Task::Prediction, Plain, ""),
     infer("sage inference, block", Plain, "--input-projection --norm layer --residual --jumping-knowledge", SAGE),
-    infer("lightgcn inference, lists", Ratings, "--task link --model lightgcn --fanouts -1,-1 --hidden 64 --batch-size 4096 --negatives 64", LEARNED),
+    infer("lightgcn inference, lists", Ratings, "--task link --model lightgcn --fanouts -1,-1 --hidden 64 --batch-size 1024 --negatives 64", LEARNED),
     infer("gat inference, edge features", EdgeFeatures, "--model gat --heads 4 --edge-feats", GAT),
     infer("gat inference", Plain, "--model gat --heads 4", GAT),
     infer("rgcn inference", Relations, "--model rgcn --per-relation=false", RGCN),
@@ -120,10 +120,13 @@ impl Work {
     }
 
     pub fn part(&self) -> Part {
+        // LightGCN has no weights but the rows of users and of items.
+        let update =
+            if self.flags.contains("--model lightgcn") { ("update_rows", 2) } else { ("adam", 1) };
         match self.task {
-            Task::Step | Task::Gatne => Part::Step("adam"),
-            Task::SkipGram => Part::Step("skip_gram"),
-            Task::Inference => Part::Validation,
+            Task::Step | Task::Gatne => Part::Step(update),
+            Task::SkipGram => Part::Step(("skip_gram", 1)),
+            Task::Inference => Part::Validation(update),
             Task::Prediction => Part::Whole,
         }
     }

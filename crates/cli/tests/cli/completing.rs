@@ -23,10 +23,11 @@ fn generation(id: &str) -> u64 {
 
 fn a_parent_is_told_from_a_child() {
     let sandbox = family().file("q.csv", "head,relation,tail\ne3,parent_of,?\n?,parent_of,e3\n");
-    for score in ["", "--score rotate", "--score transe"] {
+    // Chance is 0.11. TransE cannot fit the symmetric relation, and trying bends its rows.
+    for (score, least) in [("", 0.9), ("--score rotate", 0.9), ("--score transe", 0.7)] {
         let report = sandbox.json(&format!("train {TRIPLES} {score} --out run --force"));
         let of_parents = report["relations"]["parent_of"]["hits@10"].as_f64();
-        assert!(of_parents > Some(0.9), "{score}: {report}");
+        assert!(of_parents > Some(least), "{score}: {report}");
         let rows = predicted(&sandbox, "--queries q.csv --top-k 2");
         let found =
             Vec::from_iter(rows.iter().map(|row| [&row[0], &row[1]].map(|id| generation(id))));
@@ -115,5 +116,5 @@ fn a_bad_query_is_refused_by_its_line() {
             .unwrap();
         sandbox.refuses("predict run --queries q.csv --out o.csv", 1, "q.csv:3");
     }
-    sandbox.refuses(&format!("train {TRIPLES} --hidden 5"), 2, "even");
+    sandbox.refuses(&format!("train {TRIPLES} --model rows --hidden 5"), 2, "even");
 }

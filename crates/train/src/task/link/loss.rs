@@ -18,17 +18,16 @@ const NO_RIVAL: f32 = -1e9;
 /// The sum of each row's mean, over the rows that are `counted`.
 fn total(values: &Tensor, counted: &Tensor) -> Result<Tensor> {
     let sum = values.f_mul(counted)?.f_sum(Kind::Float)?;
-    Ok(sum.f_div_scalar(values.size()[1] as f64)?)
+    let width = values.size()[1];
+    Ok(if width == 1 { sum } else { sum.f_div_scalar(width as f64)? })
 }
 
-/// From a row of scores for each link and for its negatives, the logistic loss, in which those together count as much
-/// as it does; and by the same weights, how many scores are on the right side of zero. `counted` is a column.
+/// From each link's score and a row of its negatives', the logistic loss, in which those together count as much as it
+/// does; and by the same weights, how many scores are on the right side of zero. `counted` is a column.
 pub(crate) fn contrast([real, made]: [&Tensor; 2], counted: &Tensor) -> Result<Loss> {
-    let both = |real: Tensor, made: Tensor| -> Result<_> {
-        Ok(total(&real, counted)?.f_add(&total(&made, counted)?)?)
-    };
+    let both = |real: Tensor, made: Tensor| total(&real.f_add(&made)?, counted);
     let loss = Loss::sum(both(real.f_neg()?.f_softplus()?, made.f_softplus()?)?);
-    Ok(loss.with_hits(both(real.f_gt(0.0)?, made.f_le(0.0)?)?))
+    Ok(loss.with_hits(both(real.f_gt(0.0)?.f_to_kind(Kind::Float)?, made.f_le(0.0)?)?))
 }
 
 /// What a softmax adds to the score of each node in its pool, so that the pool stands for all nodes. A node without
@@ -85,6 +84,8 @@ pub(super) struct LinkObjective {
     /// Whether a query's own node is a rival beside the pool. It scores high wherever a relation is symmetric, and is
     /// seldom drawn.
     adds_own_node: bool,
+    /// Whether a link's score depends on the end that is asked for.
+    has_reciprocals: bool,
 }
 
 impl LinkObjective {
@@ -103,6 +104,7 @@ impl LinkObjective {
             adds_own_node: config.score.is_directed()
                 && !draws.pools_all(data)
                 && !config.recommend,
+            has_reciprocals: config.reciprocals && !config.recommend,
         })
     }
 
@@ -195,9 +197,12 @@ impl LinkObjective {
         };
         // With a value for each query, a row for each link.
         let by_link = |values: &Tensor| values.f_view([self.ends.len() as i64, count])?.f_tr();
-        let queries =
-            for_ends(&|asked| Ok(scorer.queries(at(asked.other()), &relations, asked)?))?;
-        let real = scorer.pairs(&queries, &for_ends(&|asked| Ok(scorer.keys(at(asked))?))?)?;
+        let each =
+            self.ends.iter().map(|&asked| scorer.queries(at(asked.other()), &relations, asked));
+        let each = each.collect::<Result<Vec<_>, _>>()?;
+        let query = |asked: End| &each[usize::from(asked == End::Source)];
+        let queries = for_ends(&|asked| Ok(query(asked).shallow_clone()))?;
+        let real = |asked: End| Ok(scorer.pairs(query(asked), &scorer.keys(at(asked))?)?);
         let keys = scorer.keys(&rows[2])?;
         let mut loss = if let Some(shifts) = &self.shifts {
             let mut rivalry = self.rivalry(&slots, &queries, &keys, shifts)?;
@@ -220,17 +225,23 @@ impl LinkObjective {
                 rivalry = rivalry.f_logaddexp(&own)?;
             }
             Loss::sum(
-                total(&by_link(&rivalry.f_sub(&real)?.f_softplus()?)?, &counted)?
+                total(&by_link(&rivalry.f_sub(&for_ends(&real)?)?.f_softplus()?)?, &counted)?
                     .f_mul_scalar(2.0)?,
             )
         } else {
             // Each negative answers the query for the end that it replaces.
             let own = Tensor::f_arange(count, (Kind::Int64, outputs.device()))?.f_unsqueeze(1)?;
-            let sides = slots.of_negatives(Field::Tag)?.f_clamp_max(self.ends.len() as i64 - 1)?;
-            let asking = sides.f_mul_scalar(count)?.f_add(&own)?.f_reshape([-1])?;
             let shape = [count, self.each - 2];
+            let asking = match self.ends {
+                [_] => own.f_expand(shape, false)?,
+                _ => slots.of_negatives(Field::Tag)?.f_mul_scalar(count)?.f_add(&own)?,
+            };
+            let asking = asking.f_reshape([-1])?;
             let made = scorer.pairs(&queries.f_index_select(0, &asking)?, &keys)?.f_view(shape)?;
-            let real = real.f_index_select(0, &asking)?.f_view(shape)?;
+            let real = match self.has_reciprocals {
+                true => for_ends(&real)?.f_index_select(0, &asking)?.f_view(shape)?,
+                false => real(End::Destination)?.f_unsqueeze(1)?,
+            };
             if self.loss == LinkLoss::Bpr {
                 let twice = |values: Tensor| {
                     Ok::<_, crate::TrainError>(total(&values, &counted)?.f_mul_scalar(2.0)?)
