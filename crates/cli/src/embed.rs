@@ -25,7 +25,7 @@ use crate::output::{self, tell};
 use crate::placement::{self, PlacementFlags};
 use crate::progress::{Progress, during};
 use crate::runs::{self, Destination};
-use crate::source::{Source, fractions, tell_news, warn_of_leaks};
+use crate::source::{Source, fractions, warn_of_leaks};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -159,7 +159,7 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Work)> {
             .with_splits(splits)?;
     }
     check()?;
-    tell_news(&data)?;
+    source.tell_news(&data)?;
     if data.graph_set().is_some() {
         return Err(Usage("this is a set of graphs; `nhop embed` takes one graph".into()).into());
     }

@@ -64,11 +64,6 @@ pub fn fractions(text: &str) -> Result<[f64; 3], &'static str> {
 }
 
 /// Says how files were read into `data`, apart from what the import of a stored data set has said.
-pub fn tell_news(data: &Dataset) -> Result<()> {
-    Notes::of(data)?.news().iter().for_each(tell);
-    Ok(())
-}
-
 /// The share of the test links that the graph of `data` gives away, if any, of which it warns.
 pub fn warn_of_leaks(data: &Dataset) -> Result<Option<f64>> {
     let (leaking, all) = (data.leaking_links(Split::Test)?, data.links(Split::Test).len());
@@ -227,14 +222,35 @@ impl Source {
     /// `data`, which this source gave, with the examples of `task`. Links without times are predicted from the graph.
     pub fn for_task(&mut self, data: Dataset, task: TaskKind) -> Result<Dataset> {
         Ok(match data.history().filter(|_| task == TaskKind::Link) {
-            Some(history) if history.clock() == Clock::Order => data.with_history(None)?,
+            Some(history) if history.clock() == Clock::Order => self.without_history(data)?,
             Some(history) if self.links.is_static => {
                 self.times = Some(history.clone());
-                data.with_history(None)?
+                self.without_history(data)?
             }
             Some(_) => data.for_timed_links(self.edge_split)?,
             None => data,
         })
+    }
+
+    /// `data` as one graph. Its relations get the reverses that they would have had without a history.
+    fn without_history(&self, data: Dataset) -> Result<Dataset> {
+        let (notes, data) = (Notes::of(&data)?, data.with_history(None)?);
+        let given = self.import.as_ref().map(entries).transpose()?.unwrap_or_default();
+        let is_settled = given.contains_key("reverse-relations") || notes.is_undirected();
+        let graph = data.graph();
+        if is_settled || graph.relations().is_none() || graph.has_reverse_relations() {
+            return Ok(data);
+        }
+        let graph = graph.with_reverse_relations()?;
+        Ok(data.with_graph(graph)?)
+    }
+
+    /// Says what reading `data` found, but for a split of its events that the links' own replaces.
+    pub fn tell_news(&self, data: &Dataset) -> Result<()> {
+        let is_replaced =
+            |line: &&String| self.links.is_static && line.starts_with("split by time");
+        Notes::of(data)?.news().iter().filter(|line| !is_replaced(line)).for_each(tell);
+        Ok(())
     }
 
     /// Leaves out the tables of examples that a run was trained on.

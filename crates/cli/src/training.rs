@@ -14,7 +14,7 @@ use crate::info::Summary;
 use crate::link_choice::LinkChoice;
 use crate::output::{self, tell};
 use crate::settings::{self, Given, SettingFlags};
-use crate::source::{Source, fractions, tell_news, warn_of_leaks, warn_of_twins};
+use crate::source::{Source, fractions, warn_of_leaks, warn_of_twins};
 
 #[derive(clap::Args)]
 pub struct TrainingFlags {
@@ -83,7 +83,7 @@ impl TrainingFlags {
         source.edge_split = self.edge_split.or(source.edge_split);
         source.links = self.links.over(earlier.map(|_| &source.links), &given.all)?;
         let data = source.load_to_train()?;
-        tell_news(&data)?;
+        source.tell_news(&data)?;
         let (mut leaking_share, keeps_links) = (None, source.keeps_split_of(&data));
         let kind = given
             .all

@@ -18,6 +18,7 @@ pub fn trials() -> Vec<Trial> {
     trials![
         ratings_alone_give_each_users_top_ten,
         the_reported_scores_are_those_of_the_lists,
+        a_prior_adds_to_each_score_by_its_items_edges,
         random_ratings_cannot_be_predicted,
         three_ranks_recommend_as_one_does,
         each_users_latest_ratings_test,
@@ -77,6 +78,29 @@ fn the_reported_scores_are_those_of_the_lists() {
     assert_eq!(score(&report, "coverage"), listed.len() as f64 / ITEMS as f64);
 }
 
+fn a_prior_adds_to_each_score_by_its_items_edges() {
+    let sandbox = tastes();
+    let [without, with] = [0.0, 0.5].map(|prior| {
+        let flags =
+            format!("--edge-split 1,0,0 --epochs 1 --popularity-prior {prior} --out run --force");
+        sandbox.run(&format!("train {RATED} {flags}"), 0);
+        let best = predicted(&sandbox, "--ids u0 --top-k 1").remove(0);
+        fs::write(sandbox.path("pairs.csv"), format!("user,item\nu0,i0\nu0,{}\n", best[1]))
+            .unwrap();
+        let pairs = predicted(&sandbox, "--pairs pairs.csv");
+        let [first, paired, listed] =
+            [&pairs[0], &pairs[1], &best].map(|row| row[2].parse::<f32>().unwrap());
+        assert!((paired - listed).abs() < 1e-4, "{paired} is not {listed}");
+        first
+    });
+    // Each rating is an edge in both directions.
+    let edges = (0..USERS * RATINGS).filter(|at| rated(at / RATINGS, at % RATINGS) == 0).count();
+    assert!(
+        (with - without - 0.5 * (1.0 + 2.0 * edges as f32).ln()).abs() < 1e-4,
+        "{with}, {without}"
+    );
+}
+
 fn random_ratings_cannot_be_predicted() {
     let rating = |at| format!("u{},i{}", draw(1, at, 400), draw(2, at, 200));
     let sandbox = Sandbox::new().file("ratings.csv", table("user,item", 8000, rating));
@@ -124,7 +148,9 @@ fn each_users_latest_ratings_test() {
 fn a_split_by_time_holds_out_the_latest_of_all() {
     let sandbox = tastes();
     let flags = "--time time --metric ndcg --edge-split 0.7,0.1,0.2 --epochs 1 --out run";
-    assert_eq!(sandbox.json(&format!("train {RATED} {flags}"))["metric"], "ndcg");
+    let (score, told) = sandbox.run(&format!("train {RATED} {flags}"), 0);
+    // Messages pass both ways along the 840 links that train.
+    assert!(score.starts_with("test ndcg") && told.contains(" 1680 edges"), "{score}{told}");
     assert_eq!(tested(&sandbox), of_turns([8, 9]));
 }
 

@@ -9,7 +9,7 @@ mod table;
 mod text;
 
 use nhop_graph::{Dataset, Features, Graph, NodeType};
-use nhop_models::NormKind;
+use nhop_models::{NormKind, ScoreKind};
 use nhop_sampler::{Fanout, SampleError, Sampling};
 
 pub use self::choices::{
@@ -122,6 +122,11 @@ impl Config {
     /// Whether a run on `data` chooses its epoch on a cut of the training links, and then trains on all of them.
     pub(crate) fn refits_on(&self, data: &Dataset) -> bool {
         self.refit && self.task == TaskKind::Link && !self.is_timed() && lacks_validation(data)
+    }
+
+    /// Whether items' popularity can be added to their scores.
+    pub(crate) fn can_weigh_popularity(&self) -> bool {
+        self.recommend && matches!(self.score, ScoreKind::Dot | ScoreKind::Cosine)
     }
 
     /// Whether each step computes all nodes.

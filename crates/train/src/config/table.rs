@@ -349,6 +349,8 @@ settings! {
         negatives_by_degree: bool = false => by_data().needs(UNTIMED, is_untimed);
         /// Weigh each negative down by its chance of being drawn, so that popular nodes are not punished for that.
         popularity_correction: bool = true => needs("--loss softmax and --negatives-by-degree", |c| c.loss == LinkLoss::Softmax && c.negatives_by_degree);
+        /// When ranking, add this much of the logarithm of an item's number of edges to its score.
+        popularity_prior: f64 = 0.0 => by_data().within(NotNegative).needs("--recommend, and --score dot or cosine", Config::can_weigh_popularity);
         /// Give all links of a batch the same nodes for negatives.
         shared_negatives: bool = false => needs(OWN_NEGATIVES, has_own_negatives);
         /// Draw again a negative that is an edge of the training graph.

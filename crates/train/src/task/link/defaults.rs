@@ -1,4 +1,4 @@
-//! The settings for links. `docs/links.md` says what they were chosen on.
+//! The settings for links. The manual's pages on links, recommending and knowledge graphs say what they were chosen on.
 
 use nhop_graph::{Dataset, Split};
 use nhop_models::{Aggregator, End, ScoreKind};
@@ -78,6 +78,7 @@ fn by_cosine(data: &Dataset, plain: Config) -> Config {
     let links = data.links(Split::Train).len();
     let items =
         data.links(Split::Train).first().map(|&link| End::Destination.candidates(data, link));
+    let is_large = links >= 10 * MANY_LINKS;
     // More items need sharper scores: 0.18 for 4,500, and 0.1 for 41,000.
     let temperature = 1.6 * (items.map_or(1, |items| items.len()) as f64).powf(-0.26);
     Config {
@@ -85,35 +86,39 @@ fn by_cosine(data: &Dataset, plain: Config) -> Config {
         loss: LinkLoss::Softmax,
         temperature: (100.0 * temperature.clamp(0.08, 0.2)).round() / 100.0,
         negatives: 512,
-        hidden: 128,
+        popularity_prior: if is_for_recommending(data) { 0.25 } else { 0.0 },
+        hidden: if is_large { 128 } else { 256 },
         fanouts: vec![Fanout::All; 2],
         whole_graph: plain.model == ModelKind::LightGcn,
         batch_size: (links / 24).clamp(256, 1 << 15).next_power_of_two(),
-        epochs: 50,
+        epochs: if links < MANY_LINKS { 50 } else { 16 },
         patience: 5,
         embedding_scale: 0.1,
-        embedding_lr: 0.03,
+        embedding_lr: if is_large { 0.03 } else { 0.02 },
         lr: 0.01,
-        lr_schedule: LrSchedule::Constant,
+        lr_schedule: LrSchedule::Cosine,
         ..plain
     }
 }
 
 fn for_triples(data: &Dataset, plain: Config) -> Config {
     let links = data.links(Split::Train).len();
+    // An entity with fewer triples is held down harder: 0.1 with two, and 0.03 with twenty.
+    let n3 = 0.145 * (data.graph().node_count() as f64 / links.max(1) as f64).sqrt();
     Config {
         score: ScoreKind::ComplEx,
         loss: LinkLoss::Softmax,
         reciprocals: true,
-        n3: 0.05,
+        n3: (1000.0 * n3.clamp(0.01, 0.1)).round() / 1000.0,
         negatives: 1024,
         hidden: 256,
         batch_size: if links < MANY_LINKS { 128 } else { 512 },
-        epochs: 40,
+        epochs: if links < MANY_LINKS { 40 } else { 16 },
+        lr_schedule: LrSchedule::Linear,
         patience: 5,
         embedding_scale: 0.01,
         embedding_optimizer: TableOptimizer::Adagrad,
-        embedding_lr: 0.1,
+        embedding_lr: 0.3,
         lr: 0.01,
         ..plain
     }

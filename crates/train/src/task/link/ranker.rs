@@ -38,6 +38,8 @@ pub(crate) struct Ranker<'a> {
     scorer: Option<&'a Scorer>,
     /// A row for every node, where inference has left them.
     embeddings: Tensor,
+    /// What each node adds to its scores as an answer, as a column.
+    prior: Option<Tensor>,
     pub(super) known: Known<'a>,
 }
 
@@ -48,7 +50,14 @@ impl<'a> Ranker<'a> {
         let nodes = Vec::from_iter(worker.data().graph().nodes()).into();
         let embeddings = gnn.infer(&nodes, (true, false), watch)?.outputs.f_to_kind(Kind::Float)?;
         worker.group().finish_gpu_sums()?;
+        let prior = || -> Result<_> {
+            let prior =
+                popularity(worker.data())?.f_log()?.f_mul_scalar(config.popularity_prior)?;
+            Ok(prior.f_to_device(embeddings.device())?)
+        };
+        let has_prior = config.popularity_prior > 0.0 && config.can_weigh_popularity();
         Ok(Self {
+            prior: has_prior.then(prior).transpose()?,
             worker,
             config,
             scorer: Some(scorer),
@@ -59,7 +68,7 @@ impl<'a> Ranker<'a> {
 
     /// The same links, scored by the number of edges at their ends.
     pub fn by_popularity(self) -> Result<Self> {
-        Ok(Self { scorer: None, embeddings: popularity(self.worker.data())?, ..self })
+        Ok(Self { scorer: None, prior: None, embeddings: popularity(self.worker.data())?, ..self })
     }
 
     pub(super) fn is_by_popularity(&self) -> bool {
@@ -89,11 +98,13 @@ impl<'a> Ranker<'a> {
     pub(super) fn scores(&self, links: &[Link], asked: End) -> Result<Vec<f32>> {
         let (mut scores, dot, _no_grad) = (Vec::new(), Scorer::dot(), tch::no_grad_guard());
         for part in links.chunks(PART.div_ceil(self.embeddings.size()[1] as usize)) {
-            let part = self.scorer.unwrap_or(&dot).links_asking(
-                &self.embeddings,
-                &self.tensor(part)?,
-                asked,
-            )?;
+            let numbers = self.tensor(part)?;
+            let mut part =
+                self.scorer.unwrap_or(&dot).links_asking(&self.embeddings, &numbers, asked)?;
+            if let Some(prior) = &self.prior {
+                let answers = numbers.f_select(1, (asked == End::Destination).into())?;
+                part = part.f_add(&prior.f_index_select(0, &answers)?.f_view_as(&part)?)?;
+            }
             nhop_torch::read_matrix(&part.f_to_device(Device::Cpu)?, |part| {
                 scores.extend_from_slice(part)
             })?;
@@ -114,10 +125,24 @@ impl<'a> Ranker<'a> {
         Ok(self.embeddings.f_narrow(0, nodes.start as i64, nodes.len() as i64)?)
     }
 
+    /// `queries` with a column of ones, if that meets a prior in the keys.
+    fn meeting_prior(&self, queries: Tensor) -> Result<Tensor> {
+        let ones = || queries.f_narrow(1, 0, 1)?.f_ones_like();
+        Ok(if self.prior.is_some() { Tensor::f_cat(&[&queries, &ones()?], 1)? } else { queries })
+    }
+
+    /// The keys of `nodes` and their prior, if there is one.
+    fn keys_with_prior(&self, nodes: &Range<usize>) -> Result<Option<Tensor>> {
+        let (Some(scorer), Some(prior)) = (self.scorer, &self.prior) else { return Ok(None) };
+        let prior = prior.f_narrow(0, nodes.start as i64, nodes.len() as i64)?;
+        Ok(Some(Tensor::f_cat(&[scorer.keys(&self.rows(nodes)?)?, prior], 1)?))
+    }
+
     /// On the host, a row for each node that could stand at `end` of `like`. The dot product of a source's and a
     /// destination's is the score of their link, unless a perceptron scores.
     pub fn vectors(&self, like: Link, end: End) -> Result<Tensor> {
-        let (rows, dot) = (self.rows(&end.candidates(self.worker.data(), like))?, Scorer::dot());
+        let nodes = end.candidates(self.worker.data(), like);
+        let (rows, dot) = (self.rows(&nodes)?, Scorer::dot());
         let (scorer, _no_grad) = (self.scorer.unwrap_or(&dot), tch::no_grad_guard());
         let relations = Tensor::f_full(
             [rows.size()[0]],
@@ -125,8 +150,12 @@ impl<'a> Ranker<'a> {
             (Kind::Int64, rows.device()),
         )?;
         let vectors = match end {
-            End::Source => scorer.queries(&rows, &relations, End::Destination)?,
-            End::Destination => scorer.keys(&rows)?,
+            End::Source => {
+                self.meeting_prior(scorer.queries(&rows, &relations, End::Destination)?)?
+            }
+            End::Destination => {
+                self.keys_with_prior(&nodes)?.map_or_else(|| scorer.keys(&rows), Ok)?
+            }
         };
         Ok(vectors.f_to_device(Device::Cpu)?)
     }
@@ -147,7 +176,10 @@ impl<'a> Ranker<'a> {
         for alike in links.chunk_by(|&a, &b| asked.candidates(data, a) == asked.candidates(data, b))
         {
             let among = asked.candidates(data, alike[0]);
-            let candidates = &Candidates::new(&pass, scorer, &self.rows(&among)?)?;
+            let candidates = &match self.keys_with_prior(&among)? {
+                Some(keys) => Candidates::new(&pass, &dot, &keys)?,
+                None => Candidates::new(&pass, scorer, &self.rows(&among)?)?,
+            };
             let each = ROUND_OF_PRODUCTS / (among.len() * scorer.values_per_score());
             for round in alike.chunks(each.clamp(256, 1 << 14) * group.size()) {
                 let own = share(round.len(), group.rank(), group.size());
@@ -156,7 +188,8 @@ impl<'a> Ranker<'a> {
                 let given = self
                     .embeddings
                     .f_index_select(0, &numbers.f_select(1, (asked == End::Source).into())?)?;
-                let queries = scorer.queries(&given, &numbers.f_select(1, 2)?, asked)?;
+                let queries =
+                    self.meeting_prior(scorer.queries(&given, &numbers.f_select(1, 2)?, asked)?)?;
                 let known = round[own].iter().map(|&link| answers.of(data, link)).collect();
                 visit(Part { places, first: among.start, candidates, queries, known })?;
                 done += round.len();
