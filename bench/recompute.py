@@ -44,9 +44,9 @@ def mrr(run: str, rows: str, folder: str) -> float:
     relation = {name: at for at, name in enumerate(names)}
     parts = [np.loadtxt(next(Path(folder).glob(f"{part}.*")), str) for part in ("train", "valid", "test")]
     parts = [np.array([(entity[h], relation[r], entity[t]) for h, r, t in part]) for part in parts]
-    turns = as_complex(weights(run, "scorer.relations")), as_complex(weights(run, "scorer.reciprocals")).conj()
+    forward, backward = (as_complex(weights(run, f"scorer.{name}")) for name in ("relations", "reciprocals"))
     ranks = []
-    for turn, order in zip(turns, ([0, 1, 2], [2, 1, 0])):
+    for turn, order in zip((forward, backward.conj()), ([0, 1, 2], [2, 1, 0])):
         known = defaultdict(list)
         for given, kind, answer in np.concatenate(parts)[:, order]:
             known[given, kind].append(answer)

@@ -1,7 +1,7 @@
 """Recall@20 of each user's latest fifth without a GNN: the most popular films, and `implicit`'s ALS.
 
 Usage: baseline_als.py FILE, MovieLens's ratings.csv. The split is that of `nhop train --per-user`. ALS's
-settings are chosen on the latest tenth of the rest, and it is then fitted to all of that. Prints one JSON line.
+settings are chosen on the latest tenth of the rest, and it is then fitted to all of that.
 """
 
 import json

@@ -4,6 +4,7 @@ import gzip
 import math
 import tempfile
 from collections.abc import Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -18,8 +19,7 @@ from torch_geometric.nn import LightGCN
 from torch_geometric.nn.conv.gcn_conv import gcn_norm
 from torch_geometric.utils import to_torch_csr_tensor, to_undirected
 
-# A user has fewer links that validate than that test, so the same lists score higher on the first.
-TARGET, GOAL, K = 0.185, 10, 20
+TARGET, GOAL, K = 0.16, 10, 20
 # PyG's example has batches of 8,192, a rate of 0.001 and a list of edges, and is many times slower.
 BATCH, RATE, WIDTH, LAYERS = 65_536, 0.02, 64, 2
 
@@ -33,7 +33,7 @@ class Peer:
     def __init__(self, parts: dict[str, np.ndarray], width: int, layers: int) -> None:
         self.users, self.items = (int(most) + 1 for most in np.concatenate([*parts.values()]).max(0))
         shape, nodes = (self.users, self.items), self.users + self.items
-        self.parts = {name: csr_array((np.ones(len(all)), tuple(all.T)), shape) for name, all in parts.items()}
+        self.parts = {key: csr_array((np.ones(len(own)), tuple(own.T)), shape) for key, own in parts.items()}
         self.links = torch.from_numpy(parts["train"] + [0, self.users]).T
         edges, weights = gcn_norm(to_undirected(self.links), num_nodes=nodes, add_self_loops=False)
         self.graph = to_torch_csr_tensor(edges, weights, nodes)
@@ -114,9 +114,8 @@ def main() -> None:
         index = faiss.IndexFlatIP(items.shape[1])
         index.add(items)
         lists = ("predict", nhop.run, "--top-k", K, "--out", folder / "lists.parquet")
-        top = in_turn(
-            args.rounds, lambda: timed(lambda: nhop.call(*lists)), lambda: timed(lambda: index.search(users, K))
-        )
+        sides = (lambda: nhop.call(*lists), lambda: index.search(users, K))
+        top = in_turn(args.rounds, *(partial(timed, side) for side in sides))
         print(row("Top 20 of all users", top[0], "FAISS", top[1], "1x"))
 
 

@@ -89,7 +89,8 @@ class Pyg:
     def softmax(self, settings: dict[str, Any], head: Tensor, relation: Tensor, tail: Tensor) -> Tensor:
         negatives, given = settings["negatives"], self.entities(torch.cat([head, tail]))
         relations = self.relations(torch.cat([relation, relation + self.graph.relations]))
-        queries, keys = turned(given, relations), self.entities(torch.randint(self.graph.entities, [negatives]))
+        queries = turned(given, relations)
+        keys = self.entities(torch.randint(self.graph.entities, [negatives]))
         rivalry = (queries @ keys.T).logsumexp(1) + math.log(self.graph.entities / negatives)
         rivalry = rivalry.logaddexp((queries * given).sum(1))
         real = (queries * given.roll(len(head), 0)).sum(1)
@@ -142,7 +143,10 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         nhop = Nhop(args.nhop, [args.data], Path(folder, "run"))
         ours, pyg, pykeen = nhop.race(TARGET), Pyg(graph, WIDTH, graph.relations), Pykeen(graph)
-        sides = {"PyG": (pyg.steps(2048, pyg.model.loss), pyg.scores), "PyKEEN": (pykeen.steps(), pykeen.scores)}
+        sides = {
+            "PyG": (pyg.steps(2048, pyg.model.loss), pyg.scores),
+            "PyKEEN": (pykeen.steps(), pykeen.scores),
+        }
         peers = {
             name: race(steps, partial(graph.mrr, scores), TARGET, GOAL * ours.seconds)
             for name, (steps, scores) in sides.items()

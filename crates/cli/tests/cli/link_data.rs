@@ -47,7 +47,7 @@ pub const RATED: &str = "--edges ratings.csv --bipartite --task link";
 /// Flags that between them use every loss and way to make users' and items' rows.
 pub const RECOMMENDERS: [&str; 5] = [
     "",
-    "--negatives 16 --links-per-pool 40 --negatives-by-degree",
+    "--negatives 16 --links-per-pool 40 --negatives-by-degree --popularity-prior 0.3",
     "--model rows --loss bpr --negatives 2 --filter-negatives",
     "--model lightgcn --fanouts 3,2 --hide-links --negatives 16",
     "--model sage --fanouts 3,2 --loss softmax --negatives 16",

@@ -34,6 +34,12 @@ const ACCURACIES: &[(&str, &str, u32, f64)] = &[
     ("tu/IMDB-BINARY", "--folds 10", 1, 0.70),
     ("facebook-musae", "--undirected --task link", 1, 0.97),
     ("umls", "--task link --model rgcn", 1, 0.7),
+    ("gowalla", "--task link", 1, 0.182),
+    ("lastfm", "--task link", 1, 0.27),
+    // The score of `bench/peers/baseline_als.py`.
+    ("ml-latest-small", "--time timestamp --per-user", 1, 0.1169),
+    ("fb15k-237", "--task link", 1, 0.34),
+    ("wn18rr", "--task link", 1, 0.45),
 ];
 
 /// The folder, the flags of `nhop embed`, a score, and the least that it may be. F1 is of nhop's own probe on one split.

@@ -86,7 +86,7 @@ fn by_cosine(data: &Dataset, plain: Config) -> Config {
         loss: LinkLoss::Softmax,
         temperature: (100.0 * temperature.clamp(0.08, 0.2)).round() / 100.0,
         negatives: 512,
-        popularity_prior: if is_for_recommending(data) { 0.25 } else { 0.0 },
+        popularity_prior: if is_large && is_for_recommending(data) { 0.3 } else { 0.0 },
         hidden: if is_large { 128 } else { 256 },
         fanouts: vec![Fanout::All; 2],
         whole_graph: plain.model == ModelKind::LightGcn,
