@@ -156,7 +156,9 @@ fn a_split_by_time_holds_out_the_latest_of_all() {
 
 fn a_refit_trains_as_long_as_the_cut_chose_and_resumes() {
     let sandbox = tastes();
-    let train = format!("train {GIVEN_SPLIT} --hidden 8 --batch-size 8 --hits-k 8 --epochs 6");
+    let train = format!(
+        "train {GIVEN_SPLIT} --hidden 8 --batch-size 8 --hits-k 8 --epochs 6 --lr-schedule constant"
+    );
     let whole = sandbox.json(&train);
     let chosen = whole["best_epoch"].as_u64().unwrap();
     assert!(whole["refitted"] == true && whole["valid"].is_f64() && chosen > 1, "{whole}");
