@@ -80,9 +80,9 @@ class Peer:
         for first in range(0, self.users, 512):
             scores = users[first : first + 512] @ items.T
             scores[seen[first : first + 512].nonzero()] = -torch.inf
-            best.append(scores.topk(K).indices)
+            best.append(scores.topk(K).indices.numpy())
         wanted = self.parts[part]
-        hits = wanted[np.arange(self.users).repeat(K), torch.cat(best).ravel().numpy()].reshape(-1, K).sum(1)
+        hits = wanted[np.arange(self.users).repeat(K), np.concatenate(best).ravel()].reshape(-1, K).sum(1)
         counts = wanted.sum(1)
         return float((hits[counts > 0] / counts[counts > 0]).mean())
 
