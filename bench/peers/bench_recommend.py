@@ -87,6 +87,20 @@ class Peer:
         return float((hits[counts > 0] / counts[counts > 0]).mean())
 
 
+def top_k(nhop: Nhop, folder: Path, rounds: int) -> None:
+    """FAISS is given the vectors, so the time of a command that lists for one user is taken off nhop's."""
+    for end in ("sources", "destinations"):
+        nhop.call("predict", nhop.run, "--vectors", end, "--out", folder / f"{end}.npy")
+    users, items = (np.load(folder / f"{end}.npy") for end in ("sources", "destinations"))
+    index = faiss.IndexFlatIP(items.shape[1])
+    index.add(items)
+    lists = partial(nhop.call, "predict", nhop.run, "--top-k", K, "--out", folder / "lists.parquet")
+    sides = (lists, partial(lists, "--ids", 0), partial(index.search, users, K))
+    whole, one, theirs = in_turn(rounds, *(partial(timed, side) for side in sides))
+    print(row("Top 20 of all users", whole - one, "FAISS", theirs, "1x"))
+    print(f"nhop's whole command takes {whole:.1f} s.")
+
+
 def main() -> None:
     args = arguments(__doc__)
     links = np.random.default_rng(0).permutation(read(args.data / "train.txt.gz"))
@@ -108,15 +122,7 @@ def main() -> None:
         epoch = in_turn(args.rounds, nhop.epoch_seconds, lambda: timed(lambda: list(islice(steps, count))))
         print(row("LightGCN epoch", epoch[0], "PyG", epoch[1]))
 
-        for end in ("sources", "destinations"):
-            nhop.call("predict", nhop.run, "--vectors", end, "--out", folder / f"{end}.npy")
-        users, items = (np.load(folder / f"{end}.npy") for end in ("sources", "destinations"))
-        index = faiss.IndexFlatIP(items.shape[1])
-        index.add(items)
-        lists = ("predict", nhop.run, "--top-k", K, "--out", folder / "lists.parquet")
-        sides = (lambda: nhop.call(*lists), lambda: index.search(users, K))
-        top = in_turn(args.rounds, *(partial(timed, side) for side in sides))
-        print(row("Top 20 of all users", top[0], "FAISS", top[1], "1x"))
+        top_k(nhop, folder, args.rounds)
 
 
 if __name__ == "__main__":
