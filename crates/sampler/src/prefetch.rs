@@ -1,8 +1,9 @@
 //! Batches made ahead of time on threads and delivered in order.
 
 use std::ops::Range;
-use std::sync::mpsc::{Receiver, sync_channel};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use panic_message::panic_message;
 
@@ -49,16 +50,29 @@ impl<T: Send + 'static> Prefetcher<T> {
     }
 }
 
+impl<T> Prefetcher<T> {
+    /// What `next` gives, unless that takes longer than `patience`.
+    pub fn next_within(&mut self, patience: Duration) -> Option<Option<Result<T, SampleError>>> {
+        let Some(turn) = self.turns.clone().next() else { return Some(None) };
+        let worker = turn % self.workers.len();
+        let item = match self.workers[worker].0.recv_timeout(patience) {
+            Err(RecvTimeoutError::Timeout) => return None,
+            item => item,
+        };
+        self.turns.start += 1;
+        Some(Some(item.map_err(|_| {
+            self.turns = 0..0;
+            let panic = self.workers.swap_remove(worker).1.join().err();
+            SampleError::Panicked(panic.as_ref().map_or("no message", panic_message).into())
+        })))
+    }
+}
+
 impl<T> Iterator for Prefetcher<T> {
     type Item = Result<T, SampleError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let worker = self.turns.next()? % self.workers.len();
-        Some(self.workers[worker].0.recv().map_err(|_| {
-            self.turns = 0..0;
-            let panic = self.workers.swap_remove(worker).1.join().err();
-            SampleError::Panicked(panic.as_ref().map_or("no message", panic_message).into())
-        }))
+        self.next_within(Duration::MAX).flatten()
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

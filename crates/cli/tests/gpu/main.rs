@@ -15,6 +15,7 @@ mod pipeline;
 mod refusals;
 mod sampler;
 mod stalls;
+mod subgraphs;
 #[allow(dead_code)]
 #[path = "../cli/support.rs"]
 mod support;
@@ -95,6 +96,7 @@ fn main() {
         embeddings::trials(),
         hubs::trials(),
         sampler::trials(),
+        subgraphs::trials(),
         operators::trials(),
         pipeline::trials(),
         refusals::trials(),

@@ -3,6 +3,7 @@
 mod pasts;
 mod ranked;
 mod relabel;
+mod subgraph;
 mod timed;
 mod uniform;
 
@@ -15,6 +16,7 @@ use nhop_shm::prefetch;
 pub use self::pasts::{Past, Pasts};
 use self::ranked::{Candidates, Ranked};
 use self::relabel::Relabeller;
+pub use self::subgraph::SubgraphSampler;
 pub use self::timed::TimedSampler;
 use self::uniform::Uniform;
 use crate::{Block, Fanout, Request, Sample, SampleError, Sampling};

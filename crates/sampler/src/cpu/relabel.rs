@@ -80,6 +80,17 @@ impl Relabeller {
         nodes.truncate(count);
         bytemuck::cast_vec(ids)
     }
+
+    /// A function from a node to its row among `nodes`, which are those that have been numbered.
+    pub fn rows(&mut self, nodes: &[NodeId]) -> impl FnMut(NodeId) -> Option<u32> + use<'_> {
+        if let Self::Hashed(slots) = self {
+            rebuild(slots, nodes, nodes.len() + 1);
+        }
+        move |node| match self {
+            Self::Dense(rows) => rows[node.index()].checked_sub(1),
+            Self::Hashed(slots) => find(slots, node).checked_sub(1),
+        }
+    }
 }
 
 fn rebuild(slots: &mut Vec<(NodeId, u32)>, nodes: &[NodeId], capacity: usize) {
@@ -130,6 +141,11 @@ mod tests {
                         assert_eq!(Some(row.index()), expected.iter().position(|node| node == id));
                     }
                     assert_eq!(nodes, expected);
+                    let mut row_of = table.rows(&nodes);
+                    for id in (0..500).map(NodeId::new) {
+                        let row = row_of(id).map(|row| row as usize);
+                        assert_eq!(row, expected.iter().position(|&node| node == id));
+                    }
                 }
             }
         }

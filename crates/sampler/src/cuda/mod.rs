@@ -7,6 +7,7 @@ mod arena;
 mod graph;
 mod links;
 mod sampler;
+mod subgraph;
 mod timed;
 mod timeline;
 
@@ -15,6 +16,7 @@ use nhop_cuda::{Buffer, Program};
 pub use self::graph::GpuGraph;
 pub use self::links::LinkSeeds;
 pub use self::sampler::GpuSampler;
+pub use self::subgraph::{GpuSubgraphSampler, SubgraphSizes};
 pub use self::timed::{GpuTimedSampler, GpuTrees};
 pub use self::timeline::GpuTimeline;
 
@@ -34,6 +36,7 @@ pub static PROGRAM: Program = Program::new(
         include_str!("ranked.cu"),
         include_str!("relabel.cu"),
         include_str!("hide.cu"),
+        include_str!("subgraph.cu"),
         GpuTimeline::SOURCE,
         include_str!("timed.cu"),
     ],

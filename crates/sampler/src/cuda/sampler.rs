@@ -124,35 +124,50 @@ impl GpuSampler {
         // SAFETY: the caller vouches for `seeds`, and a buffer outlives the work queued on it.
         unsafe { self.stream.copy(nodes.span(), seeds) }?;
         self.start(&nodes)?;
-        let checked = |count| match count <= Block::<BatchRow>::MAX_EDGES {
-            true => Ok(count),
-            false => Err(SampleError::TooManyEdges),
-        };
         for hop in 0..self.hops.len() {
-            let (rows, stream) = (len(&nodes), self.stream.clone());
-            let offsets = self.hops[hop].offsets.get::<u32>(&stream, rows + 1)?;
-            self.count(hop, &nodes, &offsets)?;
-            let bound = self.edge_capacity(self.sampling.fanouts[hop], rows);
-            let edges = checked(bound.map_or_else(|| self.read_total(&offsets), Ok)?)?;
-            let HopBuffers { sources, relations, edge_ids, .. } = &mut self.hops[hop];
-            let relations =
-                self.graph.relations.as_ref().map(|_| relations.get::<u16>(&stream, edges));
-            let lists = [nodes.clone(), offsets, sources.get::<u32>(&stream, edges)?];
-            let ids = self.sampling.edge_ids.then(|| edge_ids.get::<u64>(&stream, edges));
-            let mut block =
-                self.block(hop, lists, [relations.transpose()?, ids.transpose()?, None]);
-            self.draw(hop, &block, key, None)?;
+            let (rows, mut block) = (len(&nodes), self.draw_for(hop, &nodes, key, None)?);
             if hop < self.sampling.relabelled_hops() {
                 let ranks = self.rank_new_nodes(&block)?;
+                let bound = self.edge_capacity(self.sampling.fanouts[hop], rows);
                 let new = bound.map_or_else(|| self.read_total(&ranks), Ok)?;
-                let capacity = checked(self.row_capacity(seed_count, rows, new))?;
-                nodes = self.hops[hop].nodes.get::<u32>(&stream, capacity)?;
+                nodes = self.room_for_nodes(hop, self.row_capacity(seed_count, rows, new))?;
                 self.relabel(&block, &ranks, &nodes, None)?;
                 (block.source_count, block.source_nodes) = (len(&nodes), Some(nodes.clone()));
             }
             blocks.push(block);
         }
         self.end(&nodes).map(|()| blocks)
+    }
+
+    /// Queues the draws of `nodes` into this sampler's own lists. Their number goes to `drawn`.
+    pub(super) fn draw_for(
+        &mut self,
+        hop: usize,
+        nodes: &Buffer,
+        key: Span,
+        drawn: Option<Span>,
+    ) -> Result<GpuBlock> {
+        let (rows, stream) = (len(nodes), self.stream.clone());
+        let offsets = self.hops[hop].offsets.get::<u32>(&stream, rows + 1)?;
+        self.count(hop, nodes, &offsets)?;
+        let bound = self.edge_capacity(self.sampling.fanouts[hop], rows);
+        let edges = checked(bound.map_or_else(|| self.read_total(&offsets), Ok)?)?;
+        let HopBuffers { sources, relations, edge_ids, .. } = &mut self.hops[hop];
+        let relations = self.graph.relations.as_ref().map(|_| relations.get::<u16>(&stream, edges));
+        let lists = [nodes.clone(), offsets, sources.get::<u32>(&stream, edges)?];
+        let ids = self.sampling.edge_ids.then(|| edge_ids.get::<u64>(&stream, edges));
+        let block = self.block(hop, lists, [relations.transpose()?, ids.transpose()?, None]);
+        self.draw(hop, &block, key, drawn).map(|()| block)
+    }
+
+    /// This sampler's own list for the nodes after `hop`.
+    pub(super) fn room_for_nodes(&mut self, hop: usize, count: usize) -> Result<Buffer> {
+        self.hops[hop].nodes.get::<u32>(&self.stream, checked(count)?)
+    }
+
+    /// Numbers nodes together with `other`, which from then on starts and ends each batch for both.
+    pub(super) fn share_table_of(&mut self, other: &Self) {
+        (self.table, self.node_count) = (other.table.clone(), other.node_count.clone());
     }
 
     /// Queues the sampling of `sample`'s seeds under `key`, and never waits. `sizes` gets two `u32` for each hop:
@@ -199,7 +214,7 @@ impl GpuSampler {
         self.enter(seeds)
     }
 
-    fn end(&mut self, nodes: &Buffer) -> Result<()> {
+    pub(super) fn end(&mut self, nodes: &Buffer) -> Result<()> {
         let args = args![nodes.span(), len(nodes), self.table.span()];
         self.launch("forget_nodes", Grid::threads(len(nodes)), args)?;
         self.table_is_clean = true;
@@ -350,6 +365,10 @@ impl GpuSampler {
         self.launch("number_sources", grid, &[&self.claims(block)[..], rest].concat())?;
         self.enter(nodes)
     }
+}
+
+fn checked(count: usize) -> Result<usize> {
+    (count <= Block::<BatchRow>::MAX_EDGES).then_some(count).ok_or(SampleError::TooManyEdges)
 }
 
 fn last(ids: &Buffer) -> Buffer {
