@@ -22,12 +22,12 @@ if [[ -v NHOP_EMULATOR ]]; then
     graph=${GRAPH:-tiny} steps=2 peer_steps=2 warmup=4 rounds=1 peer_device=cpu
     sizes=(--fanouts 2,2,2 --hidden 16 --batch-size 32)
     smoke=(--epochs 1 --fanouts 2,2 --hidden 16)
-    tests=emulated::bench
+    tests=emulated::bench loader_tests=trimmed
 else
     graph=${GRAPH:-products} steps=192 peer_steps=48 warmup=10 rounds=${ROUNDS:-3} peer_device=cuda
     sizes=()
     smoke=(--epochs 3)
-    tests=gpu::
+    tests=gpu:: loader_tests=a_gpu
 fi
 
 summary=()
@@ -73,7 +73,15 @@ else
 fi
 
 wait "$making_graph" || { summary+=("FAILED   graph") failed=1; tail -n 30 "$out/graph.log"; }
-has_peer=$("${peer[@]}" -c 'import importlib.util as u; print(bool(u.find_spec("torch_geometric")))')
+has() { "${peer[@]}" -c 'import importlib.util as u, sys; print(all(map(u.find_spec, sys.argv[1:])))' "$@"; }
+has_peer=$(has torch_geometric)
+if [[ $(has torch_geometric pytest psutil) == True ]]; then
+    with_loaders=(env "PYTHONPATH=$here/site" "${peer[@]}")
+    stage loaders 40 "${with_loaders[@]}" -m pytest -q -p no:cacheprovider "$here/site/tests/test_loading.py" -k "$loader_tests"
+    stage loader-batches 30 "${with_loaders[@]}" "$here/bench_loader.py" "$work/graph" --library nhop.pyg --device "$peer_device"
+else
+    skip loaders "torch_geometric, pytest or psutil is not installed"
+fi
 
 # Each work's name, data and flags; flags for nhop alone; and PyG's forms of the graph, if it takes part.
 works=(

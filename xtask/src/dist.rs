@@ -1,51 +1,157 @@
-//! A wheel of the binary, which uses the libtorch of the environment that it is installed in.
+//! The wheels: `nhop`, with the binary and all Python modules, and `nhop-pyg`, with the loaders alone.
 
-use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
-use anyhow::Result;
-use nhop_link::TORCH_VERSION;
+use anyhow::{Context, Result, ensure};
 
+use crate::python::{Environment, copy_modules};
 use crate::workspace::{Workspace, output, run};
 
-const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// zig links against an older C library than the machine's, and auditwheel finds the tag that a wheel really has.
+const TOOLS: [&str; 5] = [
+    "maturin==1.17.3",
+    "ziglang==0.15.2",
+    "auditwheel==6.4.2",
+    "patchelf==0.17.2.4",
+    "wheel==0.45.1",
+];
+/// The binary takes these from the `torch` that the wheel requires.
+const OF_TORCH: [&str; 4] = ["libtorch.so", "libtorch_cpu.so", "libc10.so", "libgomp.so.1"];
 
-pub fn wheel(workspace: &Workspace) -> Result<()> {
-    let (binary, staging, tools) = (workspace.build()?, tempfile::tempdir()?, tempfile::tempdir()?);
-    let (package, about) =
-        (staging.path().join("nhop"), staging.path().join(format!("nhop-{VERSION}.dist-info")));
-    [&package, &about].into_iter().try_for_each(fs::create_dir)?;
-    output(Command::new("strip").arg(&binary).arg("-o").arg(package.join("nhop")))?;
-    for module in ["__init__.py", "_features.py", "exported.py"] {
-        fs::copy(workspace.root.join("python/nhop").join(module), package.join(module))?;
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Args {
+    /// Pack this program, and build none
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
+}
+
+fn tools() -> Result<Environment> {
+    Environment::with("wheel-tools", &TOOLS)
+}
+
+/// A project with the modules of `package`, and the `pyproject.toml` of the folder `settings` in `python`.
+fn stage(workspace: &Workspace, settings: &str, package: &str) -> Result<tempfile::TempDir> {
+    let (staging, python) = (tempfile::tempdir()?, workspace.root.join("python"));
+    copy_modules(&python.join(package), &staging.path().join(package))?;
+    for name in ["LICENSE-MIT", "LICENSE-APACHE", "README.md"] {
+        fs::copy(workspace.root.join(name), staging.path().join(name))?;
     }
-    fs::create_dir(about.join("licenses"))?;
-    for name in ["LICENSE-MIT", "LICENSE-APACHE"] {
-        fs::copy(workspace.root.join(name), about.join("licenses").join(name))?;
-    }
-    let metadata = format!(
-        "Metadata-Version: 2.4\nName: nhop\nVersion: {VERSION}\nSummary: Trains graph neural networks on many GPUs, processes and machines\n\
-         License-Expression: MIT OR Apache-2.0\nRequires-Python: >=3.10\nRequires-Dist: torch=={TORCH_VERSION}\n\
-         Description-Content-Type: text/markdown\n\n{}",
-        fs::read_to_string(workspace.root.join("README.md"))?,
-    );
-    fs::write(about.join("METADATA"), metadata)?;
+    let manifest = serde_json::to_string(&workspace.root.join("crates/python/Cargo.toml"))?;
+    let project = fs::read_to_string(python.join(settings).join("pyproject.toml"))?;
     fs::write(
-        about.join("WHEEL"),
-        "Wheel-Version: 1.0\nGenerator: xtask\nRoot-Is-Purelib: false\nTag: py3-none-linux_x86_64\n",
+        staging.path().join("pyproject.toml"),
+        format!("{project}manifest-path = {manifest}\n"),
     )?;
-    fs::write(about.join("entry_points.txt"), "[console_scripts]\nnhop = nhop:main\n")?;
+    Ok(staging)
+}
 
-    let out = binary.with_file_name("wheels");
-    fs::create_dir_all(&out)?;
-    output(
-        Command::new("python3")
-            .args(["-m", "pip", "install", "--quiet", "wheel==0.45.1", "--target"])
-            .arg(tools.path()),
+/// The one wheel in `folder`.
+fn wheel_in(folder: &Path) -> Result<PathBuf> {
+    let mut files = fs::read_dir(folder)?.flatten().map(|entry| entry.path());
+    files.find(|path| path.extension() == Some("whl".as_ref())).context("no wheel was built")
+}
+
+/// Builds the extension module into a wheel of `project`.
+fn maturin(workspace: &Workspace, tools: &Environment, project: &Path) -> Result<PathBuf> {
+    let mut maturin = tools.command("maturin")?;
+    maturin.current_dir(project).env("CARGO_TARGET_DIR", workspace.target.join("python"));
+    maturin.args([
+        "build",
+        "--release",
+        "--locked",
+        "--strip",
+        "--zig",
+        "--compatibility",
+        "manylinux2014",
+    ]);
+    run(maturin.args(["--out", "built"]))?;
+    wheel_in(&project.join("built"))
+}
+
+fn main_wheel(
+    workspace: &Workspace,
+    tools: &Environment,
+    binary: &Path,
+    project: &Path,
+) -> Result<PathBuf> {
+    let package = project.join("nhop");
+    fs::write(
+        package.join("flags.json"),
+        output(Command::new(binary).args(["reference", "--json"]))?,
     )?;
-    run(Command::new("python3")
-        .env("PYTHONPATH", tools.path())
-        .args(["-m", "wheel", "pack", "--dest-dir"])
-        .arg(out)
-        .arg(staging.path()))
+    run(tools
+        .command("python")?
+        .arg("-B")
+        .arg(workspace.root.join("python/stubs.py"))
+        .arg(project))?;
+    run(Command::new("strip").arg(binary).arg("-o").arg(package.join("nhop")))?;
+    run(tools
+        .command("patchelf")?
+        .args(["--set-rpath", "$ORIGIN/../torch/lib"])
+        .arg(package.join("nhop")))?;
+    // The binary needs a newer C library than the extension module, whose tag auditwheel would keep beside its own.
+    let mut retag = tools.command("wheel")?;
+    output(
+        retag
+            .args(["tags", "--remove", "--platform-tag=linux_x86_64"])
+            .arg(maturin(workspace, tools, project)?),
+    )?;
+    let mut auditwheel = tools.command("auditwheel")?;
+    auditwheel.arg("repair").args(OF_TORCH.map(|library| format!("--exclude={library}")));
+    auditwheel
+        .arg(wheel_in(&project.join("built"))?)
+        .arg("--wheel-dir")
+        .arg(project.join("tagged"));
+    output(&mut auditwheel)?;
+    wheel_in(&project.join("tagged"))
+}
+
+impl Args {
+    /// The program that the main wheel gets.
+    fn binary(&self, workspace: &Workspace) -> Result<PathBuf> {
+        self.binary
+            .as_ref()
+            .map_or_else(|| workspace.build(), |given| Ok(env::current_dir()?.join(given)))
+    }
+}
+
+/// Leaves the wheels, and no others, in `target/release/wheels`. Returns the main one.
+pub fn wheels(workspace: &Workspace, args: &Args) -> Result<PathBuf> {
+    let (binary, tools) = (args.binary(workspace)?, tools()?);
+    let (main, loaders) = (stage(workspace, "", "nhop")?, stage(workspace, "loaders", "nhop/pyg")?);
+    let built = [
+        main_wheel(workspace, &tools, &binary, main.path())?,
+        maturin(workspace, &tools, loaders.path())?,
+    ];
+    let out = workspace.target.join("release/wheels");
+    fs::create_dir_all(&out)?;
+    while let Ok(old) = wheel_in(&out) {
+        fs::remove_file(old)?;
+    }
+    let [main, loaders] = built.map(|wheel| {
+        let name = wheel.file_name().unwrap_or_default();
+        ensure!(
+            name.to_string_lossy().contains("-abi3-manylinux"),
+            "{} is not portable",
+            name.display()
+        );
+        fs::copy(&wheel, out.join(name))?;
+        println!("{}", out.join(name).display());
+        Ok(out.join(name))
+    });
+    loaders.and(main)
+}
+
+/// Installs the wheel of the loaders into the folder `site`, from which any Python can import them.
+pub fn install_loaders(workspace: &Workspace, site: &Path) -> Result<()> {
+    let (tools, project) = (tools()?, stage(workspace, "loaders", "nhop/pyg")?);
+    let wheel = maturin(workspace, &tools, project.path())?;
+    let mut pip = tools.command("pip")?;
+    pip.args(["install", "--no-deps", "--no-compile", "--upgrade", "--target"])
+        .arg(site)
+        .arg(wheel);
+    output(&mut pip).map(drop)
 }

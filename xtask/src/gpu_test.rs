@@ -8,11 +8,12 @@ use std::{env, fs};
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
+use crate::dist;
 use crate::libtorch::has_gpu;
+use crate::python::{PEER, copy_modules};
 use crate::workspace::{self, Workspace, output};
 
 const MAX_BUNDLE_BYTES: u64 = 50_000_000;
-const PYTHON: &str = "NHOP_TEST_PYTHON";
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -89,6 +90,9 @@ fn pack(workspace: &Workspace, [tests, nhop]: [PathBuf; 2], folder: &Path) -> Re
     for script in scripts(&fs::read_to_string(shell)?, &peers)? {
         bytes += fs::copy(peers.join(&script), folder.join(script))?;
     }
+    dist::install_loaders(workspace, &folder.join("site"))?;
+    copy_modules(&workspace.root.join("python/tests/loaders"), &folder.join("site/tests"))?;
+    bytes += fs::metadata(folder.join("site/nhop/pyg/_native.abi3.so"))?.len();
     for (binary, name) in [(tests, "gpu-tests"), (nhop, "nhop")] {
         workspace::run(Command::new("strip").arg("-o").arg(folder.join(name)).arg(binary))?;
         bytes += fs::metadata(folder.join(name))?.len();
@@ -114,8 +118,8 @@ fn bundle(workspace: &Workspace, folder: &Path) -> Result<()> {
 
 /// Runs a bundle's script as a GPU's machine would, with nothing of the checkout in reach.
 fn rehearse(workspace: &Workspace) -> Result<()> {
-    let Some(python) = env::var_os(PYTHON) else {
-        eprintln!("skipped: the rehearsal needs {PYTHON}, a Python that has PyG");
+    let Some(python) = env::var_os(PEER) else {
+        eprintln!("skipped: the rehearsal needs {PEER}, a Python that has PyG");
         return Ok(());
     };
     let (folder, empty) = (tempfile::tempdir()?, tempfile::tempdir()?);
@@ -128,7 +132,7 @@ fn rehearse(workspace: &Workspace) -> Result<()> {
     workspace::run(script.env("NHOP_EMULATOR", "gpus=1"))?;
     ensure!(
         folder.path().join("logs/pyg-sage-step-f32-csr.log").exists(),
-        "PyG's stages did not run; {PYTHON} must have torch_geometric"
+        "PyG's stages did not run; {PEER} must have torch_geometric"
     );
     Ok(())
 }

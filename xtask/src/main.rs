@@ -9,6 +9,8 @@ mod gpu_test;
 mod gpu_trace;
 mod layers;
 mod libtorch;
+mod python;
+mod python_test;
 mod workspace;
 
 use std::ffi::OsString;
@@ -52,8 +54,10 @@ enum Task {
     GpuTest(gpu_test::Args),
     /// Run nhop on stand-in GPUs, and hold its waits, copies and launches to their budgets
     GpuTrace(gpu_trace::Args),
-    /// Build a wheel in target/release/wheels
-    Dist,
+    /// Build the wheels in target/release/wheels
+    Dist(dist::Args),
+    /// Build the wheels, install them outside the checkout, and run the Python tests on them
+    PythonTest(python_test::Args),
     /// Run cargo with LIBTORCH set
     #[command(disable_help_flag = true)]
     Cargo(Rest),
@@ -91,7 +95,8 @@ fn perform(task: Task) -> Result<()> {
                 .args(["--test", "cluster", "--"])
                 .args(rest.arguments))?;
         }
-        Task::Dist => dist::wheel(&workspace()?)?,
+        Task::Dist(args) => drop(dist::wheels(&workspace()?, &args)?),
+        Task::PythonTest(args) => python_test::run(&workspace()?, &args)?,
         Task::Lint => {
             layers::run(&workspace()?)?;
             run(workspace()?.cargo().args(["fmt", "--all", "--check"]))?;

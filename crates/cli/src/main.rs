@@ -97,8 +97,11 @@ enum Command {
         kernels: bool,
     },
     /// Print a script that completes nhop's commands and flags in a shell
-    Completions { shell: clap_complete::Shell },
-    /// Print every command and flag as Markdown
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Print every command and flag as Markdown, or as the JSON that Python's keywords are made from
     #[command(hide = true)]
     Reference,
 }
@@ -117,6 +120,7 @@ fn main() -> ExitCode {
         Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
     // Without it, only what a signal cuts short is left to the next write to remove.
     let _ = nhop_launch::before_dying(nhop_graph::output::abandon);
+    nhop_launch::end_with_parent();
     let result = match command {
         Command::Import(args) => import::run(&args, json),
         Command::Info(args) => info::run(&args, json),
@@ -130,6 +134,7 @@ fn main() -> ExitCode {
         Command::Doctor { .. } => doctor::run(json),
         Command::Report(args) => report::run(&args, json),
         Command::Export(args) => export::run(&args, json),
+        Command::Reference if json => output::print(reference::flags(Cli::command())),
         Command::Reference => output::print(reference::page(Cli::command())),
         Command::Completions { shell } => {
             let mut script = Vec::new();

@@ -30,6 +30,12 @@ pub fn print(text: impl Display) -> anyhow::Result<()> {
 
 /// Ends a command whose whole result is the file `out`.
 pub fn wrote(out: &Path, json: bool) -> anyhow::Result<()> {
+    wrote_with(out, serde_json::json!({}), json)
+}
+
+/// As [`wrote`], with the object `result` beside the file's name in the JSON.
+pub fn wrote_with(out: &Path, mut result: serde_json::Value, json: bool) -> anyhow::Result<()> {
     tell(format!("wrote {}", out.display()));
-    if json { print(serde_json::json!({ "out": out.to_string_lossy() })) } else { Ok(()) }
+    result["out"] = out.to_string_lossy().into();
+    if json { print(result) } else { Ok(()) }
 }

@@ -1,14 +1,47 @@
-//! `docs/reference.md`, made from the commands and their flags.
+//! `docs/reference.md` and the keywords of Python, made from the commands and their flags.
 
 use std::collections::HashSet;
 
-use clap::{Arg, Command};
+use clap::{Arg, ArgAction, Command};
+use serde_json::{Value, json};
+
+/// What the value of `flag` is called, if it takes one.
+fn value_name(flag: &Arg) -> Option<&str> {
+    flag.get_value_names()
+        .filter(|_| flag.get_action().takes_values())
+        .map(|names| names[0].as_str())
+}
+
+fn help(flag: &Arg) -> String {
+    flag.get_long_help().or(flag.get_help()).map(ToString::to_string).unwrap_or_default()
+}
+
+fn listed(command: &Command) -> impl Iterator<Item = &Arg> {
+    let is_listed =
+        |flag: &&Arg| !flag.is_hide_set() && !["help", "json"].contains(&flag.get_id().as_str());
+    command.get_arguments().filter(is_listed)
+}
+
+/// Each command's flags, as `python/nhop/_flags.py` reads them.
+pub fn flags(mut root: Command) -> Value {
+    root.build();
+    let described = |flag: &Arg| {
+        Some(json!({
+            "name": flag.get_long()?,
+            "aliases": flag.get_visible_aliases().unwrap_or_default(),
+            "help": help(flag),
+            "value": value_name(flag),
+            "choices": Vec::from_iter(flag.get_possible_values().iter().map(|word| word.get_name())),
+            "is_repeated": matches!(flag.get_action(), ArgAction::Append),
+            "is_value_optional": flag.is_require_equals_set(),
+        }))
+    };
+    let of_command = |command| Value::from_iter(listed(command).filter_map(described));
+    root.get_subcommands().map(|command| (command.get_name(), of_command(command))).collect()
+}
 
 fn row(flag: &Arg) -> String {
-    let value = flag
-        .get_value_names()
-        .filter(|_| flag.get_action().takes_values())
-        .map(|names| names[0].as_str());
+    let value = value_name(flag);
     let name = match (flag.get_long(), value) {
         (Some(long), Some(value)) if flag.is_require_equals_set() => format!("--{long}[={value}]"),
         (Some(long), Some(value)) => format!("--{long} {value}"),
@@ -22,8 +55,8 @@ fn row(flag: &Arg) -> String {
     );
     let words = (!words.is_empty() && value != Some("BOOL"))
         .then(|| format!(" One of {}.", words.join(", ")));
-    let help =
-        flag.get_long_help().or(flag.get_help()).map(ToString::to_string).unwrap_or_default();
+    // A cell is one line, and each of the help's paragraphs is a sentence.
+    let help = help(flag).trim_end_matches('.').replace("\n\n", ". ");
     let cells = [
         format!("`{name}`{}", String::from_iter(aliases)),
         format!("{help}.{}", words.unwrap_or_default()),
@@ -49,12 +82,9 @@ pub fn page(mut root: Command) -> String {
             command.get_name(),
             command.get_about().unwrap_or_default()
         );
-        let flags = command.get_arguments().filter(|flag| {
-            !flag.is_hide_set() && !["help", "json"].contains(&flag.get_id().as_str())
-        });
         let mut shared = Vec::new();
-        for group in
-            Vec::from_iter(flags).chunk_by(|a, b| a.get_help_heading() == b.get_help_heading())
+        for group in Vec::from_iter(listed(command))
+            .chunk_by(|a, b| a.get_help_heading() == b.get_help_heading())
         {
             let (heading, rows) =
                 (group[0].get_help_heading(), String::from_iter(group.iter().copied().map(row)));

@@ -5,12 +5,14 @@ use std::os::unix::net::UnixStream;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, OnceLock};
-use std::{fs, thread};
+use std::{env, fs, thread};
 
+use rustix::process::{Signal, getppid, set_parent_process_death_signal};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::low_level::{emulate_default_handler, register};
 
 use crate::LaunchError;
+use crate::variables::PARENT;
 
 static CATCHERS: AtomicUsize = AtomicUsize::new(0);
 static SIGNALS: AtomicUsize = AtomicUsize::new(0);
@@ -78,6 +80,15 @@ pub fn before_dying(tidy: fn()) -> Result<(), LaunchError> {
         heeded.try_for_each(install)
     };
     set_up().map_err(LaunchError::system("catch Ctrl-C"))
+}
+
+/// Has SIGTERM come when the parent ends, if that asks for it by giving its id in `NHOP_PARENT`, as nhop's Python does.
+pub fn end_with_parent() {
+    let parent = getppid().map(|parent| parent.as_raw_nonzero().to_string());
+    if parent.is_some() && env::var(PARENT).ok() == parent {
+        // Without it, the job only outlives its parent.
+        let _ = set_parent_process_death_signal(Some(Signal::TERM));
+    }
 }
 
 impl Interrupt {

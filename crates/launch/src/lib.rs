@@ -28,7 +28,7 @@ use std::io;
 use std::path::PathBuf;
 
 pub use hosts::Hosts;
-pub use interrupt::{Interrupt, before_dying};
+pub use interrupt::{Interrupt, before_dying, end_with_parent};
 pub use launcher::Launcher;
 pub use rank::{Outcome, Rank, abandon};
 pub use variables::threads_per_rank;

@@ -11,6 +11,7 @@ pub(crate) const INPUT: &str = "NHOP_INPUT";
 pub(crate) const REPORT: &str = "NHOP_REPORT";
 pub(crate) const LISTENER: &str = "NHOP_LISTENER";
 pub(crate) const THREADS: &str = "NHOP_THREADS";
+pub(crate) const PARENT: &str = "NHOP_PARENT";
 pub(crate) const JOB: &str = "NHOP_JOB_ID";
 pub(crate) const RESTART_OF: &str = "NHOP_RESTART_OF";
 

@@ -11,6 +11,7 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
 use self::work::{WORK, Work};
+use crate::dist;
 use crate::workspace::{Workspace, cache, output};
 
 /// The allocator and settings with which both peers are fastest.
@@ -292,6 +293,13 @@ pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
     ] {
         add(name, &|| programs.ten_times(name, flags))?;
     }
+    add("PyG's loader", &|| {
+        let (site, mut script) = (tempfile::tempdir()?, programs.python("pyg", "bench_loader.py"));
+        programs.generate("medium")?;
+        dist::install_loaders(workspace, site.path())?;
+        script.envs(JEMALLOC).env("PYTHONPATH", site.path()).arg(programs.peers.join("medium"));
+        output(script.arg("--rounds").arg(args.rounds.to_string()))
+    })?;
     add("Import", &|| {
         programs.by_script("tables", "bench_import.py", &programs.peers.join("edges"))
     })?;

@@ -10,6 +10,7 @@ use anyhow::Result;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use nhop_graph::output::{FileKind, check_file};
 use nhop_train::{Breakdown, Config, EpochRecord, Report, Run, Setting, Timings};
+use serde_json::json;
 
 use self::plots::{MAX_CLASSES, key};
 use crate::output;
@@ -236,5 +237,6 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     check_file(&args.out, FileKind::Html)?;
     let page = page(&runs);
     nhop_graph::atomic::write(&args.out, |file| file.write_all(page.0.as_bytes()))?;
-    output::wrote(&args.out, json)
+    let reports = runs.iter().map(|shown| shown.results.as_ref().map(|(report, _)| report));
+    output::wrote_with(&args.out, json!({ "reports": Vec::from_iter(reports) }), json)
 }

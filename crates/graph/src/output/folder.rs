@@ -19,6 +19,9 @@ use crate::folder_kind::{DATASET_FILES, FolderKind, GONE, NEXT};
 /// The folder within a run's in which a search keeps its trials. It comes before the run, and is no part of it.
 pub const TRIALS: &str = ".nhop-trials";
 
+/// The folder within a run's in which Python keeps the frames that it trains on. It too comes before the run.
+const INPUTS: &str = ".nhop-inputs";
+
 const RUN_FILES: [&str; 5] = [
     "config.toml",
     "checkpoint.safetensors",
@@ -71,7 +74,8 @@ impl FolderKind {
         let target = followed(folder).map_err(&failed)?;
         let is_empty = || {
             fs::read_dir(folder).is_ok()
-                && names_in(folder).all(|name| self == Self::Run && name == TRIALS)
+                && names_in(folder)
+                    .all(|name| self == Self::Run && [TRIALS, INPUTS].contains(&&*name))
         };
         if target.exists() && !is_there && !is_empty() {
             return Err(GraphError::Foreign { path: folder.into(), kind: self });
