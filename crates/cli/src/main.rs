@@ -1,5 +1,6 @@
 //! The `nhop` command.
 
+mod additions;
 mod bench;
 mod data;
 mod doctor;
@@ -73,7 +74,8 @@ enum Command {
     /// Write a trained model's predictions
     #[command(after_help = "Examples:\n\
         \x20 nhop predict run --out predictions.csv\n\
-        \x20 nhop predict run --edges follows2.csv --nodes users2.csv --out tomorrow.parquet")]
+        \x20 nhop predict run --edges follows2.csv --nodes users2.csv --out tomorrow.parquet\n\
+        \x20 nhop predict run --add --edges new_follows.csv --nodes new_users.csv --out today.csv")]
     Predict(Box<predict::Args>),
     /// Learn a vector for each node from the edges alone
     #[command(after_help = "Examples:\n\

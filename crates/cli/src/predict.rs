@@ -12,6 +12,7 @@ use nhop_train::{Location, Predictions, Predictor, Run, Settings, TaskKind, Work
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use crate::additions::Additions;
 use crate::data::DataFlags;
 use crate::examples::{self, Listing};
 use crate::links::{self, LinkFlags, Wanted};
@@ -28,6 +29,9 @@ pub struct Args {
     /// Another graph with the same features; or give tables with --edges [default: the run's own data]
     #[arg(long)]
     data: Option<PathBuf>,
+    /// The tables hold only new rows and edges, which go on top of the data
+    #[arg(long)]
+    add: bool,
     /// The file to write: .csv, .parquet or .npy
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
@@ -168,6 +172,7 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
     if table.is_some() {
         source = source.without_examples();
     }
+    let additions = args.add.then(|| Additions::new(&std::mem::take(&mut flags))).transpose()?;
     let mut source = source.overridden(args.data.as_deref(), &flags)?;
     args.ids_file
         .iter()
@@ -185,7 +190,8 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
     };
     check()?;
     let data = source.load()?;
-    if args.data.is_some() || flags.given()?.contains_key("edges") {
+    let data = additions.iter().try_fold(data, |data, additions| additions.put_on(&data))?;
+    if args.add || args.data.is_some() || flags.given()?.contains_key("edges") {
         Notes::of(&data)?.news().iter().filter(|line| line.starts_with("warning")).for_each(tell);
     }
     let data = source.for_task(data, run.config().task)?;
@@ -196,7 +202,7 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
         .map(|keys| {
             args.flags.given().is_ok_and(|given| keys.iter().any(|&key| given.contains_key(key)))
         });
-    if is_resplit && !is_other_data && args.data.is_none() {
+    if is_resplit && !is_other_data && !args.add && args.data.is_none() {
         tell(
             "warning: the flags ask for another split than the run had, so what is held out here may have trained there",
         );

@@ -220,6 +220,14 @@ pub struct TypeEncoding {
     pub given_width: usize,
 }
 
+impl TypeEncoding {
+    /// The number of features that it makes.
+    pub fn width(&self) -> usize {
+        self.given_width
+            + self.tables.iter().flatten().map(|(_, encoder)| encoder.width()).sum::<usize>()
+    }
+}
+
 /// All that was fitted to a data set's tables.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Encoding {

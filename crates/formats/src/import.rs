@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use nhop_graph::{LabelKind, Storage};
 use serde::{Deserialize, Deserializer, Serialize};
 
+use crate::build::growth::Base;
 use crate::container::files::{split_name, with_name};
 use crate::container::sheet::{DOUBLE_COLON, Reading, Role};
 use crate::encoder::{Codes, Encoder, Encoding};
@@ -127,6 +128,8 @@ macro_rules! settings {
             pub(crate) fitted_codes: Codes,
             #[serde(skip)]
             pub(crate) fitted_schema: Option<Schema>,
+            #[serde(skip)]
+            pub(crate) base: Option<Base>,
             /// For a table of edges, each column of features with its encoder.
             #[serde(skip)]
             pub(crate) edge_encoders: Vec<(String, Encoder)>,
@@ -380,6 +383,7 @@ impl Import {
         self.source
             .as_deref()
             .or(self.edges.first().map(|path| split_name(path).1))
+            .or(self.paths().next())
             .unwrap_or(Path::new(""))
     }
 

@@ -52,6 +52,7 @@ impl Notes {
         let mut import = Import {
             source: None,
             fitted: None,
+            base: None,
             schema: None,
             examples: Vec::new(),
             ..import.clone()

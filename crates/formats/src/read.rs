@@ -41,6 +41,7 @@ impl Import {
                 import.source = Some(folders[0].0.path());
             }
             (Some(_), true) | (None, false) => {}
+            (None, true) if self.base.is_some() => {}
             _ => return Err(FormatError::Options("give either a source or --edges".into())),
         }
         if self.decimal.is_some_and(|mark| !".,".contains(mark)) {

@@ -27,7 +27,7 @@ fn further(import: &Import, node_type: &NodeType, shared: bool) -> Result<Option
         .map_or((named(None), shared), |paths| (paths, false));
     let import =
         Import { fitted: None, id: None, categorical: Vec::new(), split: None, ..import.clone() };
-    let mut nodes = Nodes::new(&import, node_type.name());
+    let mut nodes = Nodes::new(&import, node_type.name())?;
     node_type.nodes().try_for_each(|node| nodes.ids.intern(&node_type.id(node)?).map(drop))?;
     nodes.add_features(&import, &paths, false, shared)?;
     if let count = node_type.range().len()

@@ -29,10 +29,25 @@ pub struct Positions {
 }
 
 impl Positions {
-    /// See [`Ids::by_position`]. If no node is known yet, the rows make them.
+    /// See [`Ids::by_position`]. If no node is known yet, the rows make them. Beside stored nodes, they are of the new ones.
     pub fn find(path: &Path, ids: &mut Ids, first: u32, rows: usize) -> Result<Self> {
-        let nodes = match ids.count() {
-            0 => ids.resolve_numbers(first, rows)?,
+        let stored = ids.stored() as u32;
+        let nodes = match ids.new_count() {
+            0 if stored > 0
+                && !ids
+                    .by_position(first)
+                    .iter()
+                    .zip(first..)
+                    .all(|(&node, id)| ids.text(node) == id.to_string()) =>
+            {
+                let problem = "has no ids, and the data's nodes are not numbered";
+                return Err(FormatError::table(
+                    path,
+                    problem,
+                    "list the ids in row order with --nodes",
+                ));
+            }
+            0 => ids.resolve_numbers(first + stored, rows)?,
             known if known != rows => {
                 return Err(FormatError::Count {
                     path: path.into(),
@@ -41,9 +56,10 @@ impl Positions {
                     expected: known,
                 });
             }
+            _ if stored > 0 => (stored..ids.count() as u32).collect(),
             _ => ids.by_position(first),
         };
-        Ok(Self { path: path.into(), nodes, rows: None, must_cover: true })
+        Ok(Self { path: path.into(), nodes, rows: None, must_cover: stored == 0 })
     }
 
     /// The nodes that the table `list` names in order, as `nhop embed` writes one beside a matrix of `count` rows.

@@ -17,7 +17,7 @@ pub fn conclude(
     graph: Graph,
     nodes: Nodes,
 ) -> Result<RawDataset> {
-    let mut graphs = Nodes::new(import, "graph");
+    let mut graphs = Nodes::new(import, "graph")?;
     let home = |node: NodeId| {
         graphs.ids.intern(nodes.ids.text(node.get()).split(JOINT).next().unwrap_or_default())
     };
@@ -46,7 +46,7 @@ pub fn conclude(
     let training =
         Vec::from_iter(graph.nodes().filter(|node| trains[homes[node.index()] as usize]));
     let (features, fitted) = nodes.features(of_nodes, &training)?;
-    let (tokens, edges) = (nodes.tokens(&fitted)?, import.edge_encoders.clone());
+    let (tokens, edges) = (nodes.tokens(import, &fitted)?, import.edge_encoders.clone());
     notes.encoding = Some(Encoding {
         types: vec![fitted],
         relations: graph.relation_names().into(),

@@ -7,7 +7,7 @@ use std::fmt::Write;
 use std::hash::BuildHasher;
 
 use foldhash::fast::RandomState;
-use nhop_graph::{Graph, GraphError, Texts};
+use nhop_graph::{Graph, GraphError, NodeType, Texts};
 use nhop_shm::{prefetch, zeroed};
 use rayon::prelude::*;
 
@@ -101,16 +101,36 @@ pub struct Ids {
     slots: Vec<u64>,
     hashed: usize,
     hasher: RandomState,
+    /// The first so many are those of a data set that is added to.
+    stored: usize,
 }
 
 impl Default for Ids {
     fn default() -> Self {
         let (text, direct, hasher) = Default::default();
-        Self { text, offsets: vec![0], direct, slots: vec![0; 16], hashed: 0, hasher }
+        Self { text, offsets: vec![0], direct, slots: vec![0; 16], hashed: 0, hasher, stored: 0 }
     }
 }
 
 impl Ids {
+    /// Those of `nodes`, which are added to.
+    pub fn of_stored(nodes: &NodeType) -> Result<Self> {
+        let (mut ids, mut keys) = (Self::default(), Keys::default());
+        nodes.nodes().try_for_each(|node| nodes.id(node).map(|id| keys.push(&id)))?;
+        ids.resolve(&mut [&mut keys])?;
+        Ok(Self { stored: ids.count(), ..ids })
+    }
+
+    /// How many are those of a data set that is added to.
+    pub fn stored(&self) -> usize {
+        self.stored
+    }
+
+    /// How many the files have named for the first time.
+    pub fn new_count(&self) -> usize {
+        self.count() - self.stored
+    }
+
     pub fn count(&self) -> usize {
         self.offsets.len() - 1
     }

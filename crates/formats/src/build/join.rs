@@ -110,8 +110,9 @@ impl Joined {
         };
         let may_repeat =
             table.role == Role::Labels && import.label_kind == Some(LabelKind::MultiLabel);
-        let (mut first_lines, known, mut meets_known, mut last) =
-            (Vec::new(), ids.count(), false, None);
+        let (mut first_lines, known, mut last) = (Vec::new(), ids.count(), None);
+        // What is added to a data set may all be new.
+        let mut meets_known = ids.new_count() == 0;
         table.scan(Found::default, read, |mut blocks| {
             ids.resolve(&mut Vec::from_iter(blocks.iter_mut().map(|found| &mut found.keys)))?;
             first_lines.resize(ids.count(), 0);
@@ -142,6 +143,18 @@ impl Joined {
         last.into_iter()
             .for_each(|node| warnings::of_last_row(import, ids.text(node), table.role.name()));
         Ok(Self { table, positions: None, places: Vec::new(), has_rows: last.is_some() })
+    }
+
+    /// Whether it has a row for each node in `ids`.
+    pub fn has_row(&self, ids: &Ids) -> Result<Vec<bool>> {
+        let mut has_row = vec![false; ids.count()];
+        let note =
+            |nodes: &mut Vec<u32>, row: &Row| self.node(ids, row).map(|node| nodes.push(node));
+        self.table.scan(Vec::new, note, |blocks| {
+            blocks.into_iter().flatten().for_each(|node| has_row[node as usize] = true);
+            Ok(())
+        })?;
+        Ok(has_row)
     }
 
     /// The node of `row`.

@@ -10,6 +10,7 @@ pub mod edges;
 pub mod features;
 mod given;
 mod graphs;
+pub mod growth;
 pub mod held_out;
 pub mod history;
 pub mod ids;
@@ -28,6 +29,7 @@ use std::path::PathBuf;
 
 use nhop_graph::{Dataset, Graph, Labels, NodeId, NodeType, Split, Splits};
 
+use self::growth::Growth;
 use self::held_out::HeldOut;
 use self::nodes::Nodes;
 use self::raw::RawDataset;
@@ -78,6 +80,7 @@ pub fn read(import: &Import) -> Result<RawDataset> {
         if is_typed { typed::read } else { untyped::read }(import, &mut held_out, &mut log)?;
     check_columns(import, &types)?;
     held_out.unread.take_if(|_| held_out.links.iter().any(|links| !links.is_empty()));
+    Growth::of(import, &types).iter().for_each(|growth| growth.hold_out(&mut held_out));
     Ok(RawDataset { held_out, ..conclude(import, graph, types, log)? })
 }
 
@@ -95,7 +98,7 @@ fn check_columns(import: &Import, types: &[Nodes]) -> Result<()> {
     let label = import
         .label
         .first()
-        .filter(|_| import.labels.is_empty() && !rdf::is_triples(&import.edges[0]));
+        .filter(|_| import.labels.is_empty() && !rdf::is_triples(import.path()));
     // Without a table, categories are columns of an array.
     let are_codes = sheets.is_empty() && !import.features.is_empty();
     let flags = [
@@ -110,7 +113,8 @@ fn check_columns(import: &Import, types: &[Nodes]) -> Result<()> {
         flags.into_iter().flat_map(|(flag, names)| names.iter().map(move |name| (flag, name)))
     {
         match sheets.first() {
-            _ if sheets.iter().any(|sheet| sheet.find(name).is_some()) => {}
+            _ if import.may_lack(name) || sheets.iter().any(|sheet| sheet.find(name).is_some()) => {
+            }
             Some(sheet) => return Err(sheet.lacks(name, flag)),
             None => {
                 return Err(FormatError::Options(format!(
@@ -154,7 +158,7 @@ fn in_time(
 /// Makes the labels and the split, and then the features, whose scaling depends on the split.
 fn conclude(
     import: &Import,
-    graph: Graph,
+    mut graph: Graph,
     mut types: Vec<Nodes>,
     log: EventLog,
 ) -> Result<RawDataset> {
@@ -180,6 +184,12 @@ fn conclude(
             (data.labels().cloned(), data.splits().clone(), data.history().cloned());
         notes.fitted_until = end_of_training(import, &data);
         timed = Some(data);
+    } else if let Some(growth) = Growth::of(import, &types) {
+        (graph, labels) = (growth.graph(&graph)?, growth.labels(labels)?);
+        splits = match growth.splits(labels.as_ref(), &splits) {
+            Some(grown) => grown,
+            None => import.final_splits(labels.as_ref(), splits, &mut notes)?,
+        };
     } else {
         splits = import.final_splits(labels.as_ref(), splits, &mut notes)?;
     }
@@ -196,7 +206,7 @@ fn conclude(
         };
         let training = rows.into_iter().map(|row| NodeId::new(row as u32));
         let (features, fitted) = nodes.features(import, &Vec::from_iter(training))?;
-        let tokens = nodes.tokens(&fitted)?;
+        let tokens = nodes.tokens(import, &fitted)?;
         encoding.types.push(fitted);
         node_types.push(
             NodeType::new(nodes.name, count)

@@ -7,6 +7,7 @@ use nhop_graph::{Features, LabelKind, Labels, NodeId, Split, Splits};
 
 use super::features::{assemble, hash_words};
 use super::given::{Given, Positions};
+use super::growth::features::{Source, overlay};
 use super::ids::Ids;
 use super::join::{Joined, Marks};
 use super::labels::with_one_class;
@@ -15,7 +16,8 @@ use super::warnings;
 use crate::container::array::{Reals, Table, numpy};
 use crate::container::files;
 use crate::container::sheet::{Role, Row};
-use crate::encoder::{Encoder, TypeEncoding};
+use crate::encoder::{Encoder, TOKENS, TypeEncoding};
+use crate::error::excerpt;
 use crate::roles::edges::EdgeSheet;
 use crate::roles::keyed::{Filter, Keyed, Subject};
 use crate::roles::kinds::fit;
@@ -38,10 +40,11 @@ pub struct Nodes {
 }
 
 impl Nodes {
-    pub fn new(import: &Import, name: &str) -> Self {
+    pub fn new(import: &Import, name: &str) -> Result<Self> {
         let earlier =
             import.fitted.iter().flat_map(|all| &all.types).find(|nodes| nodes.name == name);
-        Self { name: name.into(), earlier: earlier.cloned(), ..Self::default() }
+        let ids = import.stored_nodes(name).map(Ids::of_stored).transpose()?.unwrap_or_default();
+        Ok(Self { name: name.into(), ids, earlier: earlier.cloned(), ..Self::default() })
     }
 
     /// Gives `open` what is known of these nodes.
@@ -50,7 +53,7 @@ impl Nodes {
         let is_known = |id: &str| self.ids.find(id).is_some();
         open(&Subject {
             node_type: &self.name,
-            is_known: (self.ids.count() > 0).then_some(&is_known),
+            is_known: (self.ids.new_count() > 0).then_some(&is_known),
             is_mentioned: &|id| mentioned.contains(id),
         })
     }
@@ -63,7 +66,8 @@ impl Nodes {
     pub fn join(&mut self, import: &Import, table: Keyed, has_labels: bool) -> Result<Joined> {
         let sheet = &table.sheet;
         if has_labels {
-            import.label.iter().try_for_each(|name| sheet.column(name, "--label").map(drop))?;
+            let mut needed = import.label.iter().filter(|name| !import.may_lack(name));
+            needed.try_for_each(|name| sheet.column(name, "--label").map(drop))?;
             self.marks.labels.columns =
                 table.labels.iter().map(|&at| (at + 1, sheet.names[at].clone())).collect();
         }
@@ -91,9 +95,9 @@ impl Nodes {
         let prefix = shared.then(|| format!("{}:", self.name));
         let width =
             self.earlier.as_ref().map(|earlier| earlier.given_width).filter(|&width| width > 0);
-        let known = self.ids.count();
+        let (known, has_listed) = (self.ids.count(), self.ids.new_count() > 0);
         if let Some(given) = Given::read(paths, &mut self.ids, width, prefix.as_deref())? {
-            if known > 0 && given.positions.nodes.iter().all(|&node| node as usize >= known) {
+            if has_listed && given.positions.nodes.iter().all(|&node| node as usize >= known) {
                 return Err(FormatError::table(
                     &paths[0],
                     "none of its ids is that of a node",
@@ -233,7 +237,7 @@ impl Nodes {
     }
 
     /// The words in the columns that `encoding` takes for text, if there are any.
-    pub fn tokens(&self, encoding: &TypeEncoding) -> Result<Option<Features>> {
+    pub fn tokens(&self, import: &Import, encoding: &TypeEncoding) -> Result<Option<Features>> {
         let tables = self.tables.iter().zip(&encoding.tables).filter_map(|(table, encoders)| {
             let texts = encoders.iter().filter(|column| column.1 == Encoder::Text);
             let table = table.as_ref()?;
@@ -244,7 +248,15 @@ impl Nodes {
                 ),
             ))
         });
-        hash_words(&self.ids, &Vec::from_iter(tables.filter(|table| !table.1.is_empty())))
+        let tables = Vec::from_iter(tables.filter(|table| !table.1.is_empty()));
+        let rows = hash_words(&self.ids, &tables)?;
+        let Some(stored) = import.stored_nodes(&self.name) else { return Ok(rows) };
+        let has_row = tables
+            .first()
+            .map(|(table, _)| table.has_row(&self.ids))
+            .transpose()?
+            .unwrap_or_default();
+        overlay(stored.tokens(), &[Source { columns: 0..TOKENS, has_row, rows }], self.ids.count())
     }
 
     /// The features, and how they were made. `training` counts from this type's first node.
@@ -254,14 +266,16 @@ impl Nodes {
         training: &[NodeId],
     ) -> Result<(Option<Features>, TypeEncoding)> {
         let encoding = self.earlier.clone().map_or_else(|| self.fit(import, training), Ok)?;
-        let mut tables = Vec::new();
+        let (mut tables, stored) = (Vec::new(), import.stored_nodes(&self.name));
+        // Stored nodes keep what a file that is not given once gave them.
+        let needs_all_files = stored.is_none() || self.has_new_rows()?;
         for ((table, encoders), flag) in
             self.tables.iter().zip(&encoding.tables).zip(["--nodes", "--features"])
         {
             let used =
                 encoders.iter().filter(|(_, encoder)| !matches!(encoder, Encoder::Ignored(_)));
             let Some(table) = table else {
-                let Some((name, _)) = used.clone().next() else { continue };
+                let Some((name, _)) = used.clone().find(|_| needs_all_files) else { continue };
                 return Err(FormatError::Options(format!(
                     "the model needs the column `{name}`; give its table with {flag}"
                 )));
@@ -276,6 +290,82 @@ impl Nodes {
             }
             tables.push((table, columns));
         }
-        Ok((assemble(&self.ids, &tables, self.given.as_ref())?, encoding))
+        let features = match stored {
+            None => assemble(&self.ids, &tables, self.given.as_ref())?,
+            Some(stored) => {
+                let given = self.given.as_ref().map(|given| given.features.width());
+                if given
+                    .or(needs_all_files.then_some(0))
+                    .is_some_and(|width| width != encoding.given_width)
+                {
+                    return Err(FormatError::Options(format!(
+                        "each {} has {} features from an array or JSON file, but the new ones have {}; give them with --features",
+                        excerpt(&self.name),
+                        encoding.given_width,
+                        given.unwrap_or(0)
+                    )));
+                }
+                overlay(stored.features(), &self.sources(&encoding, tables)?, self.ids.count())?
+            }
+        };
+        Ok((features, encoding))
+    }
+
+    /// Whether a file of features has a row for a node that is not stored.
+    fn has_new_rows(&self) -> Result<bool> {
+        let stored = self.ids.stored();
+        let mut given = self.given.iter().flat_map(|given| &given.positions.nodes);
+        let mut has_any = given.any(|&node| node as usize >= stored);
+        for table in self.tables.iter().flatten() {
+            has_any |= table.has_row(&self.ids)?[stored..].contains(&true);
+        }
+        Ok(has_any)
+    }
+
+    /// What each file of `encoding` gives. `tables` has the columns of those tables that are given.
+    fn sources(
+        &self,
+        encoding: &TypeEncoding,
+        tables: Vec<(&Joined, Vec<(usize, &Encoder)>)>,
+    ) -> Result<Vec<Source>> {
+        let (mut tables, mut sources, mut end) = (tables.into_iter(), Vec::new(), 0);
+        for (table, encoders) in self.tables.iter().zip(&encoding.tables) {
+            let (start, table) = (end, table.as_ref().and_then(|_| tables.next()));
+            end += encoders.iter().map(|(_, encoder)| encoder.width()).sum::<usize>();
+            let has_row = table.as_ref().map(|(table, _)| table.has_row(&self.ids)).transpose()?;
+            let rows = assemble(&self.ids, table.as_slice(), None)?;
+            sources.push(Source {
+                columns: start..end,
+                has_row: has_row.unwrap_or_default(),
+                rows,
+            });
+        }
+        let (mut has_row, rows) =
+            (vec![false; self.ids.count()], assemble(&self.ids, &[], self.given.as_ref())?);
+        self.given
+            .iter()
+            .flat_map(|given| &given.positions.nodes)
+            .for_each(|&node| has_row[node as usize] = true);
+        sources.push(Source { columns: end..end + encoding.given_width, has_row, rows });
+        Ok(sources)
+    }
+
+    /// Tells of the nodes from number `listed` on, which only the edges have named.
+    pub fn tell_of_unlisted(&self, import: &Import, listed: usize) {
+        let (count, id) = (self.ids.count() - listed, excerpt(self.ids.text(listed as u32)));
+        let of_type = if self.name == "node" {
+            String::new()
+        } else {
+            format!(" of type {}", excerpt(&self.name))
+        };
+        let remark = format!("{count} nodes{of_type}, such as `{id}`, appear only in edges");
+        let has_features = self.earlier.as_ref().is_some_and(|earlier| earlier.width() > 0);
+        import.remark(match (has_features, &import.base) {
+            (false, _) => remark,
+            (true, Some(_)) => format!("warning: {remark}, so their features are zeros; give their rows too"),
+            (true, None) => format!(
+                "warning: {remark}, so their features are zeros; to predict from files that hold only what is new, pass --add"
+            ),
+        });
     }
 }

@@ -9,6 +9,7 @@ use nhop_graph::{Graph, Link, Split};
 use super::edge_features::EdgeRows;
 use super::edges::{EdgeBlock, EdgeSource, only};
 use super::given::Positions;
+use super::growth::Base;
 use super::held_out::HeldOut;
 use super::ids::Ids;
 use super::nodes::Nodes;
@@ -17,7 +18,7 @@ use crate::build::history::EventLog;
 use crate::container::array::matrix::Matrix;
 use crate::container::files::split_name;
 use crate::container::sheet::{Role, Row};
-use crate::error::excerpt;
+use crate::error::{excerpt, listed};
 use crate::roles::edge_files::EdgeFiles;
 use crate::roles::edges::Side;
 use crate::roles::keyed::Filter;
@@ -45,7 +46,13 @@ fn names_types(import: &Import) -> bool {
 }
 
 pub fn is_wanted(import: &Import) -> bool {
-    names_types(import) || import.edges.iter().any(|path| split_name(path).0.is_some())
+    let is_stored = |base: &Base| {
+        base.data.node_types()[0].name() != "node"
+            || base.data.graph().relation_names().iter().any(|name| name.starts_with("node:"))
+    };
+    import.base.as_ref().is_some_and(is_stored)
+        || names_types(import)
+        || import.edges.iter().any(|path| split_name(path).0.is_some())
 }
 
 struct Types<'a> {
@@ -83,7 +90,14 @@ impl Types<'_> {
                 "there are more than the limit of {MAX_TYPES} node types; check the type columns"
             )));
         }
-        Ok(self.all.insert_full(name.into(), Nodes::new(self.import, name)).0)
+        if self.import.base.is_some() && self.import.stored_nodes(name).is_none() {
+            let known = listed(&Vec::from_iter(self.all.keys()));
+            return Err(FormatError::Options(format!(
+                "the data has no type of node `{}`, only {known}; name each file's as TYPE=FILE, and edges' as TYPE:RELATION:TYPE=FILE",
+                excerpt(name)
+            )));
+        }
+        Ok(self.all.insert_full(name.into(), Nodes::new(self.import, name)?).0)
     }
 
     fn named(&mut self, name: Option<&str>, flag: &str) -> Result<&mut Nodes> {
@@ -103,7 +117,7 @@ impl Types<'_> {
             let has_labels = no_label_file && !table.labels.is_empty();
             return nodes.add_nodes(import, table, has_labels);
         };
-        let table = Nodes::new(import, "").open(import, Role::Nodes, paths)?;
+        let table = Nodes::new(import, "")?.open(import, Role::Nodes, paths)?;
         let (column, mut names) = (
             table.sheet.column(column, "--node-type")?,
             IndexSet::<String>::from_iter(self.all.keys().cloned()),
@@ -321,7 +335,7 @@ impl Types<'_> {
         for (end, flag) in [("source", "--src"), ("destination", "--dst")]
             .into_iter()
             .zip(meets_listed)
-            .filter(|(_, meets)| !meets && count > 0)
+            .filter(|(_, meets)| !meets && count > 0 && import.base.is_none())
             .map(|(end, _)| end)
         {
             let file = crate::container::files::name(&files.paths[0]);
@@ -406,13 +420,8 @@ pub fn read(
     types.listed = types.all.values().map(|nodes| nodes.ids.count()).collect();
     EdgeFiles::all(import).iter().try_for_each(|files| types.read_edges(files))?;
     for (nodes, &listed) in types.all.values().zip(&types.listed) {
-        if let unlisted @ 1.. = nodes.ids.count() - listed
-            && listed > 0
-        {
-            let [name, id] = [&nodes.name, nodes.ids.text(listed as u32)].map(excerpt);
-            import.remark(format!(
-                "{unlisted} nodes of type {name}, such as `{id}`, appear only in edges"
-            ));
+        if nodes.ids.count() > listed && listed > 0 {
+            nodes.tell_of_unlisted(import, listed);
         }
     }
     if let Some(name) = import.edge_split_column.as_ref().filter(|_| !types.has_split) {

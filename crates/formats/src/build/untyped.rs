@@ -186,8 +186,9 @@ impl Collector<'_> {
     }
 
     /// Checks and reports how the edges, of which `first` is the first table, fit the nodes that were listed.
-    fn compare(&self, ids: &Ids, first: Option<&EdgeSource>) -> Result<()> {
-        let (import, known, count) = (self.import, self.known, ids.count());
+    fn compare(&self, nodes: &Nodes, first: Option<&EdgeSource>) -> Result<()> {
+        let (import, ids) = (self.import, &nodes.ids);
+        let (known, count) = (self.known, ids.count());
         let names = if let Some(EdgeSource::Table(table)) = first {
             table.end_names().map(excerpt)
         } else {
@@ -206,6 +207,8 @@ impl Collector<'_> {
         }
         let [listed, unlisted] = [0, known].map(|node| excerpt(ids.text(node as u32)));
         match self.meets_known {
+            // A few new edges need not touch any.
+            _ if import.base.is_some() => {}
             [false, false] => {
                 let problem = format!("no edge touches a listed node: its ids are like `{unlisted}`, but theirs like `{listed}`");
                 return Err(FormatError::table(&import.edges[0], problem, "check --src, --dst and --id"));
@@ -217,8 +220,7 @@ impl Collector<'_> {
                 names[usize::from(is_source_met)]
             )),
         }
-        import
-            .remark(format!("{} nodes, such as `{unlisted}`, appear only in edges", count - known));
+        nodes.tell_of_unlisted(import, known);
         let is_row_number =
             |node| ids.text(node as u32).parse().is_ok_and(|row: usize| row < known);
         if 10 * (count - known) > known && import.id.is_none() && (known..count).all(is_row_number)
@@ -239,7 +241,7 @@ fn join_files(import: &Import, nodes: &mut Nodes, matrix: Option<&Path>) -> Resu
         false,
     )?;
     nodes.add_labels(import, &import.labels)?;
-    if listed == 0 || nodes.ids.count() == listed {
+    if listed == nodes.ids.stored() || nodes.ids.count() == listed {
         return Ok(());
     }
     let id = excerpt(nodes.ids.text(listed as u32));
@@ -285,13 +287,14 @@ pub fn read(
         meets_known: [false; 2],
         sides: None,
     };
-    let mut nodes = Nodes::new(import, "node");
+    let mut nodes = Nodes::new(import, "node")?;
     if !import.nodes.is_empty() {
         let table = nodes.open(import, Role::Nodes, &import.nodes)?;
         nodes.add_nodes(import, table, import.labels.is_empty())?;
     }
     // A matrix lists all nodes, in the order that other arrays follow.
-    let matrix = Matrix::is_at(&import.edges[0]).then(|| only(&import.edges)).transpose()?;
+    let is_matrix = import.edges.first().is_some_and(|path| Matrix::is_at(path));
+    let matrix = is_matrix.then(|| only(&import.edges)).transpose()?;
     matrix.iter().try_for_each(|path| edges.read_matrix(path, &mut nodes.ids))?;
     join_files(import, &mut nodes, matrix)?;
 
@@ -306,8 +309,10 @@ pub fn read(
     if count == 0 {
         return Err(FormatError::table(&import.edges[0], "has no edges", "check the file"));
     }
-    edges.compare(&nodes.ids, first.as_ref())?;
-    if rdf::is_triples(&import.edges[0]) && import.labels.is_empty() && import.nodes.is_empty() {
+    edges.compare(&nodes, first.as_ref())?;
+    let has_no_tables =
+        import.labels.is_empty() && import.nodes.is_empty() && import.base.is_none();
+    if has_no_tables && rdf::is_triples(&import.edges[0]) {
         rdf::add_label_tables(import, &mut nodes)?;
     }
     let relations = 0..if edges.has_relations { edges.relations.count() as u32 } else { 0 };

@@ -355,7 +355,7 @@ pub fn read(import: &Import, must_have_keys: bool) -> Result<(Dataset, Notes)> {
     for ((node_type, sheet), table) in data.node_types().to_vec().iter().zip(sheets).zip(&tables) {
         let own = for_table(import, (node_type.name(), &sheet), &table.taken);
         let (mut nodes, mut marks, mut keyed) = (
-            Nodes::new(import, node_type.name()),
+            Nodes::new(import, node_type.name())?,
             Marks::default(),
             Keyed::plain(sheet, Role::Nodes),
         );
@@ -385,7 +385,12 @@ pub fn read(import: &Import, must_have_keys: bool) -> Result<(Dataset, Notes)> {
         let training =
             Vec::from_iter(rows.into_iter().flatten().map(|row| NodeId::new(row as u32)));
         let (features, fitted) = nodes.features(&own, &training)?;
-        types.push(node_type.clone().with_features(features)?.with_tokens(nodes.tokens(&fitted)?)?);
+        types.push(
+            node_type
+                .clone()
+                .with_features(features)?
+                .with_tokens(nodes.tokens(import, &fitted)?)?,
+        );
         encoding.types.push(fitted);
     }
     encoding.relations = data.graph().relation_names().into();

@@ -9,19 +9,22 @@ use crate::{FormatError, Result};
 /// Only so many columns are compared with the ids that other files name.
 const COMPARED: usize = 64;
 
-/// The column of ids of the nodes of `node_type`; `None` if the rows have none, and go by their position.
+/// The column of ids of the nodes of `node_type`; `None` if the rows have none, and go by their position. The columns
+/// that `is_taken` are known to be something else.
 pub fn find(
     sheet: &Sheet,
     role: Role,
     node_type: &str,
     is_known: IsKnown,
+    is_taken: impl Fn(usize) -> bool,
 ) -> Result<Option<usize>> {
     let (names, rows) = (&sheet.names, sheet.sample.len());
     if sheet.has_header() && is_id_name(&names[0]) {
         return Ok(Some(0));
     }
     let is_unique = |at: usize| distinct(sheet, at).len() == rows && !has_fractions(sheet, at);
-    let matches = |at: usize| distinct(sheet, at).iter().filter(|id| is_known(id)).count();
+    let matches =
+        |at: usize| distinct(sheet, at).iter().filter(|id| !is_taken(at) && is_known(id)).count();
     let is_whole = |at: usize| sheet.sampled(at).all(|cell| whole_number(cell).is_some());
     let is_index = sheet.has_header()
         && names.len() > 1
@@ -48,8 +51,11 @@ pub fn find(
                 _ => 1,
             }
         }
-        None => 0,
+        None => (0..names.len()).find(|&at| !is_taken(at)).unwrap_or(0),
     };
+    if is_taken(usual) {
+        return Ok(None);
+    }
     if names.len() == 1 {
         return Ok((role != Role::Labels && !has_fractions(sheet, 0)).then_some(0));
     }

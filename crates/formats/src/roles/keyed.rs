@@ -62,15 +62,16 @@ pub struct Keyed {
     idle: Vec<(usize, &'static str)>,
 }
 
+/// The columns of `node_type` to which an earlier import has fitted encoders.
+fn fitted_columns<'a>(import: &'a Import, node_type: &'a str) -> impl Iterator<Item = &'a String> {
+    let types = import.fitted.iter().flat_map(|all| &all.types);
+    let own = types.filter(move |nodes| nodes.name == node_type);
+    own.flat_map(|nodes| nodes.tables.iter().flatten()).map(|(name, _)| name)
+}
+
 impl Keyed {
     /// Opens a table for `role`, and finds its columns. A `.content` file has no header, and ends each row with a label.
     pub fn open(import: &Import, role: Role, paths: &[PathBuf], subject: &Subject) -> Result<Self> {
-        let types = import
-            .fitted
-            .iter()
-            .flat_map(|all| &all.types)
-            .filter(|nodes| nodes.name == subject.node_type);
-        let fitted = types.flat_map(|nodes| nodes.tables.iter().flatten()).map(|(name, _)| name);
         let flags =
             [&import.label, &import.columns, &import.ignore, &import.categorical, &import.list];
         let id = import.id.iter().filter(|name| *name != "none");
@@ -82,7 +83,7 @@ impl Keyed {
             .chain(&import.graph)
             .chain(import.time.iter().filter(|name| name.parse::<i64>().is_err()))
             .chain(split_column(import))
-            .chain(fitted);
+            .chain(fitted_columns(import, subject.node_type));
         let mut reading = Reading { is_known: subject.is_known, ..import.reading(role, named)? };
         reading
             .named
@@ -144,7 +145,16 @@ impl Keyed {
             _ if graph.is_some() => {
                 Some(names.iter().position(|name| names::is_id_name(name)).unwrap_or(0))
             }
-            _ => id_column::find(&sheet, role, subject.node_type, is_known)?,
+            _ => {
+                // Among a few new rows, any column can look like the ids.
+                let fitted = fitted_columns(import, subject.node_type).chain(&import.label);
+                let known =
+                    fitted.filter(|_| import.base.is_some()).filter_map(|name| sheet.find(name));
+                let known = Vec::from_iter(known);
+                id_column::find(&sheet, role, subject.node_type, is_known, |at| {
+                    known.contains(&at)
+                })?
+            }
         };
         let id = id.map(|id| if graph == Some(id) && id + 1 < names.len() { id + 1 } else { id });
         // One file of APOC has the nodes and then the edges.

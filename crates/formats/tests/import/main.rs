@@ -1,5 +1,6 @@
 //! Every kind of source: clean, as users save it, and damaged.
 
+mod additions;
 mod archives;
 mod columns;
 mod containers;

@@ -1,0 +1,82 @@
+//! New rows and edges on top of a data set.
+//!
+//! They are read as any tables are, with the data set's encoders and with its ids already entered, so its nodes keep
+//! their order within their type. Each part of the result is then completed from the data set.
+
+mod edges;
+pub mod features;
+mod labels;
+
+use std::sync::Arc;
+
+use nhop_graph::{Dataset, Link, NodeId, NodeType, Split};
+
+use super::held_out::HeldOut;
+use super::nodes::Nodes;
+use crate::Import;
+
+/// The data set that an import adds to.
+#[derive(Clone, Debug)]
+pub struct Base {
+    pub data: Arc<Dataset>,
+    /// The columns of labels and of the split that its own import named, which new tables need not have.
+    pub optional_columns: Vec<String>,
+}
+
+/// It is no setting, so it makes no difference between imports.
+impl PartialEq for Base {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Import {
+    /// The nodes of the type `name` that this import adds to, if it adds to any.
+    pub(crate) fn stored_nodes(&self, name: &str) -> Option<&NodeType> {
+        self.base.as_ref()?.data.node_types().iter().find(|nodes| nodes.name() == name)
+    }
+
+    /// Whether a table may lack the column `name`, which a flag names.
+    pub(crate) fn may_lack(&self, name: &String) -> bool {
+        self.base.as_ref().is_some_and(|base| base.optional_columns.contains(name))
+    }
+}
+
+/// A data set, and where its nodes are now that their types have grown.
+pub struct Growth<'a> {
+    import: &'a Import,
+    data: &'a Dataset,
+    /// By type.
+    shifts: Vec<u32>,
+    node_count: usize,
+}
+
+impl<'a> Growth<'a> {
+    /// If `import` adds to a data set, whose types have become the first of `types`.
+    pub fn of(import: &'a Import, types: &[Nodes]) -> Option<Self> {
+        let (data, mut node_count, mut shifts) = (&*import.base.as_ref()?.data, 0, Vec::new());
+        for (index, nodes) in types.iter().enumerate() {
+            let stored = data.node_types().get(index);
+            shifts.extend(stored.map(|stored| (node_count - stored.range().start) as u32));
+            node_count += nodes.ids.count();
+        }
+        Some(Self { import, data, shifts, node_count })
+    }
+
+    fn place(&self, node: NodeId) -> NodeId {
+        NodeId::new(node.get() + self.shifts[self.data.type_of(node)])
+    }
+
+    /// Puts the data set's held-out links before the new ones.
+    pub fn hold_out(&self, held_out: &mut HeldOut) {
+        let moved = |link: &Link| Link {
+            source: self.place(link.source),
+            destination: self.place(link.destination),
+            ..*link
+        };
+        for (at, split) in [Split::Valid, Split::Test].into_iter().enumerate() {
+            held_out.links[at].splice(..0, self.data.links(split).iter().map(moved));
+            held_out.non_links[at].splice(..0, self.data.non_links(split).iter().map(moved));
+        }
+    }
+}
