@@ -13,6 +13,7 @@ from typing import Any
 IMPORTS = """
 from collections.abc import Iterable
 from datetime import date, timedelta
+from os import PathLike
 from typing import Literal
 """
 

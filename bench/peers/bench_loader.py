@@ -42,11 +42,11 @@ def make_loader(args: Args, data: Data, split: str) -> Any:
 
 
 def load_batches(args: Args, data: Data) -> Report:
-    """Seconds for a batch, over whole epochs after the first few batches."""
+    """Seconds for a batch, over an epoch after the first few batches."""
     loader = make_loader(args, data, "train")
     for _ in islice(loader, WARMUP):
         pass
-    start, edges = common.now(args), [batch.num_edges for _ in range(args.epochs) for batch in loader]
+    start, edges = common.now(args), [batch.num_edges for batch in loader]
     return {"seconds": (common.now(args) - start) / len(edges), "edges": sum(edges) / len(edges)}
 
 
@@ -121,7 +121,7 @@ def main() -> None:
         "--library", choices=[OURS, THEIRS], help="make one run of this, and print it as JSON"
     )
     parser.add_argument("--workers", type=int, default=0)
-    parser.add_argument("--epochs", type=int, default=1)
+    parser.add_argument("--epochs", type=int, default=3, help="of the script")
     parser.add_argument("--hidden", type=int, default=64)
     parser.add_argument(
         "--device", choices=["cpu", "cuda"], default="cpu", help="where the data and the model are"

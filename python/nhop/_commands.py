@@ -30,7 +30,8 @@ def _learn(command: str, data: Any, verbose: bool, keywords: dict[str, Any]) -> 
         inputs.keep_those_of_run()
         if is_new and folder.is_dir() and not any(folder.iterdir()):
             folder.rmdir()
-    return Run(folder if is_kept else None, report, scratch)
+    # A run that starts from a temporary one may read that one's frames.
+    return Run(folder if is_kept else None, report, (scratch, keywords.get("init")))
 
 
 @with_flags_of("train")

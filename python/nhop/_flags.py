@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_DECLARATIONS = Path(__file__).with_name("flags.json")
 _FILES = {"FILE", "DATA", "TRAIN,VALID,TEST"}
 _TYPES = {"N": "int", "K": "int", "I": "int", "SECONDS": "int", "X": "float", "P": "float", "Q": "float"}
 
@@ -46,6 +47,8 @@ class Flag:
             return "bool"
         if self.names_files:
             return "Any"
+        if self.value == "RUN":
+            return "str | PathLike[str]"
         one = f"Literal[{', '.join(map(json.dumps, self.choices))}]" if self.choices else "str | float"
         one = _TYPES.get(self.value or "", one) + (" | timedelta | date" if self.value == "TIME" else "")
         if self.is_repeated or "," in (self.value or ""):
@@ -74,7 +77,7 @@ def _text(value: Any) -> str:
 
 @cache
 def _declared() -> dict[str, list[dict[str, Any]]]:
-    return json.loads(Path(__file__).with_name("flags.json").read_text(encoding="utf-8"))
+    return json.loads(_DECLARATIONS.read_text(encoding="utf-8"))
 
 
 def flags_of(command: str) -> list[Flag]:
@@ -99,6 +102,8 @@ def with_flags_of(command: str, *, without: Collection[str] = ()) -> Callable[[F
     """Lists the flags of `command` in a function's signature and docstring, in place of its `**keywords`."""
 
     def decorate(function: Function) -> Function:
+        if not _DECLARATIONS.exists():  # A checkout lacks it, and can still import `nhop.exported`.
+            return function
         signature = inspect.signature(function)
         own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
         flags = [flag for flag in flags_of(command) if flag.keyword not in [*without, *signature.parameters]]

@@ -76,6 +76,9 @@ class Run:
             _program.run(["export", f"--out={weights}", "--", str(self.path)], verbose=False)
             return exported.load(weights)
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     def __repr__(self) -> str:
         scores = (
             f"{part}={self.report[part]:.4f}"

@@ -218,8 +218,21 @@ class Model(torch.nn.Module):
         """Each node's logits or numbers; for links its embedding, and for a set each graph's in `batch`.
 
         With several types of node, `x` has each one's features by name, and the nodes are numbered type after
-        type. Learned rows need no `x`.
+        type. Learned rows need no `x`. Logits are calibrated as the run's are.
         """
+        outputs, fitted = self._outputs(x, edge_index, edge_attr, batch), self.spec.get("calibration")
+        if fitted is None:
+            return outputs
+        is_last = torch.arange(outputs.shape[1], device=outputs.device) == outputs.shape[1] - 1
+        return outputs * fitted["scale"] + fitted["shift"] * is_last
+
+    def _outputs(
+        self,
+        x: torch.Tensor | Mapping[str, torch.Tensor] | None,
+        edge_index: torch.Tensor,
+        edge_attr: torch.Tensor | None,
+        batch: torch.Tensor | None,
+    ) -> torch.Tensor:
         features = torch.empty(edge_index.shape[1], 0) if edge_attr is None else edge_attr.float()
         if self.spec.get("undirected"):
             ends = torch.cat([edge_index, edge_index.flip(0)], 1).T

@@ -62,12 +62,14 @@ fn items(workspace: &Workspace, root: &Path) -> Result<BTreeSet<String>> {
     cargo.current_dir(root).env("RUSTDOC", &rustdoc).env("CARGO_TARGET_DIR", &workspace.target);
     run(cargo
         .args(["doc", "--release", "--workspace", "--lib", "--no-deps", "--quiet"])
+        .args(["--exclude", "nhop-python"])
         .stdout(std::io::stderr()))?;
     let mut items = BTreeSet::new();
     for folder in fs::read_dir(root.join("crates"))? {
         let folder = folder?;
         let name = folder.file_name().display().to_string();
-        if folder.path().join("src/lib.rs").exists() {
+        // The extension module is no library for Rust.
+        if name != "python" && folder.path().join("src/lib.rs").exists() {
             let api =
                 public_api::Builder::from_rustdoc_json(docs.join(format!("nhop_{name}.json")));
             let lines = Vec::from_iter(

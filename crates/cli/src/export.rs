@@ -39,7 +39,8 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     }
     let is_reversed = source.notes().is_some_and(Notes::has_added_reverses);
     let more = json!({ "columns": recipe, "undirected": is_undirected, "reversed": is_reversed,
-        "edge_columns": source.notes().map(Notes::edge_recipe), "encoders": source.encoders() });
+        "edge_columns": source.notes().map(Notes::edge_recipe), "encoders": source.encoders(),
+        "calibration": run.calibration()? });
     run.export_for_pyg_with(&args.out, entries(more)?)?;
     output::wrote(&args.out, json)
 }

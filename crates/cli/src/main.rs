@@ -6,6 +6,7 @@ mod data;
 mod doctor;
 mod embed;
 mod embed_flags;
+mod evaluate;
 mod examples;
 mod export;
 mod import;
@@ -77,6 +78,11 @@ enum Command {
         \x20 nhop predict run --edges follows2.csv --nodes users2.csv --out tomorrow.parquet\n\
         \x20 nhop predict run --add --edges new_follows.csv --nodes new_users.csv --out today.csv")]
     Predict(Box<predict::Args>),
+    /// Score a saved run on the labels that it has not learned from
+    #[command(after_help = "Examples:\n\
+        \x20 nhop evaluate run --data newer-data\n\
+        \x20 nhop evaluate run --add --labels outcomes.csv")]
+    Evaluate(Box<evaluate::Args>),
     /// Learn a vector for each node from the edges alone
     #[command(after_help = "Examples:\n\
         \x20 nhop embed follows.csv --out vectors.txt\n\
@@ -129,6 +135,7 @@ fn main() -> ExitCode {
         Command::Train(args) => train::run(&args, json),
         Command::Tune(args) => tune::run(&args, json),
         Command::Predict(args) => predict::run(&args, json),
+        Command::Evaluate(args) => evaluate::run(&args, json),
         Command::Embed(args) => embed::run(&args, json),
         Command::Bench(mut args) => bench::run(&mut args),
         Command::Launch(args) => launch::run(&args),

@@ -198,6 +198,9 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
     let mut data = source.encode(data, run.config(), false)?;
     check()?;
     run.check_applies_to(&data)?;
+    if args.only.is_some() && run.init().is_some() && data.labels().is_some() {
+        data = run.keeping_split(data)?;
+    }
     let [is_resplit, is_other_data] = [&["split", "split-seed", "split-column"][..], &["edges"]]
         .map(|keys| {
             args.flags.given().is_ok_and(|given| keys.iter().any(|&key| given.contains_key(key)))

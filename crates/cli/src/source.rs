@@ -95,6 +95,7 @@ impl Source {
         let mut source =
             serde_json::from_value::<Option<Self>>(run.source().clone())?.unwrap_or_default();
         source.is_of_first_release |= run.source().get("is_of_first_release").is_none();
+        source.import = source.import.map(|import| import.with_paths(|file| run.find(file)));
         source.protect_files();
         Ok(source)
     }
@@ -150,6 +151,29 @@ impl Source {
         let source = Self { import: Some(parse(merged)?), ..self };
         source.protect_files();
         Ok(source)
+    }
+
+    /// Has other tables of nodes than the run's give their labels in the column that the run's did, unless a flag says where.
+    pub fn with_labels_as_before(self) -> Result<Self> {
+        let given = self.import.as_ref().map(entries).transpose()?.unwrap_or_default();
+        let has = |key: &str| {
+            given.get(key).and_then(Value::as_array).is_some_and(|list| !list.is_empty())
+        };
+        let earlier = self.notes.as_ref().map(|notes| notes.label_columns().to_vec());
+        Ok(match earlier.filter(|_| has("nodes") && !has("label") && !has("labels")) {
+            Some(columns) => {
+                Self { import: self.import.map(|import| import.label(columns)), ..self }
+            }
+            None => self,
+        })
+    }
+
+    /// The files or the name that the data came from.
+    pub fn name(&self) -> String {
+        let paths = self.import.iter().flat_map(Import::paths).map(|path| path.to_string_lossy());
+        Some(Vec::from_iter(paths).join(", "))
+            .filter(|name| !name.is_empty())
+            .unwrap_or("a generated graph".into())
     }
 
     /// Leaves out the warning that the graph is one-directional.

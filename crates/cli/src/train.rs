@@ -7,7 +7,7 @@ use anyhow::Result;
 use nhop_formats::Notes;
 use nhop_graph::Dataset;
 use nhop_train::{
-    Config, Job, Report, Run, Settings, Worker, cross_validate_with, fit, over_seeds,
+    Config, Job, Report, Run, Settings, Worker, cross_validate_with, fit, fit_from, over_seeds,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -16,7 +16,7 @@ use crate::Usage;
 use crate::placement::{self, PlacementFlags};
 use crate::progress::Progress;
 use crate::runs::{self, Destination};
-use crate::training::{self, Prepared, TrainingFlags};
+use crate::training::{self, Earlier, Prepared, TrainingFlags};
 
 /// The flags that `-h` shows, beside the common settings.
 const COMMON: [&str; 11] = [
@@ -59,6 +59,9 @@ pub struct Args {
     /// Replace the run in --out
     #[arg(long, requires = "out")]
     force: bool,
+    /// Start from this run's weights, settings and encoders; the examples that it had keep their split
+    #[arg(long, value_name = "RUN", conflicts_with = "runs")]
+    init: Option<PathBuf>,
     /// Train from this many seeds in a row, and report the mean and the spread of their scores
     #[arg(long, value_name = "N", default_value = "1")]
     runs: NonZeroUsize,
@@ -71,6 +74,7 @@ pub struct Args {
 #[derive(Serialize, Deserialize)]
 struct Work {
     run: Option<Run>,
+    init: Option<Run>,
     config: Config,
     runs: NonZeroUsize,
     leaking_share: Option<f64>,
@@ -84,6 +88,7 @@ impl Settings for Work {
     fn terms(&self) -> serde_json::Result<Value> {
         let mut terms = serde_json::to_value(&self.config)?;
         terms["out"] = self.run.is_some().into();
+        terms["init"] = self.init.is_some().into();
         terms["runs"] = self.runs.get().into();
         Ok(terms)
     }
@@ -105,16 +110,19 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Work)> {
         .as_deref()
         .map(|out| Destination::new(job, out, args.resume, args.force))
         .transpose()?;
-    let earlier = out.as_ref().and_then(|out| out.earlier.as_ref());
+    let resumed = out.as_ref().and_then(|out| out.earlier.as_ref());
+    let init = args.init.as_deref().filter(|_| resumed.is_none()).map(Run::open).transpose()?;
+    let earlier = resumed.or(init.as_ref()).map(|run| Earlier { run, is_start: init.is_some() });
 
     let Prepared { data, mut config, source, leaking_share } =
         args.training.prepare(&given, earlier, out.is_some())?;
     let run = out.map(|out| out.open(&config, &data, source)).transpose()?;
+    let run = run.map(|run| init.iter().fold(run, Run::starting_from));
     training::announce(&data, &mut config, args.placement.on_gpu());
-    Ok((data, Work { run, config, runs: args.runs, leaking_share }))
+    Ok((data, Work { run, init, config, runs: args.runs, leaking_share }))
 }
 
-fn train(worker: &Worker, Work { run, config, runs, leaking_share }: Work) -> Result<Report> {
+fn train(worker: &Worker, Work { run, init, config, runs, leaking_share }: Work) -> Result<Report> {
     placement::announce(worker)?;
     let notes = Notes::of(worker.data())?;
     let mut progress = Progress::new(worker, config.metric);
@@ -123,7 +131,10 @@ fn train(worker: &Worker, Work { run, config, runs, leaking_share }: Work) -> Re
         None if config.folds > 0 => {
             cross_validate_with(worker, config, |data| notes.rescale(data), &mut observe)
         }
-        run => fit(worker, config, run.as_ref(), &mut observe),
+        run => match &init {
+            Some(init) => fit_from(worker, config, (init, run.as_ref()), &mut observe),
+            None => fit(worker, config, run.as_ref(), &mut observe),
+        },
     })?;
     if report.interrupted {
         runs::tell_hosts_of_interrupt(worker)?;

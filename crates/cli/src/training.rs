@@ -43,6 +43,14 @@ pub struct Prepared {
     pub leaking_share: Option<f64>,
 }
 
+/// A run whose data and settings are the defaults.
+#[derive(Clone, Copy)]
+pub struct Earlier<'a> {
+    pub run: &'a Run,
+    /// Whether a new run starts from it. Otherwise it is continued.
+    pub is_start: bool,
+}
+
 impl TrainingFlags {
     fn path(&self) -> Option<&Path> {
         self.data.as_deref().or(self.dataset.as_deref())
@@ -64,7 +72,15 @@ impl TrainingFlags {
 
     /// Reads and encodes the data, and settles the settings: those `given`, over an `earlier` run's or the defaults.
     /// The model `is_kept` if there is an `--out`.
-    pub fn prepare(&self, given: &Given, earlier: Option<&Run>, is_kept: bool) -> Result<Prepared> {
+    pub fn prepare(
+        &self,
+        given: &Given,
+        earlier: Option<Earlier>,
+        is_kept: bool,
+    ) -> Result<Prepared> {
+        let keeps_split =
+            earlier.is_some_and(|earlier| earlier.is_start || earlier.run.init().is_some());
+        let earlier = earlier.map(|earlier| earlier.run);
         let has_data = self.path().is_some() || !self.flags.given()?.is_empty();
         let flags = if given.all.both_directions == Some(true) && has_data {
             self.flags.with_reverses()
@@ -77,6 +93,15 @@ impl TrainingFlags {
             .unwrap_or_default()
             .overridden(self.path(), &flags)?;
         let folds = given.all.folds.unwrap_or(0).min(1 << 32);
+        if keeps_split {
+            if folds > 0 {
+                return Err(Usage(
+                    "--folds would test on what the earlier run has learned; leave it out".into(),
+                )
+                .into());
+            }
+            source = source.with_labels_as_before()?;
+        }
         if folds > 0 {
             source = source.for_folds();
         }
@@ -180,7 +205,10 @@ impl TrainingFlags {
             }
         }
 
-        let data = source.encode(data, &config, is_new)?;
+        let mut data = source.encode(data, &config, is_new)?;
+        if let Some(run) = earlier.filter(|_| keeps_split) {
+            data = run.keeping_split(data)?;
+        }
         Ok(Prepared { data, config, source: serde_json::to_value(source)?, leaking_share })
     }
 }
@@ -207,6 +235,14 @@ pub fn conclude(report: Report, out: Option<&Path>, json: bool) -> Result<()> {
             );
         }
         tell(format!("to predict: nhop predict {out} --out predictions.csv"));
+    }
+    for chosen in report.calibration.iter().flat_map(|fitted| &fitted.threshold) {
+        let (class, probability) =
+            (chosen.class.replace(char::is_control, " "), chosen.probability);
+        tell(format!(
+            "`{class}` is predicted above a probability of {probability:.3}, chosen by the validation {}",
+            chosen.objective
+        ));
     }
     report.treatments().iter().for_each(tell);
     report.warnings().iter().for_each(|warning| tell(format!("warning: {warning}")));

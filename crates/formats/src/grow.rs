@@ -2,7 +2,7 @@
 
 use nhop_graph::{Dataset, Features, Storage};
 
-use crate::build::growth::Base;
+use crate::base::Base;
 use crate::container::array::matrix::Matrix;
 use crate::container::files::split_name;
 use crate::encoder::{Encoding, TypeEncoding};

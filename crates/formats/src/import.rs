@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use nhop_graph::{LabelKind, Storage};
+use nhop_graph::{LabelKind, NodeType, Storage};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::build::growth::Base;
+use crate::base::Base;
 use crate::container::files::{split_name, with_name};
 use crate::container::sheet::{DOUBLE_COLON, Reading, Role};
 use crate::encoder::{Codes, Encoder, Encoding};
@@ -340,17 +340,30 @@ impl Import {
     }
 
     /// The same import, whatever the working directory.
-    pub fn with_absolute_paths(mut self) -> Self {
-        let source = self.source.take();
-        self.source = source.map(|source| source.canonicalize().unwrap_or(source));
-        for path in self.examples.iter_mut().chain(&mut self.schema) {
-            *path = path.canonicalize().unwrap_or(path.clone());
+    pub fn with_absolute_paths(self) -> Self {
+        self.with_paths(|path| path.canonicalize().unwrap_or(path.into()))
+    }
+
+    /// The same import, with each of its [`paths`](Self::paths) where `place` puts it.
+    pub fn with_paths(mut self, place: impl Fn(&Path) -> PathBuf) -> Self {
+        for path in self.examples.iter_mut().chain(&mut self.schema).chain(&mut self.source) {
+            *path = place(path);
         }
         for path in self.tables_mut().into_iter().flatten() {
             let (name, file) = split_name(path);
-            *path = with_name(name, &file.canonicalize().unwrap_or(file.into()));
+            *path = with_name(name, &place(file));
         }
         self
+    }
+
+    /// The nodes of the type `name` that this import adds to, if it adds to any.
+    pub(crate) fn stored_nodes(&self, name: &str) -> Option<&NodeType> {
+        self.base.as_ref()?.data.node_types().iter().find(|nodes| nodes.name() == name)
+    }
+
+    /// Whether a table may lack the column `name`, which a flag names.
+    pub(crate) fn may_lack(&self, name: &String) -> bool {
+        self.base.as_ref().is_some_and(|base| base.optional_columns.contains(name))
     }
 
     /// The files that it names for each role.

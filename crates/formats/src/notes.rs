@@ -66,6 +66,11 @@ impl Notes {
         Ok(data.with_notes(notes))
     }
 
+    /// The columns that a flag named as the labels.
+    pub fn label_columns(&self) -> &[String] {
+        &self.import.label
+    }
+
     /// Whether each edge was given its reverse.
     pub fn is_undirected(&self) -> bool {
         self.import.undirected

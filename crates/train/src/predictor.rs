@@ -1,9 +1,12 @@
 //! From a trained model to answers.
 
+use std::collections::BTreeMap;
+
 use nhop_graph::{LabelKind, Link, NodeId, Split};
 use nhop_models::{End, Init, Precision};
 use nhop_torch::tch::nn::VarStore;
 use nhop_torch::tch::{Device, Tensor};
+use serde::{Deserialize, Serialize};
 
 use crate::checkpoint::{Checkpoint, NamedTensor};
 use crate::gnn::Gnn;
@@ -11,7 +14,10 @@ use crate::infer::Inferred;
 use crate::progress::Observer;
 use crate::runtime::stalls::{self, timed_scoring};
 use crate::task::{Ranker, most_popular};
-use crate::{Config, Event, Head, Result, Run, Task, TrainError, Worker, metrics};
+use crate::{
+    Calibration, Config, Evaluation, Event, Head, Metric, Mistake, Result, Run, Task, TrainError,
+    Worker, metrics,
+};
 
 /// A built-in model that predicts exactly, over all neighbours. All ranks must make the same calls.
 pub struct Predictor<'a> {
@@ -19,6 +25,27 @@ pub struct Predictor<'a> {
     head: Box<dyn Head>,
     kind: LabelKind,
     listed: Vec<Split>,
+    calibration: Option<Calibration>,
+}
+
+/// What [`Predictor::evaluate`] finds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Scores {
+    /// The run's metric.
+    pub metric: Metric,
+    /// Its value.
+    pub test: Option<f64>,
+    /// The number of examples that it is of.
+    pub examples: usize,
+    /// The score of an answer that needs no model.
+    pub baseline: Option<f64>,
+    /// That answer.
+    pub baseline_name: Option<String>,
+    /// Any other scores, by name.
+    pub scores: BTreeMap<String, f64>,
+    /// The worst errors, from the worst.
+    pub worst: Vec<Mistake>,
 }
 
 /// The answers for some nodes, a row each, on the host of every rank.
@@ -27,6 +54,7 @@ pub struct Predictions {
     kind: LabelKind,
     outputs: Tensor,
     embeddings: Option<Tensor>,
+    calibration: Option<Calibration>,
 }
 
 impl<'a> Predictor<'a> {
@@ -42,7 +70,15 @@ impl<'a> Predictor<'a> {
         // Other tasks' models give embeddings, which are numbers.
         let kind =
             run.data().labels.filter(|_| task.uses_labels()).unwrap_or(LabelKind::Regression);
-        Self::build(worker, (run.config(), task), (kind, run.data().outputs), Some(&checkpoint))
+        let predictor = Self::build(
+            worker,
+            (run.config(), task),
+            (kind, run.data().outputs),
+            Some(&checkpoint),
+        )?;
+        // Only the host of rank 0 need have the run.
+        let own = (worker.group().rank() == 0).then(|| run.calibration()).transpose()?.flatten();
+        Ok(Self { calibration: worker.group().gather(&own)?.swap_remove(0), ..predictor })
     }
 
     /// A model with its initial weights, for timing.
@@ -81,7 +117,7 @@ impl<'a> Predictor<'a> {
                 .map(|(name, values)| NamedTensor::whole(format!("best.{name}"), values));
             checkpoint.load(&Vec::from_iter(best.chain(gnn.input.stored()?)))?;
         }
-        Ok(Self { gnn, head, kind, listed: Vec::new() })
+        Ok(Self { gnn, head, kind, listed: Vec::new(), calibration: None })
     }
 
     /// Computes in `precision`, whatever training did.
@@ -118,7 +154,34 @@ impl<'a> Predictor<'a> {
             .gnn
             .infer(&examples.to_vec().into(), (true, embeddings), &mut self.watch(observe))?
             .on_host(self.gnn.worker)?;
-        Ok(Predictions { kind: self.kind, outputs, embeddings })
+        Ok(Predictions {
+            kind: self.kind,
+            outputs,
+            embeddings,
+            calibration: self.calibration.clone(),
+        })
+    }
+
+    /// The scores on the test split of the worker's data. See [`Run::testing_unseen`] for one that the run has not learned from.
+    pub fn evaluate(&self, observe: impl FnMut(Event)) -> Result<Scores> {
+        let (splits, calibration) = (self.gnn.worker.data().splits(), self.calibration.as_ref());
+        let watch = &mut self.watch(observe);
+        let found = self.head.test(&mut Evaluation {
+            gnn: &self.gnn,
+            splits,
+            is_exact: true,
+            watch,
+            calibration,
+        })?;
+        Ok(Scores {
+            metric: self.gnn.config.metric,
+            test: found.main,
+            examples: splits.nodes(Split::Test).len(),
+            baseline: found.baseline.map(|(_, score)| score),
+            baseline_name: found.baseline.map(|(name, _)| name.into()),
+            scores: found.others,
+            worst: found.breakdown.worst,
+        })
     }
 
     fn ranker(&self, watch: Observer) -> Result<Ranker<'_>> {
@@ -203,14 +266,18 @@ impl Predictions {
         self.embeddings.as_ref()
     }
 
-    /// For `count` rows from `first`, the predictions and their probabilities.
+    /// For `count` rows from `first`, the predictions and their [calibrated](Calibration) probabilities.
     ///
     /// A prediction is one class, a 0 or 1 for each class, or the numbers themselves, which have no
     /// probabilities.
     pub fn rows(&self, first: usize, count: usize) -> Result<(Vec<f32>, Vec<f32>)> {
         let outputs = self.outputs.f_narrow(0, first as i64, count as i64)?;
         let flat = |matrix: Tensor| nhop_torch::read_matrix(&matrix, <[f32]>::to_vec);
-        let (columns, values) = (outputs.size()[1] as usize, flat(outputs.shallow_clone())?);
+        let (deciding, outputs) = match &self.calibration {
+            Some(fitted) => (fitted.deciding(&outputs)?, fitted.logits(&outputs)?),
+            None => (outputs.shallow_clone(), outputs),
+        };
+        let (columns, values) = (outputs.size()[1] as usize, flat(deciding)?);
         Ok(match self.kind {
             LabelKind::Class => (
                 values.chunks(columns).map(|row| metrics::argmax(row) as f32).collect(),

@@ -7,7 +7,7 @@ use std::ops::{AddAssign, Sub};
 use nhop_sampler::Fanout;
 use serde::{Deserialize, Serialize};
 
-use crate::Metric;
+use crate::{Calibration, Metric};
 
 /// Something that happened in [`Trainer::fit`](crate::Trainer::fit). Only rank 0 is told.
 #[derive(Clone, Copy, Debug)]
@@ -236,6 +236,9 @@ pub struct Report {
     /// Of two classes, the one that the score is about, if it is about one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub positive: Option<String>,
+    /// What makes its probabilities, if there were classes and enough examples to validate.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub calibration: Option<Calibration>,
     /// The test score of an answer that needs no model.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline: Option<f64>,

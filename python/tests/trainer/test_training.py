@@ -102,6 +102,17 @@ def test_a_run_predicts_embeds_and_becomes_a_pyg_model(users: pd.DataFrame, foll
     assert "srcdoc" in str(run._repr_html_()) and f"{run.report['test']:.4f}" in repr(run)
 
 
+def test_a_run_takes_new_frames_and_starts_another(users: pd.DataFrame, follows: pd.DataFrame) -> None:
+    is_old = follows.max(axis=1) < 1180
+    run = nhop.train(edges=follows[is_old], nodes=users[:180], label="churned", **QUICK)
+    added = run.predict(add=True, edges=follows[~is_old], nodes=users[180:])
+    pd.testing.assert_frame_equal(added, run.predict(edges=follows, nodes=users), atol=1e-5)
+    tested = set(run.predict(only="test").id)
+    run = nhop.train(init=run, epochs=1)
+    run = nhop.train(init=run, edges=follows, nodes=users, epochs=1)
+    assert {each for each in run.predict(only="test").id if each < 1180} == tested
+
+
 def test_other_libraries_graphs_give_one_result(users: pd.DataFrame, follows: pd.DataFrame) -> None:
     edges = follows.drop_duplicates().to_numpy().T - 1000
     x, y = users[["age"]].to_numpy() / 50, (users.churned == "yes").to_numpy().astype(int)

@@ -1,5 +1,6 @@
 //! `nhop report`: one page on some runs. It has no script and loads nothing, and `maud` escapes all text.
 
+mod diagnosis;
 mod plots;
 
 use std::collections::BTreeSet;
@@ -15,6 +16,7 @@ use serde_json::json;
 use self::plots::{MAX_CLASSES, key};
 use crate::output;
 use crate::progress::trial_flags;
+use crate::source::Source;
 
 /// The classes or relations that a table lists.
 const MAX_ROWS: usize = 500;
@@ -32,6 +34,7 @@ pub struct Args {
 struct Shown {
     name: String,
     run: Run,
+    data: String,
     history: Vec<EpochRecord>,
     /// `None` until the run has ended.
     results: Option<(Report, Breakdown)>,
@@ -42,6 +45,7 @@ impl Shown {
         let run = Run::open(path)?;
         Ok(Self {
             name: path.display().to_string(),
+            data: Source::of(&run)?.name(),
             history: run.history()?,
             results: run.results()?,
             run,
@@ -95,7 +99,7 @@ fn learning(runs: &[Shown]) -> Markup {
                     .filter_map(|record| Some([record.epoch as f64, value(shown, record)?])),
             )
         };
-        plots::curves(title, &Vec::from_iter(runs.iter().map(points)))
+        plots::curves(title, ("epoch", 1.0), &Vec::from_iter(runs.iter().map(points)))
     };
     let metric = |shown: &Shown| shown.run.config().metric.to_string();
     html! {
@@ -183,12 +187,27 @@ fn trials(run: &Run) -> Markup {
     }
 }
 
+/// The warning that two of `runs` were tested on different examples, if they were.
+fn other_test_sets(runs: &[Shown]) -> Option<String> {
+    let mut known = runs.iter().filter_map(|shown| Some((&shown.name, shown.run.test_set()?)));
+    let (first, digest) = known.next()?;
+    let (other, _) = known.find(|(_, other)| *other != digest)?;
+    Some(format!("{first} and {other} have different test sets, so their scores do not compare"))
+}
+
 fn page(runs: &[Shown]) -> Markup {
     let longest = runs.iter().flat_map(Shown::times).map(|part| part.1).fold(0.0, f64::max);
     let breakdowns = runs
         .iter()
         .enumerate()
         .filter_map(|(index, shown)| Some((index, shown, &shown.results.as_ref()?.1)));
+    let mistaken =
+        Vec::from_iter(breakdowns.clone().filter(|(.., breakdown)| !breakdown.worst.is_empty()));
+    let ended = runs
+        .iter()
+        .enumerate()
+        .filter_map(|(index, shown)| Some((index, shown, shown.results.as_ref()?)));
+    let calibrated = Vec::from_iter(ended.filter(|(.., results)| results.0.calibration.is_some()));
     let breakdowns =
         Vec::from_iter(breakdowns.filter(|(.., breakdown)| !breakdown.classes.is_empty()));
     let reports = runs
@@ -209,6 +228,10 @@ fn page(runs: &[Shown]) -> Markup {
             body {
                 h1 { "nhop report" }
                 div.wide { (summary(runs)) }
+                @for shown in runs {
+                    p { (shown.name) ": trained on " code { (shown.data) } @if let Some(init) = shown.run.init() { ", starting from " code { (init.display()) } } "." }
+                }
+                @if let Some(warning) = other_test_sets(runs) { p { strong { (warning) "." } } }
                 @for (_, shown, report) in reports { @for remark in [report.warnings(), report.treatments()].concat() { p { (shown.name) ": " (remark) "." } } }
                 h2 { "Learning" }
                 div.plots { (learning(runs)) }
@@ -219,6 +242,10 @@ fn page(runs: &[Shown]) -> Markup {
                 } }
                 @if !breakdowns.is_empty() { h2 { "Test results by class" } }
                 @for (index, shown, breakdown) in breakdowns { h3 { (key(index)) (shown.name) } (classes(&shown.run, breakdown)) }
+                @if !calibrated.is_empty() { h2 { "Probabilities" } }
+                @for (index, shown, (report, breakdown)) in calibrated { h3 { (key(index)) (shown.name) } (diagnosis::probabilities(report, breakdown)) }
+                @if !mistaken.is_empty() { h2 { "Worst test errors" } }
+                @for (index, shown, breakdown) in mistaken { h3 { (key(index)) (shown.name) } (diagnosis::worst(breakdown)) }
                 @if !by_relation.is_empty() { h2 { "Test results by relation" } }
                 @for (index, shown, report) in by_relation { h3 { (key(index)) (shown.name) } (relations(report)) }
                 @for shown in runs.iter().filter(|shown| !shown.run.trials().is_empty()) {
@@ -235,6 +262,7 @@ fn page(runs: &[Shown]) -> Markup {
 pub fn run(args: &Args, json: bool) -> Result<()> {
     let runs = args.runs.iter().map(|path| Shown::open(path)).collect::<Result<Vec<_>>>()?;
     check_file(&args.out, FileKind::Html)?;
+    other_test_sets(&runs).iter().for_each(|warning| output::tell(format!("warning: {warning}")));
     let page = page(&runs);
     nhop_graph::atomic::write(&args.out, |file| file.write_all(page.0.as_bytes()))?;
     let reports = runs.iter().map(|shown| shown.results.as_ref().map(|(report, _)| report));

@@ -36,14 +36,16 @@ fn ticks(values: impl Iterator<Item = f64> + Clone, least_step: f64) -> Vec<(f64
         .collect()
 }
 
-/// A curve by epoch for each run; nothing if none has a point.
-pub fn curves(title: &str, runs: &[Vec<[f64; 2]>]) -> Markup {
+/// A curve for each of `runs` along `axis`, whose ticks are at least `least_step` apart; nothing if none has a point.
+pub fn curves(title: &str, (axis, least_step): (&str, f64), runs: &[Vec<[f64; 2]>]) -> Markup {
     let points = || runs.iter().flatten();
     if points().next().is_none() {
         return html! {};
     }
-    let (across, up) =
-        (ticks(points().map(|point| point[0]), 1.0), ticks(points().map(|point| point[1]), 1e-6));
+    let (across, up) = (
+        ticks(points().map(|point| point[0]), least_step),
+        ticks(points().map(|point| point[1]), 1e-6),
+    );
     let share = |ticks: &[(f64, String)], value: f64| {
         (value - ticks[0].0) / (ticks[ticks.len() - 1].0 - ticks[0].0)
     };
@@ -60,7 +62,7 @@ pub fn curves(title: &str, runs: &[Vec<[f64; 2]>]) -> Markup {
                     text x="54" y=(y(*value)) dy="4" text-anchor="end" { (label) }
                 }
                 @for (value, label) in &across { text x=(x(*value)) y="248" text-anchor="middle" { (label) } }
-                text x="260" y="266" text-anchor="middle" { "epoch" }
+                text x="260" y="266" text-anchor="middle" { (axis) }
                 @for (index, run) in runs.iter().enumerate() {
                     @let path = String::from_iter(run.iter().map(|point| format!("{},{} ", x(point[0]), y(point[1]))));
                     polyline points=(path) fill="none" stroke=(colour(index)) stroke-width="2" {}

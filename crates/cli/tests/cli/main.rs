@@ -19,10 +19,12 @@ mod learning;
 mod link_data;
 mod links;
 mod manual;
+mod next_day;
 mod outputs;
 mod outside_tools;
 mod own_data;
 mod predictions;
+mod probabilities;
 mod real_data;
 mod recommending;
 mod reports;
@@ -47,7 +49,9 @@ fn main() {
         commands::trials(),
         conventions::trials(),
         costs::trials(),
+        next_day::trials(),
         outputs::trials(),
+        probabilities::trials(),
         true_scores::trials(),
         downloads::trials(),
         defaults::trials(),

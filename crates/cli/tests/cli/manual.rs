@@ -46,6 +46,8 @@ fn files() -> Sandbox {
         ("pairs.csv", edges("u", "u")),
         ("users.csv", nodes("u", "churned")),
         ("users2.csv", nodes("u", "churned")),
+        ("new_follows.csv", edges("v", "u")),
+        ("new_users.csv", nodes("v", "churned")),
         ("papers.csv", nodes("p", "topic")),
         ("authors.csv", nodes("a", "height")),
         ("writes.csv", edges("a", "p")),

@@ -97,9 +97,15 @@ fn what_each_release_stored_still_opens() {
                 .unwrap()
                 .success()
         );
-        assert_eq!(sandbox.json("info data")["nodes"], 24);
+        let nodes = if release.ends_with("calibrated") { 120 } else { 24 };
+        assert_eq!(sandbox.json("info data")["nodes"], nodes);
         assert_close(&sandbox.predict("run --data data").1, &sandbox.rows("predictions.csv").1);
-        sandbox.run("report run", 0);
+        let reports = [
+            sandbox.json("report run")["reports"][0].take(),
+            sandbox.json("evaluate run --data data"),
+        ];
+        let [stored, found] = reports.map(|report| vec![vec![report["test"].as_f64().unwrap()]]);
+        assert_close(&found, &stored);
         assert_eq!(losses(&sandbox.json("train data --out run --resume --epochs 4")).len(), 4);
     }
 }

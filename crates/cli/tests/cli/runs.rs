@@ -111,7 +111,7 @@ fn a_kill_at_any_moment_leaves_a_checkpoint_that_loads() {
     }
     assert!(kills_within_a_save > 0);
     assert_resumes_as_if_undisturbed(&sandbox, flags);
-    assert_eq!(fs::read_dir(sandbox.path("run")).unwrap().count(), 6);
+    assert_eq!(fs::read_dir(sandbox.path("run")).unwrap().count(), 7);
 }
 
 fn a_run_is_never_overwritten_or_changed_unasked() {

@@ -1,7 +1,7 @@
 //! Exact inference on a GPU gives the CPU's predictions, wherever its layers are kept.
 
 use libtest_mimic::Trial;
-use nhop_graph::{Communities, LabelKind};
+use nhop_graph::{Communities, LabelKind, Labels};
 use nhop_torch::tch::Tensor;
 use serde_json::Value;
 
@@ -12,6 +12,7 @@ use crate::{Target, on_targets};
 pub fn trials() -> Vec<Trial> {
     on_targets![
         layers_that_are_kept_chunked_or_streamed_give_the_cpus_predictions,
+        a_run_is_calibrated_scored_again_and_started_from_as_on_the_cpu,
         typed_graphs_get_the_cpus_predictions,
         a_large_result_reaches_the_host_whole,
         scores_reduced_on_the_gpu_are_the_cpus,
@@ -109,4 +110,25 @@ fn eval_fanouts_score_by_sampling_and_say_so(target: Target) {
     sandbox.refuses(&format!("{train} --eval-fanouts 2"), 2, "2, one for each layer");
     sandbox.run(&format!("{train} --out exact"), 0);
     sandbox.refuses("train --out exact --resume --eval-fanouts 2,2", 2, "was trained with none");
+}
+
+fn a_run_is_calibrated_scored_again_and_started_from_as_on_the_cpu(target: Target) {
+    let data = Communities::new(400).degree(4).features(20).generate(1).unwrap();
+    let signs =
+        data.features().unwrap().values().unwrap().chunks(20).map(|row| (row[0] > 0.0).into());
+    let sandbox = target.hosting(Sandbox::with(
+        &data.clone().with_labels(Labels::classes(signs).unwrap()).unwrap(),
+    ));
+    let flags = "--split 0.2,0.4,0.4 --fanouts 2,2 --hidden 8 --epochs 2 --lr 0.05 --metric pr_auc";
+    sandbox.run(&format!("train data {flags} --learned-rows --out run"), 0);
+    for (command, keys) in [
+        ("evaluate run", ["/test", "/worst/0/error", "/baseline"]),
+        ("train --init run", ["/test", "/calibration/scale", "/calibration/threshold/probability"]),
+    ] {
+        let [found, expected] = ["--gpu 0", ""].map(|placement| {
+            let report = sandbox.json(&format!("{command} {placement}"));
+            [keys.map(|key| report.pointer(key).unwrap().as_f64().unwrap()).to_vec()]
+        });
+        assert_close(&found, &expected);
+    }
 }

@@ -17,6 +17,7 @@ pub mod ids;
 pub mod join;
 pub mod labels;
 pub mod nodes;
+mod overlay;
 pub mod raw;
 pub mod rdf;
 pub mod splits;

@@ -7,10 +7,10 @@ use nhop_graph::{Features, LabelKind, Labels, NodeId, Split, Splits};
 
 use super::features::{assemble, hash_words};
 use super::given::{Given, Positions};
-use super::growth::features::{Source, overlay};
 use super::ids::Ids;
 use super::join::{Joined, Marks};
 use super::labels::with_one_class;
+use super::overlay::{Source, overlay};
 use super::splits::split_rule;
 use super::warnings;
 use crate::container::array::{Reals, Table, numpy};
@@ -283,10 +283,17 @@ impl Nodes {
             let (sheet, find) = (&table.table.sheet, table.table.sheet.finder());
             let mut columns = Vec::new();
             for (name, encoder) in used {
-                columns.push((
-                    find(name).ok_or_else(|| sheet.lacks(name, "the model's features"))?,
-                    encoder,
-                ));
+                let column = find(name).ok_or_else(|| sheet.lacks(name, "the model's features"))?;
+                if let (Encoder::Categories { values, is_list }, Some(_)) = (encoder, &self.earlier)
+                {
+                    warnings::of_categories(
+                        import,
+                        &table.table,
+                        (column, name),
+                        (values, *is_list),
+                    )?;
+                }
+                columns.push((column, encoder));
             }
             tables.push((table, columns));
         }

@@ -1,12 +1,17 @@
-//! Ids and classes that can be read, but are probably not what was meant.
+//! Ids, classes and categories that can be read, but are probably not what was meant.
 
+use std::collections::HashMap;
+
+use indexmap::IndexSet;
 use nhop_graph::{LabelKind, Labels};
 
 use super::ids::Ids;
-use crate::Import;
+use crate::container::sheet::Row;
 use crate::container::sheet::spelling::whole_float;
 use crate::error::excerpt;
-use crate::roles::kinds::variants;
+use crate::roles::keyed::Keyed;
+use crate::roles::kinds::{plain, variants};
+use crate::{Import, Result};
 
 /// Whether `id` is a long number whose last digits a spreadsheet or a float has lost.
 fn is_rounded(id: &str) -> bool {
@@ -66,6 +71,46 @@ pub fn of_last_row(import: &Import, id: &str, table: &str) {
     {
         import.remark(format!("warning: the last row of the {table} holds the totals of the rows above it, and is read as a node; remove it"));
     }
+}
+
+/// Warns if the `column` of a later `table` spells the `known` categories of `name` otherwise, or mostly has others.
+pub fn of_categories(
+    import: &Import,
+    table: &Keyed,
+    (column, name): (usize, &str),
+    (known, is_list): (&IndexSet<String>, bool),
+) -> Result<()> {
+    #[derive(Default)]
+    struct Found {
+        /// The values that are new, and those that are known.
+        counts: [usize; 2],
+        twin: Option<[String; 2]>,
+    }
+    let by_plain = HashMap::<_, _>::from_iter(known.iter().map(|value| (plain(value), value)));
+    let look = |found: &mut Found, row: &Row| {
+        row.cell(column).categories(is_list, &mut |value| {
+            found.counts[usize::from(known.contains(value))] += 1;
+            if found.twin.is_none() && !known.contains(value) {
+                found.twin = by_plain.get(&plain(value)).map(|own| [value, own].map(excerpt));
+            }
+        });
+        Ok(())
+    };
+    let ([mut new, mut old], mut twin) = ([0; 2], None);
+    table.scan(Found::default, look, |blocks| {
+        for found in blocks {
+            (new, old, twin) =
+                (new + found.counts[0], old + found.counts[1], twin.take().or(found.twin));
+        }
+        Ok(())
+    })?;
+    let name = excerpt(name);
+    match twin {
+        Some([value, own]) => import.remark(format!("warning: column {name} has `{value}`, which counts as a new category, where the model knows `{own}`; spell them alike")),
+        None if new > old => import.remark(format!("warning: {new} of the {} values in column {name} are categories that the model does not know; check their spelling", new + old)),
+        None => {}
+    }
+    Ok(())
 }
 
 pub fn of_classes(import: &Import, labels: &Labels) {

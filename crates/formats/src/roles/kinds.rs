@@ -195,15 +195,17 @@ fn fold<T: Clone + Send + Sync>(
     Ok(totals)
 }
 
-/// Two of `values` that differ only in case, in blanks or in how Unicode composes their letters.
+/// `value` without what case, blanks and Unicode's ways to compose letters add to it.
+pub fn plain(value: &str) -> String {
+    value.nfkc().flat_map(char::to_lowercase).filter(|c| !c.is_whitespace()).collect()
+}
+
+/// Two of `values` that are the same when [`plain`].
 pub fn variants<'a>(values: impl IntoIterator<Item = &'a String>) -> Option<[String; 2]> {
     let (mut values, mut seen) = (Vec::from_iter(values), HashMap::default());
     values.sort_unstable();
     values.into_iter().find_map(|value| {
-        let plain = String::from_iter(
-            value.nfkc().flat_map(char::to_lowercase).filter(|c| !c.is_whitespace()),
-        );
-        seen.insert(plain, value).map(|first| [first, value].map(|value| excerpt(value)))
+        seen.insert(plain(value), value).map(|first| [first, value].map(|value| excerpt(value)))
     })
 }
 

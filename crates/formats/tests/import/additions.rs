@@ -42,6 +42,25 @@ fn classes(data: &Dataset) -> String {
 }
 
 #[test]
+fn categories_that_are_spelled_otherwise_get_a_warning() {
+    for (plans, warning) in [
+        (["free", "gold"], None),
+        (
+            ["free", "Team"],
+            Some("has `Team`, which counts as a new category, where the model knows `team`"),
+        ),
+        (["free.", "team."], Some("2 of the 2 values in column plan")),
+    ] {
+        let new = format!("user,age,plan\n12,25,{}\n13,35,{}\n", plans[0], plans[1]);
+        let files =
+            Files::new(&[("users.csv", USERS), ("pays.csv", "from,to\n7,8\n"), ("new.csv", &new)]);
+        let data = files.import("edges=pays.csv nodes=users.csv label=class").read().unwrap();
+        let news = Notes::of(&add(&files, &data, "nodes=new.csv")).unwrap().news().concat();
+        assert!(warning.map_or(!news.contains("warning"), |text| news.contains(text)), "{news}");
+    }
+}
+
+#[test]
 fn they_are_read_with_the_datas_encoders_and_flags() {
     let (old, new) = ("from,to,amount\n7,8,1.5\n9,10,2\n11,7,4\n", "12,7,3\n8,7,9\n");
     let files = Files::new(&[
@@ -144,7 +163,7 @@ fn types_grow_in_the_middle_of_the_graph() {
     let whole = files.import(&format!("edges=all.csv nodes=all_movies.csv {flags}"));
     let grown = add(&files, &data, "edges=new.csv nodes=new_movies.csv");
     assert_same_graph(&grown, &whole.like(&Notes::of(&data).unwrap()).read().unwrap());
-    assert_eq!((classes(&grown), links(&grown, Split::Test)), ("---xy-".into(), "1>2".into()));
+    assert_eq!((classes(&grown), links(&grown, Split::Test)), ("xy----".into(), "1>2".into()));
     assert_eq!(split_ids(&grown), split_ids(&data));
     for (flags, message) in [
         ("edges=user:likes:movie=new.csv", "has the relation"),

@@ -22,9 +22,10 @@ pub const TRIALS: &str = ".nhop-trials";
 /// The folder within a run's in which Python keeps the frames that it trains on. It too comes before the run.
 const INPUTS: &str = ".nhop-inputs";
 
-const RUN_FILES: [&str; 5] = [
+const RUN_FILES: [&str; 6] = [
     "config.toml",
     "checkpoint.safetensors",
+    "examples.safetensors",
     "metrics.jsonl",
     "results.json",
     "events.out.tfevents.nhop",

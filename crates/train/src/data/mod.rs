@@ -8,6 +8,7 @@ mod examples;
 pub(crate) mod input;
 pub(crate) mod links;
 pub(crate) mod loader;
+pub(crate) mod names;
 pub(crate) mod past;
 mod schedule;
 mod share;

@@ -67,7 +67,7 @@ impl Answers<'_> {
                 classes[predicted][usize::from(actual != predicted)] += count;
                 classes[actual][2] += if actual == predicted { 0 } else { count };
             }
-            return Ok(Breakdown { classes, confusion });
+            return Ok(Breakdown { classes, confusion, ..Breakdown::default() });
         }
         let (yes, positive) = (self.outputs.f_gt(0.0)?, self.targets.f_eq(1.0)?);
         let negative = self.known()?.f_logical_xor(&positive)?;
@@ -83,7 +83,7 @@ impl Answers<'_> {
             .iter_mut()
             .zip(counts)
             .for_each(|(to, count)| *to = count as usize);
-        Ok(Breakdown { classes, confusion: Vec::new() })
+        Ok(Breakdown { classes, ..Breakdown::default() })
     }
 
     /// The mean of `values` where the target is known.

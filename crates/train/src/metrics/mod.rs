@@ -1,7 +1,9 @@
 //! Scores of a model's outputs, defined as scikit-learn defines them.
 
 mod baseline;
+mod calibration;
 mod device;
+mod threshold;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,7 +13,11 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::baseline::baseline;
+pub use self::calibration::Calibration;
+pub(crate) use self::calibration::Cases;
 pub(crate) use self::device::Answers as DeviceAnswers;
+pub(crate) use self::threshold::Cuts;
+pub use self::threshold::Threshold;
 use crate::{Result, TrainError};
 
 /// A score. Missing labels are left out of all of them.
@@ -55,7 +61,7 @@ impl fmt::Display for Metric {
     }
 }
 
-/// The test examples' results by class. It is empty unless the labels are classes.
+/// The test examples' results in detail. All but the worst errors are empty unless the labels are classes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Breakdown {
@@ -63,6 +69,29 @@ pub struct Breakdown {
     pub classes: Vec<[usize; 3]>,
     /// With one class for each example: a true class, a predicted one, and how often that is, if ever.
     pub confusion: Vec<[usize; 3]>,
+    /// For each tenth of the probabilities, their mean and how often they came true: as predicted, and before calibration.
+    #[serde(default)]
+    pub reliability: [Vec<[f64; 2]>; 2],
+    /// For two classes, the validation score at each [`Threshold`], after its probability.
+    #[serde(default)]
+    pub thresholds: Vec<[f64; 2]>,
+    /// The worst errors, from the worst.
+    #[serde(default)]
+    pub worst: Vec<Mistake>,
+}
+
+/// A test example that a model got wrong.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Mistake {
+    /// Its id, or those of its two ends.
+    pub example: String,
+    /// The truth.
+    pub label: String,
+    /// The model's answer.
+    pub prediction: String,
+    /// The probability that was not given to the truth, or the distance from it. Of several outputs, the largest.
+    pub error: f64,
 }
 
 /// A model's outputs for `nodes`, beside the truth.
@@ -115,6 +144,7 @@ impl Answers<'_> {
                 .into_iter()
                 .map(|([actual, predicted], count)| [actual, predicted, count])
                 .collect(),
+            ..Breakdown::default()
         }
     }
 

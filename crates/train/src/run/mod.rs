@@ -1,8 +1,10 @@
 //! The run directory: settings, metrics and the checkpoint. `docs/runs.md` specifies it.
 
 mod events;
+mod later;
 mod pyg;
 mod records;
+mod seen;
 mod shape;
 
 use std::collections::BTreeMap;
@@ -28,6 +30,7 @@ const VERSION: u32 = 1;
 const MANIFEST: &str = FolderKind::Run.manifest();
 const CONFIG: &str = "config.toml";
 const CHECKPOINT: &str = "checkpoint.safetensors";
+const EXAMPLES: &str = "examples.safetensors";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Manifest {
@@ -40,6 +43,14 @@ struct Manifest {
     started: f64,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     trials: Vec<Trial>,
+    /// Where its folder was when it was given its `source`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    home: Option<PathBuf>,
+    /// The run that it started from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    init: Option<PathBuf>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    test_set: Option<String>,
 }
 
 /// A run's directory. It can be handed to ranks as part of a job's settings.
@@ -61,6 +72,9 @@ pub struct Run {
     /// Set once the directory is of this sitting, with the epochs that its logs have.
     #[serde(skip)]
     logged: OnceLock<AtomicUsize>,
+    /// The file of its examples, on the rank that writes.
+    #[serde(skip)]
+    examples: OnceLock<Vec<u8>>,
 }
 
 /// The first key whose value differs, other than those in `free`, with both values.
@@ -123,6 +137,7 @@ impl Run {
         let mut run = Self::elsewhere(path, config, data)?;
         run.made = Some(NewFolder::create(path).map_err(|error| TrainError::run(path, error))?);
         (run.manifest.source, run.fresh) = (source, true);
+        run.manifest.home = path.canonicalize().ok();
         run.lock()?;
         Self::check_destination(path, replace).map(|()| run)
     }
@@ -136,13 +151,26 @@ impl Run {
             source: Value::Null,
             started: UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as f64,
             trials: Vec::new(),
+            home: None,
+            init: None,
+            test_set: Some(seen::test_digest(data, config)?),
         };
         Ok(Self::with(path, manifest, config.clone()))
     }
 
     fn with(path: &Path, manifest: Manifest, config: Config) -> Self {
-        let (lock, made, logged) = Default::default();
-        Self { path: path.into(), manifest, config, opened: None, fresh: false, lock, made, logged }
+        let (lock, made, logged, examples) = Default::default();
+        Self {
+            path: path.into(),
+            manifest,
+            config,
+            opened: None,
+            fresh: false,
+            lock,
+            made,
+            logged,
+            examples,
+        }
     }
 
     /// Opens the run in `path`, to read it.
@@ -196,12 +224,13 @@ impl Run {
             )));
         }
         (self.manifest.source, self.config) = (source, config.clone());
+        self.manifest.home = self.path.canonicalize().ok();
         Ok(())
     }
 
     /// Refuses data that this run's model cannot be applied to.
     pub fn check_applies_to(&self, data: &Dataset) -> Result<()> {
-        let obstacle = self.manifest.data.obstacle_to(data, &self.config)?;
+        let obstacle = self.manifest.data.obstacle_to(data, &self.config, true)?;
         obstacle.map_or(Ok(()), |problem| Err(TrainError::run(&self.path, problem)))
     }
 
@@ -223,6 +252,17 @@ impl Run {
     /// The directory.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Where a `file` that its [`source`](Self::source) names is now: in its old place if that exists, and otherwise
+    /// where it would be had it been moved together with the run, if that does.
+    pub fn find(&self, file: &Path) -> PathBuf {
+        let moved = || {
+            let (then, now) = (self.manifest.home.as_ref()?, self.path.canonicalize().ok()?);
+            let mut folders = then.ancestors().zip(now.ancestors());
+            folders.find_map(|(then, now)| Some(now.join(file.strip_prefix(then).ok()?)))
+        };
+        moved().filter(|moved| !file.exists() && moved.exists()).unwrap_or(file.into())
     }
 
     /// What was given to [`create`](Self::create) as `source`.
@@ -279,7 +319,11 @@ impl Run {
         update.write(CONFIG, |file| {
             file.write_all(toml::to_string(&self.config).map_err(io::Error::other)?.as_bytes())
         })?;
-        let mut kept = if self.fresh { Vec::new() } else { vec![CHECKPOINT] };
+        let mut kept = if self.fresh { Vec::new() } else { vec![CHECKPOINT, EXAMPLES] };
+        self.examples
+            .get()
+            .iter()
+            .try_for_each(|bytes| update.write(EXAMPLES, |file| file.write_all(bytes)))?;
         kept.extend(self.restart_logs(history, &update)?);
         update.commit(&kept)?;
         self.logged.get_or_init(|| history.len().into());

@@ -11,7 +11,7 @@ use nhop_graph::output::{Update, locate};
 use serde::{Deserialize, Serialize};
 
 use super::{Run, events};
-use crate::{Breakdown, EpochRecord, Report, Result, TrainError};
+use crate::{Breakdown, Calibration, EpochRecord, Report, Result, TrainError};
 
 const METRICS: &str = "metrics.jsonl";
 const EVENTS: &str = "events.out.tfevents.nhop";
@@ -49,6 +49,11 @@ impl Run {
     /// The results, once the run has ended.
     pub fn results(&self) -> Result<Option<(Report, Breakdown)>> {
         Ok(self.read(RESULTS)?.pop().map(|Results { report, breakdown }| (report, breakdown)))
+    }
+
+    /// What makes its probabilities, once it has ended.
+    pub fn calibration(&self) -> Result<Option<Calibration>> {
+        Ok(self.results()?.and_then(|(report, _)| report.calibration))
     }
 
     /// What the log `name` has for the epochs of `history` from `first` on; without `first`, all of it.

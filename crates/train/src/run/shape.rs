@@ -88,8 +88,14 @@ impl DataShape {
         self.node_types.iter().map(|nodes| (&*nodes.name, nodes.features)).collect()
     }
 
-    /// Why a model that was trained on this cannot be applied to `data`, if it cannot.
-    pub fn obstacle_to(&self, data: &Dataset, config: &Config) -> Result<Option<String>> {
+    /// Why a model that was trained on this cannot be applied to `data`, if it cannot. Unless it `is_final`, other nodes
+    /// can still be learned.
+    pub fn obstacle_to(
+        &self,
+        data: &Dataset,
+        config: &Config,
+        is_final: bool,
+    ) -> Result<Option<String>> {
         if config.built_in_task().examples(config).are_graphs() != data.graph_set().is_some() {
             return Ok(Some(
                 "was trained for another task; give a set of graphs only to a run on one".into(),
@@ -116,14 +122,14 @@ impl DataShape {
                     "was trained on {trained} features per {name}, but this data has {given}; give data with the same features"
                 )));
             }
-            if given.nodes != trained.nodes {
+            if is_final && given.nodes != trained.nodes {
                 let what = match trained.features {
                     0 => format!("has learned a row for each {name}, since they have no features"),
                     _ => format!("takes the training labels of each {name} as inputs"),
                 };
                 return Ok(Some(format!(
                     "{what}, and this data lists \
-                     others or lists them in another order; give the same ones, or train again"
+                     others or lists them in another order; give the same ones, or train on from it with --init"
                 )));
             }
         }

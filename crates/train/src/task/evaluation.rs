@@ -7,7 +7,7 @@ use nhop_torch::tch::Tensor;
 
 use crate::gnn::Gnn;
 use crate::progress::Observer;
-use crate::{Breakdown, Result, Worker};
+use crate::{Breakdown, Calibration, Result, Worker};
 
 /// A model that is being scored, without dropout.
 pub struct Evaluation<'a, 'worker> {
@@ -16,6 +16,8 @@ pub struct Evaluation<'a, 'worker> {
     /// If not, outputs come from samples.
     pub(crate) is_exact: bool,
     pub(crate) watch: Observer<'a>,
+    /// That of a finished run. Otherwise a test fits its own, on the examples that validate.
+    pub(crate) calibration: Option<&'a Calibration>,
 }
 
 impl<'a> Evaluation<'a, '_> {
@@ -44,6 +46,7 @@ pub struct TestScores {
     pub(crate) main: Option<f64>,
     pub(crate) others: BTreeMap<String, f64>,
     pub(crate) breakdown: Breakdown,
+    pub(crate) calibration: Option<Calibration>,
     pub(crate) positive: Option<String>,
     pub(crate) baseline: Option<(&'static str, f64)>,
     pub(crate) links_without_negatives: usize,

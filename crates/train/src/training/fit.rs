@@ -100,6 +100,7 @@ impl Trainer<'_> {
             counts: test.counts,
             test: test.main,
             positive: test.positive,
+            calibration: test.calibration,
             baseline: test.baseline.map(|(_, score)| score),
             baseline_name: test.baseline.map(|(name, _)| name.into()),
             leaking_share: None,

@@ -97,6 +97,7 @@ fn means(reports: &[Report]) -> Report {
         scores: reports[0].scores.keys().filter_map(score).collect(),
         relations: reports[0].relations.iter().map(of_relation).collect(),
         folds: (0..reports[0].folds.len()).map(|fold| mean(&|report| report.folds[fold])).collect(),
+        calibration: None,
         ..reports[0].clone()
     }
 }

@@ -40,6 +40,9 @@ impl Trainer<'_> {
             checkpoint.load(&self.stored()?)?;
             self.state = checkpoint.state;
         }
+        if self.worker.group().rank() == 0 {
+            run.note_examples(self.worker.data())?;
+        }
         // Nothing may be replaced before every rank has read the checkpoint and is ready to train.
         Ok(self.worker.group().any(false).map(drop)?)
     }

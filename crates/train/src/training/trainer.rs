@@ -139,7 +139,13 @@ impl<'a> Trainer<'a> {
         watch: Observer,
         score: impl FnOnce(&mut Evaluation) -> Result<T>,
     ) -> Result<T> {
-        score(&mut Evaluation { gnn: &self.gnn, splits: &self.splits, is_exact, watch })
+        score(&mut Evaluation {
+            gnn: &self.gnn,
+            splits: &self.splits,
+            is_exact,
+            watch,
+            calibration: None,
+        })
     }
 
     /// The configured metric on the nodes or graphs `examples`, which must be labelled; `None` where it

@@ -4,43 +4,13 @@
 //! their order within their type. Each part of the result is then completed from the data set.
 
 mod edges;
-pub mod features;
 mod labels;
 
-use std::sync::Arc;
-
-use nhop_graph::{Dataset, Link, NodeId, NodeType, Split};
+use nhop_graph::{Dataset, Link, NodeId, Split};
 
 use super::held_out::HeldOut;
 use super::nodes::Nodes;
 use crate::Import;
-
-/// The data set that an import adds to.
-#[derive(Clone, Debug)]
-pub struct Base {
-    pub data: Arc<Dataset>,
-    /// The columns of labels and of the split that its own import named, which new tables need not have.
-    pub optional_columns: Vec<String>,
-}
-
-/// It is no setting, so it makes no difference between imports.
-impl PartialEq for Base {
-    fn eq(&self, _: &Self) -> bool {
-        true
-    }
-}
-
-impl Import {
-    /// The nodes of the type `name` that this import adds to, if it adds to any.
-    pub(crate) fn stored_nodes(&self, name: &str) -> Option<&NodeType> {
-        self.base.as_ref()?.data.node_types().iter().find(|nodes| nodes.name() == name)
-    }
-
-    /// Whether a table may lack the column `name`, which a flag names.
-    pub(crate) fn may_lack(&self, name: &String) -> bool {
-        self.base.as_ref().is_some_and(|base| base.optional_columns.contains(name))
-    }
-}
 
 /// A data set, and where its nodes are now that their types have grown.
 pub struct Growth<'a> {

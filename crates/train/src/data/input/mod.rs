@@ -25,6 +25,7 @@ pub(crate) use self::table::{Lookup, TableGradient};
 use self::table::{Table, TableSpec};
 use crate::architecture::{self, Output};
 use crate::checkpoint::{Checkpoint, NamedTensor};
+use crate::data::names::id_digest;
 use crate::runtime::distinct;
 use crate::runtime::placement::Nonzeros;
 use crate::{Config, Result, TrainError, Worker};
@@ -370,6 +371,29 @@ impl<'a> Input<'a> {
     /// Each table's weights, and their copy from the best epoch.
     pub fn weights_and_best(&self) -> Result<Vec<[Tensor; 2]>> {
         self.tables().filter_map(|table| table.weights_and_best().transpose()).collect()
+    }
+
+    /// Takes the learned rows that `checkpoint` has. `ids` lists the digests of whose they were, for each type of node.
+    pub fn start_from(&self, checkpoint: &Checkpoint, ids: &[Vec<u64>]) -> Result<()> {
+        let types = self.worker.data().node_types();
+        for (index, source) in self.sources.iter().enumerate() {
+            let (nodes, then) = (&types[index % types.len()], ids.get(index % types.len()));
+            match source {
+                Source::Learned(table, ..) => {
+                    let now = nodes
+                        .nodes()
+                        .map(|node| id_digest(nodes, node))
+                        .collect::<Result<Vec<_>>>()?;
+                    table.start_from(checkpoint, [then.map_or(&[], Vec::as_slice), &now])?;
+                }
+                Source::Bag(bag) => {
+                    let then = checkpoint.ids(&format!("input.{index}.columns"))?;
+                    bag.table.start_from(checkpoint, [&then, &bag.columns])?;
+                }
+                Source::Features(..) | Source::Blank => {}
+            }
+        }
+        Ok(())
     }
 
     /// What a checkpoint holds of the input, apart from its projections.

@@ -2,11 +2,12 @@
 
 use std::collections::HashMap;
 
-use nhop_graph::{Key, NodeType};
+use nhop_graph::NodeType;
 use nhop_torch::tch::Tensor;
 
 use crate::Result;
 use crate::checkpoint::{Checkpoint, NamedTensor};
+use crate::data::names::id_digest;
 
 /// The row of a node that training never saw.
 pub(super) const NEW: u32 = u32::MAX;
@@ -23,7 +24,7 @@ pub(super) struct RowIds {
 impl RowIds {
     /// Those of the input `name` for `node_type`: its own, or the ones that it was `trained` with.
     pub fn new(name: &str, node_type: &NodeType, trained: Option<&Checkpoint>) -> Result<Self> {
-        let hash = |node| Ok(Key::new(0).of_bytes(node_type.id(node)?.as_bytes()).bits());
+        let hash = |node| id_digest(node_type, node);
         let (name, own) =
             (format!("{name}.ids"), node_type.nodes().map(hash).collect::<Result<Vec<_>>>()?);
         let stored = trained.map(|checkpoint| checkpoint.words(&name)).transpose()?;

@@ -1,14 +1,17 @@
 //! A learned table, of which a step reads and moves only some rows.
 
+use std::collections::HashMap;
+use std::hash::Hash;
+
 use nhop_graph::Key;
 use nhop_models::ops::{self, RowGradients, RowStep};
 use nhop_models::{Block, Pass};
 use nhop_torch::tch::{Kind, Tensor};
 use rayon::prelude::*;
 
-use crate::checkpoint::NamedTensor;
+use crate::checkpoint::{Checkpoint, NamedTensor};
 use crate::runtime::{Route, Shard, distinct};
-use crate::{Result, TableOptimizer, Worker};
+use crate::{Result, TableOptimizer, TrainError, Worker};
 
 /// Rows that are initialised at a time.
 const PIECE: usize = 1 << 14;
@@ -111,6 +114,32 @@ impl Table {
             read: Read::Listed(rows, route),
             values: values.f_set_requires_grad(self.training.is_some())?,
         })
+    }
+
+    /// Takes the best rows of the table of its name in `checkpoint`, which were of `then`, for its own, which are of `now`.
+    pub fn start_from<T: Eq + Hash>(
+        &self,
+        checkpoint: &Checkpoint,
+        [then, now]: [&[T]; 2],
+    ) -> Result<()> {
+        let (stored, mut weights) =
+            (checkpoint.tensor(&format!("best.{}", self.name))?, self.weights()?);
+        if stored.size() != [then.len() as i64, weights.size()[1]] {
+            return Err(TrainError::run(
+                &checkpoint.path,
+                format!("has another {}, so it is of another model", self.name),
+            ));
+        }
+        let known: HashMap<_, i64> = then.iter().zip(0..).collect();
+        let found = (0i64..)
+            .zip(&now[self.shard.held.clone()])
+            .filter_map(|(row, of)| Some((row, *known.get(of)?)));
+        let (to, from): (Vec<_>, Vec<_>) = found.unzip();
+        let rows = stored
+            .f_index_select(0, &Tensor::f_from_slice(&from)?)?
+            .f_to_device(weights.device())?;
+        let to = Tensor::f_from_slice(&to)?.f_to_device(weights.device())?;
+        Ok(weights.f_index_copy_(0, &to, &rows).map(drop)?)
     }
 
     /// This rank's rows.

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use nhop_graph::Features;
 
+use super::features::by_rows;
 use crate::Result;
-use crate::build::features::by_rows;
 
 /// What one of the files gives.
 pub struct Source {
