@@ -132,10 +132,10 @@ impl Run {
 
     /// `data` with each example where `place` puts it, given what this run did with it and its part of the data's split.
     fn split(&self, data: Dataset, place: impl Fn(Option<Use>, Use) -> Use) -> Result<Dataset> {
-        let (seen, uses) = (self.seen(&data)?, uses_in(&data));
+        let (seen, use_now) = (self.seen(&data)?, uses_in(&data));
         let mut parts = <[Vec<NodeId>; 3]>::default();
         for (example, digest) in examples_of(&data)? {
-            let part = place(seen.use_of(digest), uses.get(&example).copied());
+            let part = place(seen.use_of(digest), use_now(example));
             part.into_iter().for_each(|split| parts[split as usize].push(example));
         }
         let [train, valid, test] = parts;

@@ -1,6 +1,5 @@
 //! The examples that a run has seen, by the digests of their ids, so that no later score is of one that it learned from.
 
-use std::collections::HashMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
@@ -41,10 +40,16 @@ pub(super) fn examples_of(data: &Dataset) -> Result<Vec<(NodeId, u64)>> {
     all.into_par_iter().map(|example| Ok((example, example_digest(data, example)?))).collect()
 }
 
-/// The part of the split that each example of `data` is in.
-pub(super) fn uses_in(data: &Dataset) -> HashMap<NodeId, Split> {
-    let of_split = |split| data.splits().nodes(split).iter().map(move |&example| (example, split));
-    Split::ALL.into_iter().flat_map(of_split).collect()
+/// What gives the part of the split that an example of `data` is in.
+pub(super) fn uses_in(data: &Dataset) -> impl Fn(NodeId) -> Use + use<> {
+    let mut uses = Vec::new();
+    for split in Split::ALL.into_iter().rev() {
+        for example in data.splits().nodes(split).iter() {
+            uses.resize(uses.len().max(example.index() + 1), None);
+            uses[example.index()] = Some(split);
+        }
+    }
+    move |example| uses.get(example.index()).copied().flatten()
 }
 
 /// A digest of what a run of `config` is tested on, whatever its order.
@@ -70,9 +75,9 @@ pub(super) fn test_digest(data: &Dataset, config: &Config) -> Result<String> {
 impl Seen {
     /// What a run of `config` sees of `data`.
     pub(super) fn of(data: &Dataset, config: &Config) -> Result<Self> {
-        let (mut seen, uses) = (Self::default(), uses_in(data));
+        let (mut seen, use_of) = (Self::default(), uses_in(data));
         for (example, digest) in examples_of(data)? {
-            seen.lists[uses.get(&example).map_or(3, |&split| split as usize)].push(digest);
+            seen.lists[use_of(example).map_or(3, |split| split as usize)].push(digest);
         }
         for nodes in data.node_types() {
             let learned = nodes.nodes().take_while(|_| config.learns_rows_of(nodes));

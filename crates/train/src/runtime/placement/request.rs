@@ -185,7 +185,9 @@ impl Request {
         graph.extend(
             on_host.or(features.clone().filter(|(location, _)| *location == Location::Host)),
         );
-        graph.extend(self.host_sampling.then(|| (Location::Host, "a task on walks".into())));
+        graph.extend(
+            self.host_sampling.then(|| (Location::Host, "a task that samples on the host".into())),
+        );
         if let Some((_, flag)) =
             graph.iter().find(|(at, _)| self.is_in_time && *at == Location::Pinned)
         {
