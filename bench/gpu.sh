@@ -77,7 +77,7 @@ has() { "${peer[@]}" -c 'import importlib.util as u, sys; print(all(map(u.find_s
 has_peer=$(has torch_geometric)
 if [[ $(has torch_geometric pytest psutil) == True ]]; then
     with_loaders=(env "PYTHONPATH=$here/site" "${peer[@]}")
-    stage loaders 40 "${with_loaders[@]}" -m pytest -q -p no:cacheprovider "$here/site/tests/test_loading.py" -k "$loader_tests"
+    stage loaders 40 "${with_loaders[@]}" -m pytest -q -p no:cacheprovider "$here/site/tests" -k "$loader_tests"
     stage loader-batches 30 "${with_loaders[@]}" "$here/bench_loader.py" "$work/graph" --library nhop.pyg --device "$peer_device"
 else
     skip loaders "torch_geometric, pytest or psutil is not installed"
