@@ -15,8 +15,8 @@ use crate::data::DataFlags;
 use crate::output::{self, tell};
 use crate::placement::PlacementFlags;
 use crate::progress::Progress;
-use crate::settings;
 use crate::source::Source;
+use crate::{later, settings};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,7 +55,7 @@ fn prepare(args: &Args) -> Result<(Dataset, Work)> {
         additions.iter().try_fold(source.load()?, |data, additions| additions.put_on(&data))?;
     Notes::of(&data)?.news().iter().filter(|line| line.starts_with("warning")).for_each(tell);
     let data = source.for_task(data, run.config().task)?;
-    let data = run.testing_unseen(source.encode(data, run.config(), false)?)?;
+    let data = later::split(&run, source.encode(data, run.config(), false)?, Run::testing_unseen)?;
     run.check_applies_to(&data)?;
     ensure!(
         !data.splits().nodes(Split::Test).is_empty(),

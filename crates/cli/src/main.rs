@@ -11,6 +11,7 @@ mod examples;
 mod export;
 mod import;
 mod info;
+mod later;
 mod launch;
 mod link_choice;
 mod links;

@@ -199,7 +199,7 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
     check()?;
     run.check_applies_to(&data)?;
     if args.only.is_some() && run.init().is_some() && data.labels().is_some() {
-        data = run.keeping_split(data)?;
+        data = crate::later::split(&run, data, Run::keeping_split)?;
     }
     let [is_resplit, is_other_data] = [&["split", "split-seed", "split-column"][..], &["edges"]]
         .map(|keys| {

@@ -54,6 +54,9 @@ pub struct Source {
     is_of_first_release: bool,
     #[serde(skip)]
     is_direction_meant: bool,
+    /// Whether its run needs the edges' weights, which other tables must then have too.
+    #[serde(skip)]
+    reads_weights: bool,
 }
 
 pub fn fractions(text: &str) -> Result<[f64; 3], &'static str> {
@@ -95,6 +98,7 @@ impl Source {
         let mut source =
             serde_json::from_value::<Option<Self>>(run.source().clone())?.unwrap_or_default();
         source.is_of_first_release |= run.source().get("is_of_first_release").is_none();
+        source.reads_weights = run.config().weighted || run.config().weighted_messages;
         source.import = source.import.map(|import| import.with_paths(|file| run.find(file)));
         source.protect_files();
         Ok(source)
@@ -147,6 +151,10 @@ impl Source {
                 });
             }
         };
+        let weights = self.notes.as_ref().and_then(Notes::weight_column);
+        if self.reads_weights && given.contains_key("edges") {
+            merged.extend(weights.map(|column| ("weight".into(), column.into())));
+        }
         merged.extend(given);
         let source = Self { import: Some(parse(merged)?), ..self };
         source.protect_files();

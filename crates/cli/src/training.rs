@@ -207,7 +207,7 @@ impl TrainingFlags {
 
         let mut data = source.encode(data, &config, is_new)?;
         if let Some(run) = earlier.filter(|_| keeps_split) {
-            data = run.keeping_split(data)?;
+            data = crate::later::split(run, data, Run::keeping_split)?;
         }
         Ok(Prepared { data, config, source: serde_json::to_value(source)?, leaking_share })
     }

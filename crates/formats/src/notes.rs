@@ -71,6 +71,11 @@ impl Notes {
         &self.import.label
     }
 
+    /// The column that held the edges' weights.
+    pub fn weight_column(&self) -> Option<&str> {
+        self.import.weight.as_deref()
+    }
+
     /// Whether each edge was given its reverse.
     pub fn is_undirected(&self) -> bool {
         self.import.undirected

@@ -23,6 +23,9 @@ pub fn trials() -> Vec<Trial> {
         evaluating_scores_the_test_set_and_all_newer_labels,
         what_could_give_no_true_score_is_refused,
         a_report_names_the_data_and_warns_of_other_test_sets,
+        examples_are_known_however_they_are_written,
+        labelled_edges_see_no_label_that_the_run_held_out,
+        whole_tables_give_their_weights_as_the_first_did,
         a_run_and_its_data_move_together,
         every_kind_of_run_is_scored_again_and_started_from,
     ]
@@ -203,6 +206,81 @@ fn what_could_give_no_true_score_is_refused() {
     let timed = timed_tables();
     timed.run("train --edges payments.csv --time time --edge-label fraud --epochs 1 --out run", 0);
     timed.refuses("evaluate run --add --edges payments.csv", 2, "give all tables again");
+}
+
+fn examples_are_known_however_they_are_written() {
+    let named = |name: fn(u64) -> String| {
+        Sandbox::new()
+            .file(
+                "nodes.csv",
+                table("id,age,kind", 100, |id| format!("{},{}.5,{}", name(id), id % 7, id % 2)),
+            )
+            .file("edges.csv", table("src,dst", 99, |id| format!("{},{}", name(id), name(id + 1))))
+    };
+    let first = named(|id| id.to_string());
+    first.run(FIRST_RUN, 0);
+    let evaluate =
+        format!("evaluate {} --edges edges.csv --nodes nodes.csv", first.path("run").display());
+    for other in [named(|id| format!("{id}.0")), named(|id| format!("{id:03}"))] {
+        assert_eq!(other.json(&evaluate)["examples"], 20);
+    }
+    let warning = "warning: only 0 examples";
+    assert!(named(|id| format!("u{id}")).run(&evaluate, 0).1.contains(warning));
+    assert!(!first.run(&evaluate, 0).1.contains("warning"));
+
+    let events =
+        table("src,dst,at", 200, |at| format!("{},{},{at}", draw(1, at, 20), draw(2, at, 20)));
+    let timed = first.file("more.csv", format!("{events}1,2,200.5\n")).file("events.csv", events);
+    timed.run("train --edges events.csv --time at --epochs 1 --out timed", 0);
+    let [before, after] = ["", "--edges more.csv"]
+        .map(|flags| timed.json(&format!("evaluate timed {flags}"))["examples"].as_u64().unwrap());
+    assert_eq!((before, after), (30, 31));
+}
+
+fn labelled_edges_see_no_label_that_the_run_held_out() {
+    // A label is mostly that of the other edges at its first end, which nothing else tells.
+    let edge = |at: u64| (at % 40, 40 + at / 5, (at + u64::from(draw(1, at, 5) == 0)) % 2);
+    let rows = |row: &dyn Fn((u64, u64, u64)) -> String, place: fn(u64) -> u64| {
+        table("src,dst,kind", 400, |at| row(edge(place(at))))
+    };
+    let plain = |(a, b, kind)| format!("{a},{b},{kind}");
+    let sandbox = Sandbox::new().file("edges.csv", rows(&plain, |at| at));
+    let report =
+        sandbox.json("train --edges edges.csv --edge-label kind --undirected --epochs 5 --out run");
+    let tested = sandbox.predict("run --only test").1;
+    let is_tested = |a, b| tested.iter().any(|row| row[..2] == [a as f64, b as f64]);
+    let flipped = |(a, b, kind)| plain((a, b, kind ^ u64::from(is_tested(a, b))));
+    let sandbox = sandbox
+        .file("turned.csv", rows(&|(a, b, kind)| plain((b, a, kind)), |at| at))
+        .file("reversed.csv", rows(&plain, |at| 399 - at))
+        .file("flipped.csv", rows(&flipped, |at| 399 - at));
+    let [own, _, reversed, flipped] = ["edges", "turned", "reversed", "flipped"].map(|name| {
+        let found = sandbox.json(&format!("evaluate run --edges {name}.csv"));
+        assert_eq!(found["examples"], tested.len(), "{name}");
+        found["test"].as_f64().unwrap()
+    });
+    // With the same predictions, the ROC-AUC of the opposite labels is the rest.
+    assert_close(&[vec![own, reversed]], &[vec![report["test"].as_f64().unwrap(), 1.0 - flipped]]);
+}
+
+fn whole_tables_give_their_weights_as_the_first_did() {
+    let weighted = |ids| {
+        let text = edges(ids);
+        let row = |line: &str| {
+            format!(
+                "{line},{}\n",
+                if line == "src,dst" { "w".into() } else { (line.len() % 2).to_string() }
+            )
+        };
+        String::from_iter(text.lines().map(row))
+    };
+    let sandbox =
+        two_days().file("edges.csv", weighted(0..OLD)).file("new_edges.csv", weighted(OLD..ALL));
+    sandbox.run(&format!("{FIRST_RUN} --weight w --weighted"), 0);
+    sandbox.refuses(&format!("predict run {GROWN} --out rows.csv"), 1, "--weight");
+    let sandbox = sandbox.file("all_edges.csv", weighted(0..ALL));
+    let expected = by_id(&sandbox, &format!("run {GROWN} --weight w"));
+    assert_eq!(by_id(&sandbox, &format!("run {GROWN}")), expected);
 }
 
 fn a_run_and_its_data_move_together() {

@@ -41,16 +41,36 @@ pub(crate) fn has_times(data: &Dataset) -> bool {
     data.history().is_some_and(|history| history.clock() != Clock::Order)
 }
 
-/// The digest of an example's name, and of its time if it has one.
+/// `id`, without the zeros that another program may have put around a whole number.
+fn bare(id: &str) -> &str {
+    let whole = id.strip_suffix(".0").unwrap_or(id);
+    if whole.is_empty() || !whole.bytes().all(|byte| byte.is_ascii_digit()) {
+        return id;
+    }
+    &whole[whole.find(|digit| digit != '0').unwrap_or(whole.len() - 1)..]
+}
+
+/// The digest of an example's ids, and of its time if it can have a label at several. In doubt two examples get the same,
+/// since one that is taken for new may be tested on.
 pub(crate) fn example_digest(data: &Dataset, example: NodeId) -> Result<u64> {
-    let digest = Key::new(0).of_bytes(example_name(data, example)?.as_bytes());
-    let timed = data
-        .history()
-        .filter(|_| has_times(data))
-        .map(|history| history.example(example))
-        .transpose()?;
-    Ok(timed
-        .filter(|timed| timed.is_timed)
-        .map_or(digest, |timed| digest.at(timed.time as u64))
-        .bits())
+    let of = |id: &str| Key::new(0).of_bytes(bare(id).as_bytes());
+    let Some(history) = data.history().filter(|history| !history.examples_are_nodes()) else {
+        return Ok(of(&example_name(data, example)?).bits());
+    };
+    let found = history.example(example)?;
+    let mut digest = of(&id(data, found.link.source)?);
+    if history.subject() == Subject::Pair {
+        let mut ends = [digest.bits(), of(&id(data, found.link.destination)?).bits()];
+        let is_undirected = history.timeline().relation_count() == data.graph().forward_relations();
+        if is_undirected {
+            ends.sort_unstable();
+        }
+        digest = Key::new(ends[0]).at(ends[1]);
+    }
+    // One fraction among the times puts all of them on another clock.
+    let time = match (history.clock(), Clock::to_real(found.time)) {
+        (Clock::Real, number) if number.fract() == 0.0 => number as i64,
+        _ => found.time,
+    };
+    Ok(if found.is_timed && has_times(data) { digest.at(time as u64) } else { digest }.bits())
 }

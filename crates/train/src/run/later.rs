@@ -71,6 +71,13 @@ impl Run {
         Err(TrainError::run(&self.path, problem))
     }
 
+    /// How many examples of `data` it has seen, and how many that could be at most.
+    pub fn known_examples(&self, data: &Dataset) -> Result<[usize; 2]> {
+        let (seen, all) = (self.seen(data)?, examples_of(data)?);
+        let known = all.iter().filter(|(_, digest)| seen.use_of(*digest).is_some());
+        Ok([known.count(), all.len().min(seen.count())])
+    }
+
     /// `data` with its classes numbered as this run's are.
     fn with_own_classes(&self, data: Dataset) -> Result<Dataset> {
         let DataShape { labels: kind, outputs, output_names: names, .. } = &self.manifest.data;

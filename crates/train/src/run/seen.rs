@@ -102,6 +102,11 @@ impl Seen {
         Some(Split::ALL.get(list).copied())
     }
 
+    /// The number of examples.
+    pub(super) fn count(&self) -> usize {
+        self.lists.iter().map(Vec::len).sum()
+    }
+
     /// The file's contents.
     pub(super) fn to_bytes(&self) -> Result<Vec<u8>, safetensors::SafeTensorError> {
         let rows =

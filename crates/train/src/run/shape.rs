@@ -141,8 +141,10 @@ impl DataShape {
                 "was trained on {trained} features per edge, but this data has {given}; give data with the same --edge-features"
             )));
         }
-        if config.weighted_messages && data.graph().weights().is_none() {
-            return Ok(Some("scales its messages by the edges' weights, which this data lacks; give them with --weight".into()));
+        if (config.weighted || config.weighted_messages) && data.graph().weights().is_none() {
+            return Ok(Some(
+                "reads the edges' weights, which this data lacks; give them with --weight".into(),
+            ));
         }
         let is_same = self.relations == data.graph().relation_names();
         Ok((!is_same).then(|| format!("was trained on {} relations, which this data lacks or orders differently; give data with the same", self.relations.len())))

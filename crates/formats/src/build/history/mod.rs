@@ -1,7 +1,7 @@
 //! Data whose rows have times, or whose edges have labels: its history, its examples, and their split.
 
 pub mod examples;
-mod order;
+pub mod order;
 mod splits;
 
 use nhop_graph::{Clock, Dataset, Events, History, LabelKind, Labels, Link, NodeId, Split, Splits};

@@ -1,8 +1,8 @@
 //! Labelled edges without times, which get an order so that none sees its own label.
 
-use nhop_graph::{Clock, Dataset, History, Key, Link, NodeId, Purpose, Split, Splits};
+use nhop_graph::{Clock, Dataset, History, Key, Link, NodeId, Purpose, Split, Splits, Subject};
 
-use crate::Result;
+use crate::{Notes, Result};
 
 fn is_undirected(history: &History, data: &Dataset) -> bool {
     history.timeline().relation_count() == data.graph().forward_relations()
@@ -48,6 +48,20 @@ pub(super) fn place_in_order(history: &History, data: &Dataset, link: Link) -> i
     };
     let twin = same.filter(is_twin).map(|&event| events.time(event as usize)).min();
     twin.unwrap_or(events.count() as i64)
+}
+
+impl Notes {
+    /// `data`, which has been given another split. Labelled edges without times need it, to see only the labels that
+    /// now train; other data stays as it is.
+    pub fn reorder(&self, data: Dataset) -> Result<Dataset> {
+        let is_ordered = |history: &&History| {
+            history.clock() == Clock::Order && history.subject() == Subject::Pair
+        };
+        let Some(history) = data.history().filter(is_ordered).cloned() else { return Ok(data) };
+        let (splits, twins) = (data.splits().clone(), twins(&history, &data));
+        let data = in_random_order(data, &history, (&splits, &twins), self.import.seed())?;
+        Ok(data.with_splits(splits)?)
+    }
 }
 
 /// `data`, whose labelled edges have no times, with an order in their place. Those that train come in a random one,
