@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use nhop_formats::Notes;
 use nhop_graph::{Dataset, Split};
 use nhop_models::Precision;
 use nhop_train::{Location, Predictor, Run, Scores, Settings, Worker};
@@ -12,11 +11,10 @@ use serde_json::Value;
 
 use crate::additions::Additions;
 use crate::data::DataFlags;
-use crate::output::{self, tell};
 use crate::placement::PlacementFlags;
 use crate::progress::Progress;
-use crate::source::Source;
-use crate::{later, settings};
+use crate::source::{Source, tell_warnings};
+use crate::{later, output, settings};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,12 +46,11 @@ impl Settings for Work {
 
 fn prepare(args: &Args) -> Result<(Dataset, Work)> {
     let (run, mut flags) = (Run::open(&args.run)?, args.flags.clone());
-    let additions = args.add.then(|| Additions::new(&std::mem::take(&mut flags))).transpose()?;
+    let additions = Additions::take(&mut flags, args.add)?;
     let mut source =
         Source::of(&run)?.overridden(args.data.as_deref(), &flags)?.with_labels_as_before()?;
-    let data =
-        additions.iter().try_fold(source.load()?, |data, additions| additions.put_on(&data))?;
-    Notes::of(&data)?.news().iter().filter(|line| line.starts_with("warning")).for_each(tell);
+    let data = additions.put_on(source.load()?)?;
+    tell_warnings(&data)?;
     let data = source.for_task(data, run.config().task)?;
     let data = later::split(&run, source.encode(data, run.config(), false)?, Run::testing_unseen)?;
     run.check_applies_to(&data)?;

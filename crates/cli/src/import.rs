@@ -33,16 +33,16 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     let nearest = args.out.ancestors().find(|folder| folder.is_dir()).unwrap_or(".".as_ref());
     let grows_in_place = args.add && args.source.is_none();
     let replaces = args.force || grows_in_place;
-    let additions = args.add.then(|| Additions::new(&args.flags)).transpose()?;
-    let flags = if args.add { &DataFlags::default() } else { &args.flags };
+    let mut flags = args.flags.clone();
+    let additions = Additions::take(&mut flags, args.add)?;
     let source =
-        (!grows_in_place).then(|| Source::required(args.source.as_deref(), flags)).transpose()?;
+        (!grows_in_place).then(|| Source::required(args.source.as_deref(), &flags)).transpose()?;
     Dataset::check_destination(&args.out, replaces)?;
     let data = match source {
         Some(source) => source.working_in(nearest).load()?,
         None => Dataset::open(&args.out)?,
     };
-    let data = additions.iter().try_fold(data, |data, additions| additions.put_on(&data))?;
+    let data = additions.put_on(data)?;
     if data.graph().sources().origin().is_some() {
         data.graph().validate()?;
     }

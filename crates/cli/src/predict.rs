@@ -4,7 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use nhop_formats::{Columns, Export, Notes};
+use nhop_formats::{Columns, Export};
 use nhop_graph::output::protect;
 use nhop_graph::{Dataset, LabelKind, NodeId, NodeType, Split};
 use nhop_models::Precision;
@@ -19,7 +19,7 @@ use crate::links::{self, LinkFlags, Wanted};
 use crate::output::{self, tell};
 use crate::placement::PlacementFlags;
 use crate::progress::{Progress, during};
-use crate::source::Source;
+use crate::source::{Source, tell_warnings};
 use crate::{Usage, settings};
 
 #[derive(clap::Args)]
@@ -172,7 +172,7 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
     if table.is_some() {
         source = source.without_examples();
     }
-    let additions = args.add.then(|| Additions::new(&std::mem::take(&mut flags))).transpose()?;
+    let additions = Additions::take(&mut flags, args.add)?;
     let mut source = source.overridden(args.data.as_deref(), &flags)?;
     args.ids_file
         .iter()
@@ -189,10 +189,9 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
         }
     };
     check()?;
-    let data = source.load()?;
-    let data = additions.iter().try_fold(data, |data, additions| additions.put_on(&data))?;
+    let data = additions.put_on(source.load()?)?;
     if args.add || args.data.is_some() || flags.given()?.contains_key("edges") {
-        Notes::of(&data)?.news().iter().filter(|line| line.starts_with("warning")).for_each(tell);
+        tell_warnings(&data)?;
     }
     let data = source.for_task(data, run.config().task)?;
     let mut data = source.encode(data, run.config(), false)?;

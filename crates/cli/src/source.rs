@@ -66,7 +66,12 @@ pub fn fractions(text: &str) -> Result<[f64; 3], &'static str> {
     }
 }
 
-/// Says how files were read into `data`, apart from what the import of a stored data set has said.
+/// Gives the warnings about how files were read into `data`, apart from those that a stored data set's import gave.
+pub fn tell_warnings(data: &Dataset) -> Result<()> {
+    Notes::of(data)?.news().iter().filter(|line| line.starts_with("warning")).for_each(tell);
+    Ok(())
+}
+
 /// The share of the test links that the graph of `data` gives away, if any, of which it warns.
 pub fn warn_of_leaks(data: &Dataset) -> Result<Option<f64>> {
     let (leaking, all) = (data.leaking_links(Split::Test)?, data.links(Split::Test).len());

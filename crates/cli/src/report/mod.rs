@@ -197,19 +197,16 @@ fn other_test_sets(runs: &[Shown]) -> Option<String> {
 
 fn page(runs: &[Shown]) -> Markup {
     let longest = runs.iter().flat_map(Shown::times).map(|part| part.1).fold(0.0, f64::max);
-    let breakdowns = runs
-        .iter()
-        .enumerate()
-        .filter_map(|(index, shown)| Some((index, shown, &shown.results.as_ref()?.1)));
-    let mistaken =
-        Vec::from_iter(breakdowns.clone().filter(|(.., breakdown)| !breakdown.worst.is_empty()));
     let ended = runs
         .iter()
         .enumerate()
         .filter_map(|(index, shown)| Some((index, shown, shown.results.as_ref()?)));
-    let calibrated = Vec::from_iter(ended.filter(|(.., results)| results.0.calibration.is_some()));
-    let breakdowns =
-        Vec::from_iter(breakdowns.filter(|(.., breakdown)| !breakdown.classes.is_empty()));
+    let having = |has: fn(&(Report, Breakdown)) -> bool| {
+        Vec::from_iter(ended.clone().filter(|(.., results)| has(results)))
+    };
+    let breakdowns = having(|(_, breakdown)| !breakdown.classes.is_empty());
+    let calibrated = having(|(report, _)| report.calibration.is_some());
+    let mistaken = having(|(_, breakdown)| !breakdown.worst.is_empty());
     let reports = runs
         .iter()
         .enumerate()
@@ -241,11 +238,11 @@ fn page(runs: &[Shown]) -> Markup {
                     figure { figcaption { (key(index)) (shown.name) } (plots::bars(&shown.times(), longest, index)) }
                 } }
                 @if !breakdowns.is_empty() { h2 { "Test results by class" } }
-                @for (index, shown, breakdown) in breakdowns { h3 { (key(index)) (shown.name) } (classes(&shown.run, breakdown)) }
+                @for (index, shown, (_, breakdown)) in breakdowns { h3 { (key(index)) (shown.name) } (classes(&shown.run, breakdown)) }
                 @if !calibrated.is_empty() { h2 { "Probabilities" } }
                 @for (index, shown, (report, breakdown)) in calibrated { h3 { (key(index)) (shown.name) } (diagnosis::probabilities(report, breakdown)) }
                 @if !mistaken.is_empty() { h2 { "Worst test errors" } }
-                @for (index, shown, breakdown) in mistaken { h3 { (key(index)) (shown.name) } (diagnosis::worst(breakdown)) }
+                @for (index, shown, (_, breakdown)) in mistaken { h3 { (key(index)) (shown.name) } (diagnosis::worst(breakdown)) }
                 @if !by_relation.is_empty() { h2 { "Test results by relation" } }
                 @for (index, shown, report) in by_relation { h3 { (key(index)) (shown.name) } (relations(report)) }
                 @for shown in runs.iter().filter(|shown| !shown.run.trials().is_empty()) {

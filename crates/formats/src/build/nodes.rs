@@ -284,16 +284,10 @@ impl Nodes {
             let mut columns = Vec::new();
             for (name, encoder) in used {
                 let column = find(name).ok_or_else(|| sheet.lacks(name, "the model's features"))?;
-                if let (Encoder::Categories { values, is_list }, Some(_)) = (encoder, &self.earlier)
-                {
-                    warnings::of_categories(
-                        import,
-                        &table.table,
-                        (column, name),
-                        (values, *is_list),
-                    )?;
-                }
                 columns.push((column, encoder));
+            }
+            if self.earlier.is_some() {
+                warnings::of_categories(import, &table.table, &columns)?;
             }
             tables.push((table, columns));
         }

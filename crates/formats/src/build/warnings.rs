@@ -2,12 +2,12 @@
 
 use std::collections::HashMap;
 
-use indexmap::IndexSet;
 use nhop_graph::{LabelKind, Labels};
 
 use super::ids::Ids;
 use crate::container::sheet::Row;
 use crate::container::sheet::spelling::whole_float;
+use crate::encoder::Encoder;
 use crate::error::excerpt;
 use crate::roles::keyed::Keyed;
 use crate::roles::kinds::{plain, variants};
@@ -73,42 +73,56 @@ pub fn of_last_row(import: &Import, id: &str, table: &str) {
     }
 }
 
-/// Warns if the `column` of a later `table` spells the `known` categories of `name` otherwise, or mostly has others.
-pub fn of_categories(
-    import: &Import,
-    table: &Keyed,
-    (column, name): (usize, &str),
-    (known, is_list): (&IndexSet<String>, bool),
-) -> Result<()> {
-    #[derive(Default)]
-    struct Found {
-        /// The values that are new, and those that are known.
-        counts: [usize; 2],
-        twin: Option<[String; 2]>,
+/// What a later table has in a column of categories.
+#[derive(Clone, Default)]
+struct Met {
+    new: usize,
+    known: usize,
+    /// A new value, and the known one that it is another spelling of.
+    twin: Option<[String; 2]>,
+}
+
+/// Warns of each of the `columns` of a later `table` that spells its encoder's categories otherwise, or mostly has others.
+pub fn of_categories(import: &Import, table: &Keyed, columns: &[(usize, &Encoder)]) -> Result<()> {
+    let columns = Vec::from_iter(columns.iter().filter_map(|&(column, encoder)| {
+        let Encoder::Categories { values, is_list } = encoder else { return None };
+        let by_plain = HashMap::<_, _>::from_iter(values.iter().map(|value| (plain(value), value)));
+        Some((column, *is_list, values, by_plain))
+    }));
+    if columns.is_empty() {
+        return Ok(());
     }
-    let by_plain = HashMap::<_, _>::from_iter(known.iter().map(|value| (plain(value), value)));
-    let look = |found: &mut Found, row: &Row| {
-        row.cell(column).categories(is_list, &mut |value| {
-            found.counts[usize::from(known.contains(value))] += 1;
-            if found.twin.is_none() && !known.contains(value) {
-                found.twin = by_plain.get(&plain(value)).map(|own| [value, own].map(excerpt));
-            }
-        });
+    let look = |block: &mut Vec<Met>, row: &Row| {
+        for (met, (column, is_list, values, by_plain)) in block.iter_mut().zip(&columns) {
+            row.cell(*column).categories(*is_list, &mut |value| {
+                let is_new = !values.contains(value);
+                *(if is_new { &mut met.new } else { &mut met.known }) += 1;
+                if is_new && met.twin.is_none() {
+                    met.twin = by_plain.get(&plain(value)).map(|own| [value, own].map(excerpt));
+                }
+            });
+        }
         Ok(())
     };
-    let ([mut new, mut old], mut twin) = ([0; 2], None);
-    table.scan(Found::default, look, |blocks| {
-        for found in blocks {
-            (new, old, twin) =
-                (new + found.counts[0], old + found.counts[1], twin.take().or(found.twin));
+    let start = || vec![Met::default(); columns.len()];
+    let mut all = start();
+    table.scan(start, look, |blocks| {
+        for block in blocks {
+            for (sum, met) in all.iter_mut().zip(block) {
+                sum.new += met.new;
+                sum.known += met.known;
+                sum.twin = sum.twin.take().or(met.twin);
+            }
         }
         Ok(())
     })?;
-    let name = excerpt(name);
-    match twin {
-        Some([value, own]) => import.remark(format!("warning: column {name} has `{value}`, which counts as a new category, where the model knows `{own}`; spell them alike")),
-        None if new > old => import.remark(format!("warning: {new} of the {} values in column {name} are categories that the model does not know; check their spelling", new + old)),
-        None => {}
+    for (Met { new, known, twin }, (column, ..)) in all.into_iter().zip(&columns) {
+        let name = excerpt(&table.sheet.names[*column]);
+        match twin {
+            Some([value, own]) => import.remark(format!("warning: column {name} has `{value}`, which counts as a new category, where the model knows `{own}`; spell them alike")),
+            None if new > known => import.remark(format!("warning: {new} of the {} values in column {name} are categories that the model does not know; check their spelling", new + known)),
+            None => {}
+        }
     }
     Ok(())
 }
