@@ -1,6 +1,7 @@
 """What the races to a score share. A side stops by its validation score, and is then tested once."""
 
 import argparse
+import importlib
 import json
 import os
 import statistics
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import time
 import tomllib
+import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +17,8 @@ from typing import Any
 
 # A peer is validated whenever it has trained this share of its whole allowance more.
 BETWEEN_VALIDATIONS = 0.05
+# The peers' allocator is not nhop's.
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
 
 
 @dataclass
@@ -53,10 +57,8 @@ class Nhop:
         self.program, self.data, self.run = program, data, run
 
     def call(self, *words: object) -> Any:
-        # The peers' allocator is not nhop's.
-        environment = {name: value for name, value in os.environ.items() if name != "LD_PRELOAD"}
         command = [str(word) for word in (self.program, "--json", *words)]
-        return json.loads(subprocess.run(command, check=True, capture_output=True, env=environment).stdout)
+        return json.loads(subprocess.run(command, check=True, capture_output=True, env=ENVIRONMENT).stdout)
 
     def train(self, *flags: object) -> Any:
         return self.call("train", *self.data, "--task", "link", "--out", self.run, *flags)
@@ -76,6 +78,14 @@ class Nhop:
         """Trains an epoch, and gives its time without start-up and scoring."""
         self.train("--epochs", 1, "--force")
         return float(json.loads((self.run / "metrics.jsonl").read_text())["seconds"])
+
+    def in_pyg(self) -> Any:
+        """The trained model, made of PyG's layers."""
+        package = sys.modules.setdefault("nhop", types.ModuleType("nhop"))
+        package.__path__ = [str(Path(__file__).parents[2] / "python" / "nhop")]
+        weights = self.run.with_suffix(".safetensors")
+        self.call("export", self.run, "--out", weights)
+        return importlib.import_module("nhop.exported").load(weights).requires_grad_(False)
 
     def settings(self) -> dict[str, Any]:
         return tomllib.loads((self.run / "config.toml").read_text())

@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache
+from keyword import iskeyword
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -35,7 +36,7 @@ class Flag:
 
     @property
     def keyword(self) -> str:
-        return self.name.replace("-", "_")
+        return _keyword(self.name)
 
     @property
     def names_files(self) -> bool:
@@ -67,6 +68,10 @@ class Flag:
         return [f"--{self.name}={text}" for text in (texts if self.is_repeated else [",".join(texts)])]
 
 
+def _keyword(name: str) -> str:
+    return name.replace("-", "_") + "_" * iskeyword(name)
+
+
 def _text(value: Any) -> str:
     if isinstance(value, timedelta):
         return f"{round(value.total_seconds() * 1000)}ms"
@@ -86,9 +91,7 @@ def flags_of(command: str) -> list[Flag]:
 
 def find(command: str, keywords: Mapping[str, Any]) -> list[tuple[Flag, Any]]:
     """The flag of each of `keywords` that is not `None`, with its value."""
-    known = {
-        name.replace("-", "_"): flag for flag in flags_of(command) for name in [flag.name, *flag.aliases]
-    }
+    known = {_keyword(name): flag for flag in flags_of(command) for name in [flag.name, *flag.aliases]}
     for keyword in keywords:
         if keyword not in known:
             hints = "".join(

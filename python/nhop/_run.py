@@ -45,22 +45,34 @@ class Run:
     @with_flags_of("predict", without=["out"])
     def predict(self, data: Any = None, *, verbose: bool = False, **keywords: Any) -> pandas.DataFrame:
         """The predictions for the run's own data, or for other `data`, under your ids and class names."""
-        import pyarrow
-
         if "out" in keywords:
             raise TypeError("predict() returns a DataFrame and takes no 'out'; save it with .to_parquet()")
-        ids = keywords.pop("ids", None)
+        with tempfile.TemporaryDirectory() as folder:
+            inputs, out = Inputs(Path(folder)), Path(folder, "predictions.parquet")
+            self._apply("predict", inputs, data, {**keywords, "out": out}, verbose)
+            return _results.read(out, inputs, Inputs(self.path))
+
+    @with_flags_of("explain")
+    def explain(
+        self, ids: Any = None, *, data: Any = None, verbose: bool = False, **keywords: Any
+    ) -> list[dict[str, Any]]:
+        """For each of `ids`, the edges and the columns that mattered most, as `nhop explain --json` lists them."""
+        with tempfile.TemporaryDirectory() as folder:
+            found = self._apply("explain", Inputs(Path(folder)), data, {**keywords, "ids": ids}, verbose)
+        return found["explanations"]
+
+    def _apply(self, command: str, inputs: Inputs, data: Any, keywords: dict[str, Any], verbose: bool) -> Any:
+        import pyarrow
+
+        ids, out = keywords.pop("ids", None), keywords.pop("out", None)
         if ids is not None:
             # A command line is too short for many ids, and a comma in one would divide it.
             listed = list(ids) if hasattr(ids, "__iter__") and not isinstance(ids, str) else [ids]
             texts = [str(each.item() if hasattr(each, "item") else each) for each in listed]
             keywords["ids_file"] = pyarrow.table({"id": pyarrow.array(texts, pyarrow.large_string())})
-        with tempfile.TemporaryDirectory() as folder:
-            inputs, out = Inputs(Path(folder)), Path(folder, "predictions.parquet")
-            flags, source = inputs.arguments("predict", data, keywords)
-            flags += [f"--data={path}" for path in source]
-            _program.run(["predict", f"--out={out}", *flags, "--", str(self.path)], verbose=verbose)
-            return _results.read(out, inputs, Inputs(self.path))
+        flags, source = inputs.arguments(command, data, keywords)
+        flags += [f"--data={path}" for path in source] + ([] if out is None else [f"--out={os.fspath(out)}"])
+        return _program.run([command, *flags, "--", str(self.path)], verbose=verbose)
 
     @with_flags_of("predict", without=["out", "embeddings"])
     def embeddings(self, data: Any = None, *, verbose: bool = False, **keywords: Any) -> pandas.DataFrame:
@@ -106,5 +118,6 @@ def load(path: str | os.PathLike[str]) -> Run:
     folder = Path(path).absolute()
     with tempfile.TemporaryDirectory() as scratch:
         page = Path(scratch, "report.html")
-        [report] = _program.run(["report", f"--out={page}", "--", str(folder)], verbose=False)["reports"]
+        command = ["report", f"--out={page}", "--no-columns", "--", str(folder)]
+        [report] = _program.run(command, verbose=False)["reports"]
     return Run(folder, report or {})

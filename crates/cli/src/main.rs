@@ -1,6 +1,7 @@
 //! The `nhop` command.
 
 mod additions;
+mod answers;
 mod bench;
 mod data;
 mod doctor;
@@ -8,7 +9,9 @@ mod embed;
 mod embed_flags;
 mod evaluate;
 mod examples;
+mod explain;
 mod export;
+mod html;
 mod import;
 mod info;
 mod later;
@@ -23,6 +26,7 @@ mod reference;
 mod report;
 mod runs;
 mod scripts;
+mod serve;
 mod settings;
 mod source;
 mod train;
@@ -84,6 +88,18 @@ enum Command {
         \x20 nhop evaluate run --data newer-data\n\
         \x20 nhop evaluate run --add --labels outcomes.csv")]
     Evaluate(Box<evaluate::Args>),
+    /// Show the edges and the columns that a prediction rests on
+    #[command(after_help = "Examples:\n\
+        \x20 nhop explain run --ids ada --out why.html\n\
+        \x20 nhop explain link-run --ids ada --to bob --top 5")]
+    Explain(Box<explain::Args>),
+    /// Answer requests for predictions and explanations over HTTP
+    #[command(
+        after_help = "SIGHUP loads the run again, and SIGTERM ends once the requests under way are answered.\n\nExamples:\n\
+        \x20 nhop serve run\n\
+        \x20 curl localhost:8080/predict -d '{\"ids\": [\"ada\"]}'"
+    )]
+    Serve(Box<serve::Args>),
     /// Learn a vector for each node from the edges alone
     #[command(after_help = "Examples:\n\
         \x20 nhop embed follows.csv --out vectors.txt\n\
@@ -127,8 +143,11 @@ fn main() -> ExitCode {
         .get_matches();
     let Cli { command, json } =
         Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    // Without it, only what a signal cuts short is left to the next write to remove.
-    let _ = nhop_launch::before_dying(nhop_graph::output::abandon);
+    // A server has its own use for the signals.
+    if !matches!(command, Command::Serve(_)) {
+        // Without it, only what a signal cuts short is left to the next write to remove.
+        let _ = nhop_launch::before_dying(nhop_graph::output::abandon);
+    }
     nhop_launch::end_with_parent();
     let result = match command {
         Command::Import(args) => import::run(&args, json),
@@ -137,6 +156,8 @@ fn main() -> ExitCode {
         Command::Tune(args) => tune::run(&args, json),
         Command::Predict(args) => predict::run(&args, json),
         Command::Evaluate(args) => evaluate::run(&args, json),
+        Command::Explain(args) => explain::run(&args, json),
+        Command::Serve(args) => serve::run(&args),
         Command::Embed(args) => embed::run(&args, json),
         Command::Bench(mut args) => bench::run(&mut args),
         Command::Launch(args) => launch::run(&args),

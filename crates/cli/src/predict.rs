@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use nhop_formats::{Columns, Export};
 use nhop_graph::output::protect;
-use nhop_graph::{Dataset, LabelKind, NodeId, NodeType, Split};
+use nhop_graph::{Dataset, NodeId, NodeType, Split};
 use nhop_models::Precision;
 use nhop_train::{Location, Predictions, Predictor, Run, Settings, TaskKind, Worker};
 use serde::{Deserialize, Serialize};
@@ -19,8 +19,8 @@ use crate::links::{self, LinkFlags, Wanted};
 use crate::output::{self, tell};
 use crate::placement::PlacementFlags;
 use crate::progress::{Progress, during};
-use crate::source::{Source, tell_warnings};
-use crate::{Usage, settings};
+use crate::source::{Source, neighborhood, tell_warnings};
+use crate::{Usage, answers, settings};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -118,6 +118,18 @@ fn chosen(args: &Args, data: &Dataset, subject_type: &NodeType) -> Result<Option
     })
 }
 
+/// The nodes whose features are read for the nodes or graphs that are `named`, if those are few.
+fn nodes_read(data: &Dataset, run: &Run, named: &[NodeId]) -> Result<Option<Vec<NodeId>>> {
+    let of_graphs = data
+        .graph_set()
+        .map(|set| named.iter().map(|&graph| set.nodes(graph)).collect::<Result<Vec<_>, _>>());
+    neighborhood(
+        data,
+        run.config(),
+        &of_graphs.transpose()?.map_or(named.to_vec(), |all| all.concat()),
+    )
+}
+
 /// The users that are asked for, if not all are. Ids that none has go to `unknown`, with their places.
 fn users(
     args: &Args,
@@ -194,7 +206,16 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
         tell_warnings(&data)?;
     }
     let data = source.for_task(data, run.config().task)?;
-    let mut data = source.encode(data, run.config(), false)?;
+    let labelled =
+        data.node_types().iter().position(|nodes| nodes.name() == run.labelled_type()).unwrap_or(0);
+    // Nodes or graphs that are named are found first, so that only what they read is encoded.
+    let has_labels =
+        matches!(run.config().task, TaskKind::Node | TaskKind::Graph) && !run.config().is_timed();
+    let named = (has_labels && args.only.is_none())
+        .then(|| chosen(args, &data, &subjects(&data, Some(labelled))?));
+    let named = named.transpose()?.flatten();
+    let read = named.as_ref().map(|named| nodes_read(&data, &run, named)).transpose()?.flatten();
+    let mut data = source.encode_only(data, run.config(), read.as_deref())?;
     check()?;
     run.check_applies_to(&data)?;
     if args.only.is_some() && run.init().is_some() && data.labels().is_some() {
@@ -252,19 +273,14 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
         data = args.links.graph_to_use(&source, data, config.weighted)?;
     }
     let mut wanted = lists_links.then(|| args.links.wanted(&data, &source)).transpose()?;
-    let labelled = || {
-        data.node_types()
-            .iter()
-            .position(|node_type| node_type.name() == work.run.labelled_type())
-            .unwrap_or(0)
-    };
-    let node_type = wanted.as_ref().map_or_else(labelled, |wanted| wanted.1);
+    let node_type = wanted.as_ref().map_or(labelled, |wanted| wanted.1);
     let node_type = (!is_link || !args.embeddings).then_some(node_type);
     let subject_type = subjects(&data, node_type)?;
     let nodes = match &mut wanted {
         Some((Wanted::Best(.., unknown), _)) if config.recommend && args.only.is_none() => {
             users(args, &subject_type, unknown)?
         }
+        _ if named.is_some() => named,
         _ => chosen(args, &data, &subject_type)?,
     };
     // Vectors have their ids in a file beside them.
@@ -281,26 +297,11 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
 fn write(
     predictions: &Predictions,
     (subject_type, nodes): (&NodeType, &[NodeId]),
-    (leading, names): (Vec<Columns>, &[String]),
+    (leading, run): (Vec<Columns>, &Run),
     export: &Export,
-    is_link: bool,
 ) -> Result<()> {
-    let (outputs, embeddings) =
-        (predictions.outputs().size()[1] as usize, predictions.embeddings());
-    let named = |prefix| match names {
-        [] => Columns::several(prefix, 0..outputs),
-        _ => Columns::several(prefix, names),
-    };
-    let each = if outputs == 1 {
-        Columns::one(if is_link { "score" } else { "prediction" })
-    } else {
-        named("prediction")
-    };
-    let (predicted, probabilities) = match predictions.kind() {
-        LabelKind::Class => (Columns::one("prediction").classes(names), named("probability")),
-        LabelKind::MultiLabel => (each.whole(), named("probability")),
-        _ => (each, Columns::several("probability", 0..0)),
-    };
+    let ([predicted, probabilities], embeddings) =
+        (answers::columns(run, predictions), predictions.embeddings());
     let (unvalued, mut groups) = (vec![Vec::new(); leading.len()], leading);
     let embedding = Columns::several("embedding", 0..embeddings.map_or(0, |table| table.size()[1]));
     groups.extend([predicted, probabilities, embedding]);
@@ -331,11 +332,10 @@ fn predict(worker: &Worker, work: Work) -> Result<usize> {
             predictor.predict(bytemuck::cast_slice(&listing.numbers), false, |event| {
                 progress.show(event)
             })?;
-        let ((rows, leading), is_link) =
-            (listing.into_columns()?, work.run.config().task == TaskKind::Link);
+        let (rows, leading) = listing.into_columns()?;
         if worker.group().rank() == 0 {
-            let (all, columns) = (Vec::from_iter(rows.nodes()), (leading, work.run.output_names()));
-            during("writing", || write(&predictions, (&rows, &all), columns, &export, is_link))?;
+            let (all, columns) = (Vec::from_iter(rows.nodes()), (leading, &work.run));
+            during("writing", || write(&predictions, (&rows, &all), columns, &export))?;
         }
         return Ok(rows.range().len());
     }
@@ -355,13 +355,7 @@ fn predict(worker: &Worker, work: Work) -> Result<usize> {
     match (worker.group().rank(), is_link) {
         (1.., _) => {}
         (_, false) => during("writing", || {
-            write(
-                &predictions,
-                (&subject_type, &nodes),
-                (Vec::new(), work.run.output_names()),
-                &export,
-                false,
-            )
+            write(&predictions, (&subject_type, &nodes), (Vec::new(), &work.run), &export)
         })?,
         (_, true) => {
             let columns = [Columns::several("embedding", 0..work.run.config().hidden)];

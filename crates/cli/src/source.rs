@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Result, bail};
 use nhop_formats::{Encoders, Import, Notes, SplitChoice};
 use nhop_graph::output::protect;
-use nhop_graph::{Clock, Communities, Dataset, History, LinkSplit, Split};
+use nhop_graph::{Clock, Communities, Dataset, Graph, History, LinkSplit, NodeId, Split};
 use nhop_train::{Config, Run, TaskKind};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -19,6 +19,8 @@ use crate::settings::entries;
 
 /// From this share of labelled nodes without an in-edge, the graph looks one-directional.
 const CUT_OFF_WARNING: f64 = 0.1;
+/// Beyond one in so many nodes, it is as quick to encode them all.
+const SMALL_PART: usize = 8;
 const BUILT_IN_NODES: usize = 20_000;
 const FOR_TRAINING: [&str; 9] = [
     "missing-label",
@@ -96,6 +98,18 @@ pub fn warn_of_twins(data: &Dataset) -> Result<()> {
         ));
     }
     Ok(())
+}
+
+/// The nodes whose features a model of `config` reads for the outputs of `nodes`, if they are a small part of `data`.
+pub fn neighborhood(
+    data: &Dataset,
+    config: &Config,
+    nodes: &[NodeId],
+) -> Result<Option<Vec<NodeId>>> {
+    let (graph, hops) = (data.graph(), config.fanouts.len());
+    let found = (!config.is_timed())
+        .then(|| graph.neighborhood(nodes, hops, graph.node_count() / SMALL_PART));
+    Ok(found.transpose()?.flatten())
 }
 
 impl Source {
@@ -216,6 +230,25 @@ impl Source {
 
     /// `data` with the features that a model of `config` reads. The encoders are fitted if the run `is_new`.
     pub fn encode(&mut self, data: Dataset, config: &Config, is_new: bool) -> Result<Dataset> {
+        self.encode_with(data, (config, is_new), None)
+    }
+
+    /// The same for a run that has been trained. If it will read only some `nodes`, others may be left without features.
+    pub fn encode_only(
+        &mut self,
+        data: Dataset,
+        config: &Config,
+        nodes: Option<&[NodeId]>,
+    ) -> Result<Dataset> {
+        self.encode_with(data, (config, false), nodes)
+    }
+
+    fn encode_with(
+        &mut self,
+        data: Dataset,
+        (config, is_new): (&Config, bool),
+        nodes: Option<&[NodeId]>,
+    ) -> Result<Dataset> {
         if !config.node_feats || config.one_hot {
             return Ok(data);
         }
@@ -233,7 +266,10 @@ impl Source {
                 .encoders
                 .take()
                 .map_or_else(|| chosen.fit(unsplit.as_ref().unwrap_or(&data)), Ok)?;
-            let data = encoders.apply(data);
+            let data = match nodes {
+                Some(nodes) => encoders.apply_to(data, nodes),
+                None => encoders.apply(data),
+            };
             self.encoders = Some(encoders).filter(|encoders| !encoders.is_idle());
             data
         })?)
@@ -349,6 +385,22 @@ impl Source {
             .per_source(self.links.per_user)
             .by_time(self.times.clone());
         Ok(during("splitting the links", || split.apply(data))?)
+    }
+
+    /// If this source has given `data` from tables, and made its edges undirected: those as the tables have them.
+    pub fn edges_as_written(&self, data: &Dataset) -> Option<Graph> {
+        let (import, notes) =
+            self.import.clone().zip(self.notes.as_ref().filter(|notes| notes.is_undirected()))?;
+        let has_tables =
+            entries(&import).ok()?.get("edges")?.as_array().is_some_and(|paths| !paths.is_empty());
+        // A pipe cannot be read again. Without this graph, an edge is only named either way round.
+        let import = (has_tables && import.paths().all(|path| path.is_file() || path.is_dir()))
+            .then_some(import)?;
+        let directed =
+            during("reading the edges' directions", || import.like(notes).undirected(false).read())
+                .ok()?;
+        Some(directed.graph().clone())
+            .filter(|graph| graph.node_count() == data.graph().node_count())
     }
 
     /// Reads the data; if it is for a run, with that run's encoders.

@@ -13,6 +13,7 @@ use parquet::data_type::{ByteArray, ByteArrayType, FloatType, Int64Type};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::Type;
+use serde_json::Value;
 
 use crate::error::excerpt;
 use crate::{FormatError, Result};
@@ -88,6 +89,21 @@ impl Columns {
             ..self
         }
     }
+
+    /// Their names and values in row number `row` of the row-major `matrix`, as JSON. Ids and texts have none.
+    pub fn cells(&self, matrix: &[f32], row: usize) -> impl Iterator<Item = (String, Value)> {
+        let cell = |&value: &f32| match &self.kind {
+            Kind::Named(names) => names.get(value as usize).cloned().into(),
+            Kind::Whole => (value as i64).into(),
+            _ => json_number(value),
+        };
+        self.names.iter().cloned().zip(matrix.iter().skip(row * self.names.len()).map(cell))
+    }
+}
+
+/// `value` with no more digits than tell it from every other f32.
+pub fn json_number(value: f32) -> Value {
+    ryu::Buffer::new().format(value).parse::<f64>().ok().into()
 }
 
 /// One column of some rows.

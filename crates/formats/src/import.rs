@@ -12,6 +12,7 @@ use crate::base::Base;
 use crate::container::files::{split_name, with_name};
 use crate::container::sheet::{DOUBLE_COLON, Reading, Role};
 use crate::encoder::{Codes, Encoder, Encoding};
+use crate::headings::Headings;
 use crate::schema::Schema;
 use crate::{FormatError, Result};
 
@@ -80,9 +81,14 @@ pub enum Which {
 
 /// What one reading has to tell the user. The copies of an import that its stages make share it.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Remarks(Arc<Mutex<Vec<String>>>);
+pub(crate) struct Remarks(Arc<Mutex<Vec<String>>>, Arc<Mutex<Headings>>);
 
 impl Remarks {
+    /// What it has found the columns to be called.
+    pub fn headings(&self) -> MutexGuard<'_, Headings> {
+        self.1.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn all(&self) -> MutexGuard<'_, Vec<String>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

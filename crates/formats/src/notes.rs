@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::encoder::{Codes, Encoding};
 use crate::error::listed;
+use crate::headings::Headings;
 use crate::schema::DatabaseNotes;
 use crate::{FormatError, Import, Result};
 
@@ -19,6 +20,8 @@ pub struct Notes {
     pub(crate) encoding: Option<Encoding>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) codes: Codes,
+    #[serde(skip_serializing_if = "Headings::is_empty")]
+    pub(crate) headings: Headings,
     pub(crate) remarks: Vec<String>,
     pub(crate) has_drawn_split: bool,
     /// The validation nodes were taken from the source's training nodes.

@@ -305,6 +305,9 @@ impl Import {
             (data, done.mean_features) = (data.with_mean_features(&folder)?, Some(true));
         }
         notes.remarks.append(&mut self.remarks.all());
+        if notes.headings.is_empty() {
+            notes.headings = self.remarks.headings().clone();
+        }
         notes.attach_to(data)
     }
 

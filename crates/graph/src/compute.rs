@@ -9,7 +9,7 @@ use nhop_shm::Array;
 use rayon::prelude::*;
 
 use crate::features::Values;
-use crate::{Dataset, Features, Graph, GraphError, NodeId, NodeType, Storage};
+use crate::{Dataset, Features, Graph, GraphError, NodeId, NodeType, SparseRows, Storage};
 
 /// Values that are computed at a time. A table of more goes to a file.
 const PART: usize = 1 << 22;
@@ -68,6 +68,42 @@ impl Features {
             _ => Values::F32(compute(shape, folder, (|value| value, "finite"), fill)?),
         };
         Ok(Self { values, width: shape[1] })
+    }
+
+    /// A table of `count` rows that has these at `places`, and otherwise zeros, which take no time and little memory.
+    ///
+    /// # Panics
+    /// Unless `places` ascend, are below `count`, and are one for each row.
+    pub fn spread(&self, places: &[usize], count: usize) -> Result<Self> {
+        fn dense<T: Pod + Send + Sync>(
+            rows: &[T],
+            width: usize,
+            places: &[usize],
+            count: usize,
+        ) -> Result<Array<T>> {
+            let bytes = count as u128 * (width * size_of::<T>()) as u128;
+            // Not on huge pages, of which each row would have one cleared.
+            let mut all = bytemuck::try_zeroed_vec(count * width)
+                .map_err(|()| nhop_shm::ShmError::OutOfMemory { bytes })?;
+            for (row, place) in rows.chunks(width).zip(places) {
+                all[place * width..][..width].copy_from_slice(row);
+            }
+            Ok(all.into())
+        }
+        assert!(places.len() == self.rows() && places.is_sorted_by(|a, b| a < b));
+        let values = match &self.values {
+            Values::F32(rows) => Values::F32(dense(rows, self.width, places, count)?),
+            Values::F16(rows) => Values::F16(dense(rows, self.width, places, count)?),
+            Values::Bf16(rows) => Values::Bf16(dense(rows, self.width, places, count)?),
+            Values::Sparse(rows) => {
+                let mut offsets = Vec::with_capacity(count + 1);
+                for (&place, &start) in places.iter().chain([&count]).zip(rows.offsets.iter()) {
+                    offsets.resize(place + 1, start);
+                }
+                Values::Sparse(SparseRows { offsets: offsets.into(), ..rows.clone() })
+            }
+        };
+        Ok(Self { values, width: self.width })
     }
 }
 

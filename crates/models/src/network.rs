@@ -104,7 +104,12 @@ impl Model for Network {
         let noise = Epilogue::none().drop_sources(pass, &blocks[0], self.input_dropout, 0)?;
         let mut x = ops::activate(pass, x, None, &noise)?;
         for (index, (layer, block)) in self.layers.iter().zip(blocks).enumerate() {
-            x = layer.forward(pass, block, &x, &self.epilogue(pass, block, index)?)?;
+            x = layer.forward(
+                pass,
+                block,
+                &block.masked(&x)?,
+                &self.epilogue(pass, block, index)?,
+            )?;
         }
         Ok(x)
     }

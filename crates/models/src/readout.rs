@@ -157,7 +157,7 @@ impl Model for GraphNetwork {
                 Ending::Readouts(_) => Epilogue::new(self.activation),
                 Ending::Head(_) => dropped(self.activation, block, index as u32)?,
             };
-            x = layer.forward(pass, block, &x, &epilogue)?;
+            x = layer.forward(pass, block, &block.masked(&x)?, &epilogue)?;
             add_readout(index + 1, &x)?;
             if let Some((node, back)) = self.virtual_nodes.get(index).zip(back.as_ref()) {
                 let epilogue =

@@ -131,6 +131,9 @@ fn turned(rows: &Tensor, [real, imaginary]: [Tensor; 2], asked: End) -> Result<T
 }
 
 impl Scorer {
+    /// [`dot`](Self::dot), to borrow.
+    pub const DOT: &'static Self = &Self::dot();
+
     /// A scorer of rows of `width` columns. A perceptron, too, tells several `relations` apart.
     pub fn new(init: &Init, kind: ScoreKind, width: usize, relations: usize) -> Result<Self> {
         if kind.is_complex() && !width.is_multiple_of(2) {
@@ -164,9 +167,15 @@ impl Scorer {
     }
 
     /// The dot product, which has no weights.
-    pub fn dot() -> Self {
-        let (relations, reciprocals, map, perceptron) = Default::default();
-        Self { kind: ScoreKind::Dot, relations, reciprocals, map, perceptron, temperature: 1.0 }
+    pub const fn dot() -> Self {
+        Self {
+            kind: ScoreKind::Dot,
+            relations: None,
+            reciprocals: None,
+            map: None,
+            perceptron: None,
+            temperature: 1.0,
+        }
     }
 
     /// Gives each relation a second one, the variable `reciprocals`, that asks for sources (Lacroix and others, 2018).

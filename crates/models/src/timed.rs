@@ -142,7 +142,7 @@ impl Model for TimedNetwork {
         };
         let (mut h, last) = (self.inputs(pass, &blocks[0], x)?, &blocks[wanted - 1]);
         for (stream, (layer, block)) in (1..).zip(self.layers.iter().zip(&blocks[1..])) {
-            h = layer.forward(pass, block, &h, &dropped(block, stream)?)?;
+            h = layer.forward(pass, block, &block.masked(&h)?, &dropped(block, stream)?)?;
         }
         if self.has_pairs {
             h = side_by_side(last, &h)?;

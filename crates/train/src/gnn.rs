@@ -3,7 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 
 use nhop_graph::{Array, Graph, NodeId};
-use nhop_models::{Block, Init, Model, Pass, Precision};
+use nhop_models::{Block, Init, Model, Network, Pass, Precision};
 use nhop_sampler::{Fanout, Sampling};
 use nhop_torch::tch::{self, Device, Kind, Tensor};
 
@@ -12,7 +12,7 @@ use crate::checkpoint::Checkpoint;
 use crate::data::edges::EdgeValues;
 use crate::data::input::{Input, Lookup};
 use crate::data::whole_graph::WholeGraph;
-use crate::infer::{Inferred, graphs_seen, infer};
+use crate::infer::{Inferred, Keep, graphs_seen, infer};
 use crate::progress::{INFERENCE, Observer};
 use crate::runtime::{share, threads};
 use crate::{
@@ -226,7 +226,7 @@ impl<'a> Gnn<'a> {
             let outputs = self.compute(&self.pass.clone().alone(), &all, &all.blocks)?.0;
             let outputs =
                 outputs.f_index_select(0, &self.worker.indices(bytemuck::cast_slice(examples))?)?;
-            return watch(INFERENCE, 1, 1).map(|()| Inferred { outputs, embeddings: None });
+            return watch(INFERENCE, 1, 1).map(|()| Inferred { outputs, kept: Vec::new() });
         }
         let Some(network) = self.model.as_network().filter(|_| exact) else {
             let kind = match self.output {
@@ -236,9 +236,19 @@ impl<'a> Gnn<'a> {
             };
             return Ok(Inferred {
                 outputs: self.sampled_outputs((examples, &kind, 1), exact, watch)?,
-                embeddings: None,
+                kept: Vec::new(),
             });
         };
+        self.exactly(network, examples, if embeddings { Keep::Last } else { Keep::None }, watch)
+    }
+
+    fn exactly(
+        &self,
+        network: &Network,
+        nodes: &[NodeId],
+        keep: Keep,
+        watch: Observer,
+    ) -> Result<Inferred> {
         let new = self
             .graphs
             .get()
@@ -247,7 +257,7 @@ impl<'a> Gnn<'a> {
         let new = new.transpose()?;
         let model =
             (&self.input, network, &self.graphs.get_or_init(|| new.unwrap_or_default())[..]);
-        infer(self.worker, model, &self.config, examples, embeddings, &mut |done, total| {
+        infer(self.worker, model, &self.config, nodes, keep, &mut |done, total| {
             watch(INFERENCE, done, total)
         })
     }
@@ -256,6 +266,16 @@ impl<'a> Gnn<'a> {
     pub fn outputs_of_all(&self, watch: Observer) -> Result<Tensor> {
         let nodes = Vec::from_iter(self.worker.data().graph().nodes()).into();
         Ok(self.infer(&nodes, (true, false), watch)?.on_host(self.worker)?.outputs)
+    }
+
+    /// The same of each layer, input layer first.
+    pub fn layers_of_all(&self, watch: Observer) -> Result<Vec<Tensor>> {
+        let network =
+            self.model.as_network().ok_or(TrainError::Missing("model of plain layers"))?;
+        let nodes = Vec::from_iter(self.worker.data().graph().nodes());
+        let Inferred { outputs, mut kept } = self.exactly(network, &nodes, Keep::Hidden, watch)?;
+        kept.push(outputs);
+        Ok(kept)
     }
 
     /// A row for each of `examples`, which are of `kind`. It holds the outputs for `each` of its seeds or pairs.

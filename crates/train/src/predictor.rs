@@ -21,11 +21,11 @@ use crate::{
 
 /// A built-in model that predicts exactly, over all neighbours. All ranks must make the same calls.
 pub struct Predictor<'a> {
-    gnn: Gnn<'a>,
-    head: Box<dyn Head>,
-    kind: LabelKind,
+    pub(crate) gnn: Gnn<'a>,
+    pub(crate) head: Box<dyn Head>,
+    pub(crate) kind: LabelKind,
     listed: Vec<Split>,
-    calibration: Option<Calibration>,
+    pub(crate) calibration: Option<Calibration>,
 }
 
 /// What [`Predictor::evaluate`] finds.
@@ -128,7 +128,7 @@ impl<'a> Predictor<'a> {
         self
     }
 
-    fn watch(
+    pub(crate) fn watch(
         &self,
         mut observe: impl FnMut(Event),
     ) -> impl FnMut(&'static str, usize, usize) -> Result<()> {
@@ -150,16 +150,15 @@ impl<'a> Predictor<'a> {
         embeddings: bool,
         observe: impl FnMut(Event),
     ) -> Result<Predictions> {
-        let Inferred { outputs, embeddings } = self
+        let Inferred { outputs, mut kept } = self
             .gnn
             .infer(&examples.to_vec().into(), (true, embeddings), &mut self.watch(observe))?
             .on_host(self.gnn.worker)?;
-        Ok(Predictions {
-            kind: self.kind,
-            outputs,
-            embeddings,
-            calibration: self.calibration.clone(),
-        })
+        Ok(self.predictions(outputs, kept.pop()))
+    }
+
+    pub(crate) fn predictions(&self, outputs: Tensor, embeddings: Option<Tensor>) -> Predictions {
+        Predictions { kind: self.kind, outputs, embeddings, calibration: self.calibration.clone() }
     }
 
     /// The scores on the test split of the worker's data. See [`Run::testing_unseen`] for one that the run has not learned from.

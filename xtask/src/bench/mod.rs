@@ -43,6 +43,9 @@ pub struct Args {
     /// A folder with `gowalla` and `fb15k-237`, for the races against PyG, PyKEEN and FAISS
     #[arg(long, value_name = "DIR")]
     ranking: Option<PathBuf>,
+    /// TU's Mutagenicity with PGExplainer's marks, for explanations against GNNExplainer
+    #[arg(long, value_name = "DIR")]
+    mutagenicity: Option<PathBuf>,
 }
 
 /// A peer's settings that take this many times as long as the fastest peer's sit out the later rounds.
@@ -83,10 +86,12 @@ impl Programs {
 
     /// The rows from a script that times nhop and its own peer on `data`.
     fn by_script(&self, environment: &str, script: &str, data: &Path) -> Result<String> {
+        let has_jemalloc =
+            environment == "ranking" || ["bench_serve.py", "bench_explain.py"].contains(&script);
         let mut script = self.python(environment, script);
         output(
             script
-                .envs(JEMALLOC.into_iter().filter(|_| environment == "ranking"))
+                .envs(JEMALLOC.into_iter().filter(|_| has_jemalloc))
                 .arg(data)
                 .arg("--nhop")
                 .arg(&self.nhop)
@@ -299,6 +304,14 @@ pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
         dist::install_loaders(workspace, site.path())?;
         script.envs(JEMALLOC).env("PYTHONPATH", site.path()).arg(programs.peers.join("medium"));
         output(script.arg("--rounds").arg(args.rounds.to_string()))
+    })?;
+    add("Serving", &|| {
+        ["medium", "tenth", "products"].iter().try_for_each(|graph| programs.generate(graph))?;
+        programs.by_script("pyg", "bench_serve.py", &programs.peers)
+    })?;
+    add("Explaining", &|| match &args.mutagenicity {
+        Some(data) => programs.by_script("pyg", "bench_explain.py", data),
+        None => Ok("Explaining is skipped: it needs --mutagenicity.\n".into()),
     })?;
     add("Import", &|| {
         programs.by_script("tables", "bench_import.py", &programs.peers.join("edges"))

@@ -1,5 +1,6 @@
-//! `nhop report`: one page on some runs. It has no script and loads nothing, and `maud` escapes all text.
+//! `nhop report`: one page on some runs.
 
+mod columns;
 mod diagnosis;
 mod plots;
 
@@ -8,12 +9,14 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use maud::{DOCTYPE, Markup, PreEscaped, html};
+use maud::{Markup, html};
 use nhop_graph::output::{FileKind, check_file};
 use nhop_train::{Breakdown, Config, EpochRecord, Report, Run, Setting, Timings};
 use serde_json::json;
 
-use self::plots::{MAX_CLASSES, key};
+use self::columns::Importance;
+use self::plots::MAX_CLASSES;
+use crate::html::{self, key};
 use crate::output;
 use crate::progress::trial_flags;
 use crate::source::Source;
@@ -29,6 +32,9 @@ pub struct Args {
     /// The page to write
     #[arg(long, value_name = "FILE.html", default_value = "report.html")]
     out: PathBuf,
+    /// Leave out how much each column matters, for which the data is read
+    #[arg(long)]
+    no_columns: bool,
 }
 
 struct Shown {
@@ -38,6 +44,8 @@ struct Shown {
     history: Vec<EpochRecord>,
     /// `None` until the run has ended.
     results: Option<(Report, Breakdown)>,
+    /// Or why it is not known.
+    columns: Result<Option<Importance>>,
 }
 
 impl Shown {
@@ -48,6 +56,7 @@ impl Shown {
             data: Source::of(&run)?.name(),
             history: run.history()?,
             results: run.results()?,
+            columns: Ok(None),
             run,
         })
     }
@@ -213,55 +222,65 @@ fn page(runs: &[Shown]) -> Markup {
         .filter_map(|(index, shown)| Some((index, shown, &shown.results.as_ref()?.0)));
     let by_relation =
         Vec::from_iter(reports.clone().filter(|(.., report)| report.relations.len() > 1));
-    html! {
-        (DOCTYPE)
-        html lang="en" {
-            head {
-                meta charset="utf-8";
-                meta name="viewport" content="width=device-width, initial-scale=1";
-                title { "nhop: " (runs[0].name) }
-                style { (PreEscaped(include_str!("style.css"))) }
-            }
-            body {
-                h1 { "nhop report" }
-                div.wide { (summary(runs)) }
-                @for shown in runs {
-                    p { (shown.name) ": trained on " code { (shown.data) } @if let Some(init) = shown.run.init() { ", starting from " code { (init.display()) } } "." }
-                }
-                @if let Some(warning) = other_test_sets(runs) { p { strong { (warning) "." } } }
-                @for (_, shown, report) in reports { @for remark in [report.warnings(), report.treatments()].concat() { p { (shown.name) ": " (remark) "." } } }
-                h2 { "Learning" }
-                div.plots { (learning(runs)) }
-                h2 { "Where the time went" }
-                p { "On rank 0. Loading threads sample, gather and copy beside the thread that computes and waits." }
-                div.plots { @for (index, shown) in runs.iter().enumerate() {
-                    figure { figcaption { (key(index)) (shown.name) } (plots::bars(&shown.times(), longest, index)) }
-                } }
-                @if !breakdowns.is_empty() { h2 { "Test results by class" } }
-                @for (index, shown, (_, breakdown)) in breakdowns { h3 { (key(index)) (shown.name) } (classes(&shown.run, breakdown)) }
-                @if !calibrated.is_empty() { h2 { "Probabilities" } }
-                @for (index, shown, (report, breakdown)) in calibrated { h3 { (key(index)) (shown.name) } (diagnosis::probabilities(report, breakdown)) }
-                @if !mistaken.is_empty() { h2 { "Worst test errors" } }
-                @for (index, shown, (_, breakdown)) in mistaken { h3 { (key(index)) (shown.name) } (diagnosis::worst(breakdown)) }
-                @if !by_relation.is_empty() { h2 { "Test results by relation" } }
-                @for (index, shown, report) in by_relation { h3 { (key(index)) (shown.name) } (relations(report)) }
-                @for shown in runs.iter().filter(|shown| !shown.run.trials().is_empty()) {
-                    h2 { "Trials for " (shown.name) }
-                    div.wide { (trials(&shown.run)) }
-                }
-                h2 { "Settings" }
-                div.wide { (settings(runs)) }
+    let body = html! {
+        h1 { "nhop report" }
+        div.wide { (summary(runs)) }
+        @for shown in runs {
+            p { (shown.name) ": trained on " code { (shown.data) } @if let Some(init) = shown.run.init() { ", starting from " code { (init.display()) } } "." }
+        }
+        @if let Some(warning) = other_test_sets(runs) { p { strong { (warning) "." } } }
+        @for (_, shown, report) in reports { @for remark in [report.warnings(), report.treatments()].concat() { p { (shown.name) ": " (remark) "." } } }
+        h2 { "Learning" }
+        div.plots { (learning(runs)) }
+        h2 { "Where the time went" }
+        p { "On rank 0. Loading threads sample, gather and copy beside the thread that computes and waits." }
+        div.plots { @for (index, shown) in runs.iter().enumerate() {
+            figure { figcaption { (key(index)) (shown.name) } (plots::bars(&shown.times(), longest, index)) }
+        } }
+        @if !breakdowns.is_empty() { h2 { "Test results by class" } }
+        @for (index, shown, (_, breakdown)) in breakdowns { h3 { (key(index)) (shown.name) } (classes(&shown.run, breakdown)) }
+        @if !calibrated.is_empty() { h2 { "Probabilities" } }
+        @for (index, shown, (report, breakdown)) in calibrated { h3 { (key(index)) (shown.name) } (diagnosis::probabilities(report, breakdown)) }
+        @if !mistaken.is_empty() { h2 { "Worst test errors" } }
+        @for (index, shown, (_, breakdown)) in mistaken { h3 { (key(index)) (shown.name) } (diagnosis::worst(breakdown)) }
+        @if runs.iter().any(|shown| !matches!(shown.columns, Ok(None))) { h2 { "Columns that matter" } }
+        @for (index, shown) in runs.iter().enumerate() {
+            @match &shown.columns {
+                Ok(Some(columns)) => { h3 { (key(index)) (shown.name) } (columns.table(index)) }
+                Ok(None) => {}
+                Err(cause) => { h3 { (key(index)) (shown.name) } p { "Not known: " (format!("{cause:#}")) "." } }
             }
         }
-    }
+        @if !by_relation.is_empty() { h2 { "Test results by relation" } }
+        @for (index, shown, report) in by_relation { h3 { (key(index)) (shown.name) } (relations(report)) }
+        @for shown in runs.iter().filter(|shown| !shown.run.trials().is_empty()) {
+            h2 { "Trials for " (shown.name) }
+            div.wide { (trials(&shown.run)) }
+        }
+        h2 { "Settings" }
+        div.wide { (settings(runs)) }
+    };
+    html::page(&format!("nhop: {}", runs[0].name), body)
 }
 
 pub fn run(args: &Args, json: bool) -> Result<()> {
-    let runs = args.runs.iter().map(|path| Shown::open(path)).collect::<Result<Vec<_>>>()?;
+    let mut runs = args.runs.iter().map(|path| Shown::open(path)).collect::<Result<Vec<_>>>()?;
     check_file(&args.out, FileKind::Html)?;
     other_test_sets(&runs).iter().for_each(|warning| output::tell(format!("warning: {warning}")));
+    for (shown, path) in runs
+        .iter_mut()
+        .zip(&args.runs)
+        .filter(|(shown, _)| shown.results.is_some() && !args.no_columns)
+    {
+        shown.columns = Importance::of(path);
+    }
     let page = page(&runs);
     nhop_graph::atomic::write(&args.out, |file| file.write_all(page.0.as_bytes()))?;
     let reports = runs.iter().map(|shown| shown.results.as_ref().map(|(report, _)| report));
-    output::wrote_with(&args.out, json!({ "reports": Vec::from_iter(reports) }), json)
+    let columns = runs.iter().map(|shown| Some(shown.columns.as_ref().ok()?.as_ref()?.json()));
+    output::wrote_with(
+        &args.out,
+        json!({ "reports": Vec::from_iter(reports), "columns": Vec::from_iter(columns) }),
+        json,
+    )
 }

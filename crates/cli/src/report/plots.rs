@@ -3,19 +3,10 @@
 use maud::{Markup, html};
 use nhop_train::Breakdown;
 
-/// Okabe and Ito's colours, which most people can tell apart.
-const COLOURS: [&str; 7] =
-    ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8a8a8a"];
+use crate::html::{colour, shortened};
+
 /// The classes that a confusion matrix shows.
 pub const MAX_CLASSES: usize = 30;
-
-pub fn colour(index: usize) -> &'static str {
-    COLOURS[index % COLOURS.len()]
-}
-
-pub fn key(index: usize) -> Markup {
-    html! { span.key style={ "background:" (colour(index)) } {} }
-}
 
 /// Round values, at least `least_step` apart, from below all `values` to above them, each with its label.
 fn ticks(values: impl Iterator<Item = f64> + Clone, least_step: f64) -> Vec<(f64, String)> {
@@ -91,13 +82,7 @@ pub fn bars(parts: &[(&str, f64)], most: f64, run: usize) -> Markup {
 pub fn confusion(breakdown: &Breakdown, classes: &[(usize, String)]) -> Markup {
     let (cell, margin) = (if classes.len() > 12 { 28 } else { 44 }, 120);
     let size = margin + cell * classes.len();
-    let short = |name: &str| {
-        if name.chars().count() > 14 {
-            name.chars().take(13).chain(['…']).collect()
-        } else {
-            name.to_string()
-        }
-    };
+    let short = |name: &str| shortened(name, 14);
     let place = |class: usize| {
         classes.iter().position(|shown| shown.0 == class).map(|at| margin + cell * at)
     };

@@ -12,6 +12,7 @@ mod downloads;
 mod edges;
 mod embeddings;
 mod encoders;
+mod explaining;
 mod failures;
 mod future;
 mod graph_sets;
@@ -29,7 +30,11 @@ mod real_data;
 mod recommending;
 mod reports;
 mod reproducibility;
+mod request_data;
 mod runs;
+mod served;
+mod served_answers;
+mod serving;
 mod settings;
 mod stalls;
 mod support;
@@ -74,6 +79,9 @@ fn main() {
         predictions::trials(),
         real_data::trials(),
         runs::trials(),
+        served_answers::trials(),
+        serving::trials(),
+        explaining::trials(),
         settings::trials(),
         stalls::trials(),
         typed::trials(),

@@ -7,6 +7,7 @@ use std::process::Command;
 use libtest_mimic::Trial;
 
 use crate::link_data::{family, tastes};
+use crate::served::Served;
 use crate::support::{Sandbox, graph_with_seeds, multiplex, rings_and_paths, typed_graph};
 use crate::timed_data::timed_tables;
 
@@ -98,6 +99,12 @@ fn run(page: &Path) {
             " --epochs 1 --fanouts 1,1 --hidden 4 --gpu ",
             usize::from(!line.contains("--num-") && line.starts_with("nhop train")),
         );
+        if let Some(flags) = line.strip_prefix("nhop serve ") {
+            // Not on a port that may be taken.
+            let server = Served::start(&sandbox, flags.split('#').next().unwrap_or_default());
+            assert_eq!(server.get("/health").0, 200);
+            continue;
+        }
         let mut shell = sandbox.confine(Command::new("sh"));
         shell.envs(line.contains("--gpu").then_some(("NHOP_EMULATOR", "gpus=4")));
         let output = shell.args(["-c", &shortened]).output().unwrap();

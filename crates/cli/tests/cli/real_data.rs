@@ -2,12 +2,15 @@
 //!
 //! Most accuracies take minutes between them, and are also skipped unless `NHOP_TEST_SLOW` is set.
 
-use std::env;
+use std::collections::BTreeSet;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
+use std::{env, fs, io};
 
+use flate2::read::GzDecoder;
 use libtest_mimic::Trial;
 
+use crate::explaining::edge_auc;
 use crate::support::Sandbox;
 
 /// The folder, the flags, the number of seeds, and the least mean test score over them.
@@ -122,7 +125,37 @@ fn slow(trial: Trial) -> Trial {
     trial.with_ignored_flag(is_skipped)
 }
 
+/// The bonds of NO2 and NH2 groups are marked, and label 0 is the mutagen.
+fn explanations_find_the_marked_groups(sandbox: &Sandbox) {
+    let lines = |name: &str| {
+        let path = sandbox.path(format!("data/Mutagenicity_{name}"));
+        let unpacked = || io::read_to_string(GzDecoder::new(fs::File::open(&path)?));
+        let text = if name.ends_with(".gz") { unpacked() } else { fs::read_to_string(&path) };
+        Vec::from_iter(text.unwrap().lines().map(|line| line.replace(' ', "")))
+    };
+    let [edges, marks, homes, labels] =
+        ["A.txt.gz", "edge_gt.txt.gz", "graph_indicator.txt.gz", "graph_labels.txt"].map(lines);
+    let marked = BTreeSet::from_iter(
+        edges.iter().zip(&marks).filter(|pair| pair.1 == "1").map(|pair| pair.0),
+    );
+    let line = |all: &[String], number: &str| all[number.parse::<usize>().unwrap() - 1].clone();
+    let graphs = marked.iter().map(|edge| line(&homes, edge.split(',').next().unwrap()));
+    let mutagens =
+        Vec::from_iter(BTreeSet::from_iter(graphs.filter(|graph| line(&labels, graph) == "0")));
+    sandbox.run("train data --out run", 0);
+    let found = sandbox.json(&format!("explain run --top 1000 --ids {}", mutagens.join(",")));
+    let auc = edge_auc(found["explanations"].as_array().unwrap(), |ends| {
+        marked.contains(&ends.join(","))
+    });
+    assert!(mutagens.len() == 1015 && auc >= 0.85, "{auc} on {} graphs", mutagens.len());
+}
+
 pub fn trials() -> Vec<Trial> {
+    let explanations = slow(trial(
+        "explanations find the marked groups of Mutagenicity".into(),
+        "tu/Mutagenicity",
+        explanations_find_the_marked_groups,
+    ));
     let accuracies = ACCURACIES.iter().map(|&(folder, flags, seeds, least)| {
         let trial = trial(format!("accuracy on {folder} with {flags}"), folder, move |sandbox| {
             let mean = mean_accuracy(sandbox, flags, seeds);
@@ -192,6 +225,6 @@ pub fn trials() -> Vec<Trial> {
         .chain(embeddings)
         .chain(in_time)
         .chain(counts)
-        .chain([slow(labor), links, chinook])
+        .chain([slow(labor), links, chinook, explanations])
         .collect()
 }

@@ -13,7 +13,13 @@ mod nccl;
 mod operators;
 mod pipeline;
 mod refusals;
+#[path = "../cli/request_data.rs"]
+mod request_data;
+mod requests;
 mod sampler;
+#[allow(dead_code)]
+#[path = "../cli/served.rs"]
+mod served;
 mod stalls;
 mod subgraphs;
 #[allow(dead_code)]
@@ -105,6 +111,7 @@ fn main() {
         links::trials(),
         time::trials(),
         inference::trials(),
+        requests::trials(),
         nccl::trials(),
     ];
     libtest_mimic::run(&Arguments::from_args(), groups.into_iter().flatten().collect()).exit();

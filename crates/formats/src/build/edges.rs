@@ -221,6 +221,7 @@ impl EdgeSource {
             .name
             .map_or(subject.into(), |name| format!("{subject} {}", crate::error::excerpt(name)));
         table.report(import, &subject);
+        table.keep_headings(import, files.name);
         table.check_first_row(import, rows);
         if skipped > 0 {
             import.remark(format!(

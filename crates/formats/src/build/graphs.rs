@@ -2,7 +2,7 @@
 //!
 //! Graphs may use the same ids for their nodes, so a node goes by its graph's id and its own.
 
-use nhop_graph::{Graph, NodeId, NodeType, Split, Splits};
+use nhop_graph::{Graph, NodeId, NodeType, Split, Splits, Texts};
 
 use super::nodes::Nodes;
 use super::raw::{Membership, RawDataset};
@@ -53,10 +53,12 @@ pub fn conclude(
         edges,
         edge_labels: None,
     });
+    let own_id =
+        |node: NodeId| nodes.ids.text(node.get()).split_once(JOINT).map_or("", |halves| halves.1);
+    let all =
+        NodeType::new("node", homes.len()).with_ids(Texts::from_iter(graph.nodes().map(own_id)))?;
     Ok(RawDataset {
-        node_types: vec![
-            NodeType::new("node", homes.len()).with_features(features)?.with_tokens(tokens)?,
-        ],
+        node_types: vec![all.with_features(features)?.with_tokens(tokens)?],
         membership: Some(Membership { homes, count, ids: Some(graphs.ids.into_texts()) }),
         splits: Some((splits, import.path().into())),
         notes: Some(notes),

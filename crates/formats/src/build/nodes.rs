@@ -73,6 +73,7 @@ impl Nodes {
         }
         self.has_split_column |= !table.split.is_empty();
         table.report(import, &self.name);
+        table.keep_headings(import, &self.name);
         Joined::read(import, table, &mut self.ids, &mut self.marks, has_labels)
     }
 

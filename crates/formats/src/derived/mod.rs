@@ -1,14 +1,17 @@
 //! Encoders that act when a model is trained, on a data set that keeps its own values.
 
 mod columns;
+mod rows;
 mod walks;
 
+use std::collections::BTreeSet;
 use std::env;
 
-use nhop_graph::{Dataset, Features, GraphError, NodeType, Storage};
+use nhop_graph::{Dataset, Features, Graph, GraphError, NodeId, NodeType, Storage};
 use serde::{Deserialize, Serialize};
 
 use self::columns::{Cycle, Robust, vocabulary};
+pub(crate) use self::rows::{Raw, some_rows};
 use crate::build::features::by_rows;
 use crate::rescale::training_rows;
 use crate::{FormatError, Notes, Result};
@@ -108,29 +111,88 @@ impl Encoders {
         self.walk_steps == 0 && self.types.iter().all(Fitted::is_idle)
     }
 
+    /// Whether a node's features depend on the edges around it.
+    pub(crate) fn reads_graph(&self) -> bool {
+        self.walk_steps > 0
+    }
+
+    /// The features that the model reads of `rows`, which are some or all of the `stored` type at position `index`;
+    /// `None` if those are their own. Walks are taken from those nodes of that graph.
+    pub(crate) fn encode(
+        &self,
+        (index, stored): (usize, &NodeType),
+        rows: &NodeType,
+        walked: Option<(&Graph, &[NodeId])>,
+    ) -> Result<Option<Features>> {
+        let walked = walked.filter(|_| self.reads_graph());
+        let walks = walked
+            .map(|(graph, nodes)| walks::encode(graph, nodes, self.walk_steps))
+            .transpose()?;
+        let dense =
+            stored.features().filter(|table| self.sparse && table.storage() != Storage::Sparse);
+        let (thins, each) = (
+            dense.map(Features::is_mostly_zero).transpose()? == Some(true),
+            walks.as_ref().map_or(0, |_| 1 + self.walk_steps),
+        );
+        let fitted = self.types.get(index).filter(|fitted| thins || each > 0 || !fitted.is_idle());
+        fitted
+            .map(|fitted| fitted.apply(rows, (&walks.unwrap_or_default(), each), thins))
+            .transpose()
+    }
+
     /// `data` with the features that the model reads.
     pub fn apply(&self, data: Dataset) -> Result<Dataset> {
-        let walks = (self.walk_steps > 0)
-            .then(|| walks::encode(data.graph(), self.walk_steps))
-            .transpose()?;
-        let (each, mut types) =
-            (walks.as_ref().map_or(0, |_| 1 + self.walk_steps), data.node_types().to_vec());
-        for (node_type, fitted) in types.iter_mut().zip(&self.types) {
-            let walks =
-                walks.as_ref().map_or(&[][..], |all| &all[each * node_type.range().start..]);
-            let dense = node_type
-                .features()
-                .filter(|table| self.sparse && table.storage() != Storage::Sparse);
-            let thins = dense.map(Features::is_mostly_zero).transpose()? == Some(true);
-            if thins || each > 0 || !fitted.is_idle() {
-                *node_type = node_type.clone().with_features(fitted.apply(
-                    node_type,
-                    (walks, each),
-                    thins,
-                )?)?;
+        let mut types = data.node_types().to_vec();
+        for (index, all) in types.iter_mut().enumerate() {
+            let nodes = Vec::from_iter(all.nodes().take_while(|_| self.reads_graph()));
+            if let Some(table) = self.encode((index, all), all, Some((data.graph(), &nodes)))? {
+                *all = all.clone().with_features(table)?;
             }
         }
         Ok(data.with_node_types(types)?)
+    }
+
+    /// As [`apply`](Self::apply), in a time that follows `nodes` and not the data. Only those, and the
+    /// [rows that stand for a table](Features::spaced_rows), are sure to have their features; others may have zeros.
+    pub fn apply_to(&self, data: Dataset, nodes: &[NodeId]) -> Result<Dataset> {
+        let mut types = data.node_types().to_vec();
+        for (index, all) in types.iter_mut().enumerate() {
+            let (range, is_idle) = (all.range(), self.types.get(index).is_none_or(Fitted::is_idle));
+            if is_idle && !self.reads_graph() && !self.sparse {
+                continue;
+            }
+            let own = nodes
+                .iter()
+                .filter(|node| range.contains(&node.index()))
+                .map(|node| node.index() - range.start);
+            let places =
+                Vec::from_iter(BTreeSet::from_iter(own.chain(Features::spaced_rows(range.len()))));
+            let rows = places.iter().map(|&row| Raw::of(all, row)).collect::<Result<Vec<_>>>()?;
+            let nodes =
+                Vec::from_iter(places.iter().map(|row| NodeId::new((range.start + row) as u32)));
+            let rows = some_rows(all, &Vec::from_iter(&rows))?;
+            if let Some(table) = self.encode((index, all), &rows, Some((data.graph(), &nodes)))? {
+                *all = all.clone().with_features(table.spread(&places, range.len())?)?;
+            }
+        }
+        Ok(data.with_node_types(types)?)
+    }
+
+    /// Of the model's `feature` of a type that has `own` features: the one of those that it is made of, or else what is.
+    pub(crate) fn origin(
+        &self,
+        node_type: usize,
+        own: usize,
+        feature: usize,
+    ) -> Result<usize, String> {
+        let Some((fitted, further)) = self.types.get(node_type).zip(feature.checked_sub(own))
+        else {
+            return Ok(feature);
+        };
+        let Some(further) = further.checked_sub(fitted.vocabulary.len()) else {
+            return Err(fitted.texts.join(", "));
+        };
+        fitted.cycles.get(further / 2).map(|cycle| cycle.feature).ok_or("(random walks)".into())
     }
 }
 
@@ -152,7 +214,7 @@ impl Fitted {
         let read =
             self.cycles.iter().flat_map(|cycle| [cycle.feature].into_iter().chain(cycle.flag));
         let read = read.chain(self.robust.iter().map(|robust| robust.feature));
-        let read = Vec::from_iter(std::collections::BTreeSet::from_iter(read));
+        let read = Vec::from_iter(BTreeSet::from_iter(read));
         if read.last().is_some_and(|&last| last >= own)
             || tokens.is_none() != self.vocabulary.is_empty()
         {

@@ -152,10 +152,12 @@ pub(crate) fn read(import: &Import) -> Result<RawDataset> {
                 .map(|table| table.labels_of_kind(count, Some(LabelKind::Regression)))
                 .transpose()?,
         };
-    let ids = Some((1..=count).map(|graph| graph.to_string()).collect());
+    let ids = |count: usize| Some((1..=count).map(|number| number.to_string()).collect());
+    let mut raw = RawDataset::new(graph, features, labels)?;
+    raw.node_types[0] = raw.node_types[0].clone().with_ids(ids(nodes))?;
     Ok(RawDataset {
-        membership: Some(Membership { homes, count, ids }),
+        membership: Some(Membership { homes, count, ids: ids(count) }),
         standardised: width - measured..width,
-        ..RawDataset::new(graph, features, labels)?
+        ..raw
     })
 }

@@ -14,6 +14,7 @@ use crate::container::sheet::spelling::{whole_float, whole_number};
 use crate::container::sheet::{Reading, Role, Row, Sheet, Value, counts_up, time};
 use crate::encoder::Encoder;
 use crate::error::listed;
+use crate::headings::EdgeHeadings;
 use crate::{FormatError, Import, Result};
 
 pub struct EdgeSheet {
@@ -431,6 +432,24 @@ impl EdgeSheet {
             () => "",
         };
         format!("{}{kind}", sheet.name(column))
+    }
+
+    /// Keeps the names of the columns that have a role, for the relation called `name`.
+    pub fn keep_headings(&self, import: &Import, name: Option<&str>) {
+        let heading = |column: Option<usize>| self.sheet.names.get(column?).cloned();
+        let headings = EdgeHeadings {
+            name: name.map(String::from),
+            ends: self.end_names().map(String::from),
+            triple: self.triple.map(heading),
+            weight: heading(self.weight),
+            time: heading(self.time.map(|time| time.at)),
+            label: heading(self.label),
+            graph: heading(self.graph),
+        };
+        let all = &mut import.remarks.headings().edges;
+        if !all.contains(&headings) {
+            all.push(headings);
+        }
     }
 
     /// Tells what each column is for. `subject` is what the user calls the table.

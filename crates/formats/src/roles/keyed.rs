@@ -279,6 +279,16 @@ impl Keyed {
         )
     }
 
+    /// Keeps the names of the columns that have a role.
+    pub fn keep_headings(&self, import: &Import, node_type: &str) {
+        let (heading, mut all) =
+            (|at: usize| self.sheet.names.get(at).cloned(), import.remarks.headings());
+        let own = all.nodes.entry(node_type.into()).or_default();
+        let id = self.id.and_then(|id| heading(id.at)).filter(|name| !own.ids.contains(name));
+        own.ids.extend(id);
+        own.time = own.time.take().or_else(|| heading(self.time?.at));
+    }
+
     /// Tells what each column is for that is not to be a feature. `node_type` is named if the graph has several.
     pub fn report(&self, import: &Import, node_type: &str) {
         let sheet = &self.sheet;

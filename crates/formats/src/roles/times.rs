@@ -98,6 +98,11 @@ impl TimeColumn {
         }
     }
 
+    /// The column `at`, whose dates can be read only one way, or as a flag says.
+    pub fn plain(at: usize) -> Self {
+        Self { at, first: None }
+    }
+
     /// The first of the columns that `--time` names which `sheet` has. A number means a column only if it `may_count`.
     pub fn named(import: &Import, sheet: &Sheet, may_count: bool) -> Result<Option<Self>> {
         let mut names = import.time.iter().filter(|name| may_count || name.parse::<i64>().is_err());

@@ -54,6 +54,11 @@ impl Block {
         Ok(Self { edge_features: self.for_each_edge(features, 2)?, ..self })
     }
 
+    /// What was given to [`with_edge_features`](Self::with_edge_features).
+    pub fn edge_features(&self) -> Option<&Tensor> {
+        self.edge_features.as_ref()
+    }
+
     /// Gives each edge one of `weights`, none of which may be negative. They scale the messages of
     /// [`Sage`](crate::Sage), [`Gcn`](crate::Gcn), [`Gin`](crate::Gin) and [`EdgeGat`](crate::EdgeGat).
     pub fn with_edge_weights(self, weights: &Tensor) -> Result<Self> {

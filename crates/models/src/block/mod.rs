@@ -1,6 +1,7 @@
 //! The edges that one layer aggregates over, as tensors.
 
 mod edges;
+mod masks;
 mod trees;
 
 use std::convert::Infallible;
@@ -35,6 +36,8 @@ pub struct Block {
     pub(crate) edge_ids: Option<Tensor>,
     pub(crate) edge_features: Option<Tensor>,
     pub(crate) edge_weights: Option<Tensor>,
+    /// For each source, the row of the layer's input that it is, and a factor on that.
+    pub(crate) masks: Option<[Tensor; 2]>,
     /// If they have been found ahead.
     pub(crate) uses: Option<Arc<Uses>>,
     /// Every edge's relation is below this.
@@ -150,6 +153,7 @@ impl Block {
             edge_ids: None,
             edge_features: None,
             edge_weights: None,
+            masks: None,
             uses: None,
             relation_bound: 1,
             max_degree: max_degree(offsets),
@@ -235,6 +239,7 @@ impl Block {
                 .transpose()?,
             edge_features: None,
             edge_weights: None,
+            masks: None,
             uses: None,
             relation_bound: relation_bound(hop.relations()),
             max_degree: max_degree(hop.offsets()),
@@ -290,6 +295,7 @@ impl Block {
             edge_ids: None,
             edge_features: None,
             edge_weights: None,
+            masks: None,
             uses: None,
             overlap: Overlap::Unknown,
         }
@@ -336,6 +342,10 @@ impl Block {
             edge_ids: self.edge_ids.as_ref().map(&mut replace).transpose()?,
             edge_features: self.edge_features.as_ref().map(&mut replace).transpose()?,
             edge_weights: self.edge_weights.as_ref().map(&mut replace).transpose()?,
+            masks: match &self.masks {
+                Some([rows, factors]) => Some([replace(rows)?, replace(factors)?]),
+                None => None,
+            },
             uses: self.uses.clone(),
             ..*self
         })
@@ -361,8 +371,11 @@ impl Block {
     }
 
     /// `copies` of the block side by side, each over its own copy of the sources.
-    pub(crate) fn repeated(&self, copies: usize) -> Result<Self> {
+    pub fn repeated(&self, copies: usize) -> Result<Self> {
         let (host, device) = (self.to_host()?, self.sources.device());
+        if self.masks.is_some() {
+            return Err(ModelError::BadBlock("it must be repeated before it is masked"));
+        }
         if copies * host.sources.len().max(self.source_count) > i32::MAX as usize {
             return Err(ModelError::BadBlock("with the batch, it has 2^31 edges or sources"));
         }
@@ -382,6 +395,7 @@ impl Block {
         let block = Self {
             edge_features: tiled(&self.edge_features)?,
             edge_weights: tiled(&self.edge_weights)?,
+            masks: None,
             uses: None,
             offsets: id_tensor(
                 &[vec![0], shifted(&host.offsets[1..], host.sources.len())].concat(),

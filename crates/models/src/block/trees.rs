@@ -35,6 +35,7 @@ impl Block {
                 edge_ids: None,
                 edge_features: None,
                 edge_weights: None,
+                masks: None,
                 uses: None,
                 relation_bound: relation_bound(Some(&bands[..edges])),
                 max_degree: max_degree(&trees.offsets()[..=rows]),

@@ -59,7 +59,7 @@ pub(crate) struct Output {
 
 impl Output {
     /// Whether the network has a head or readouts of its own, apart from its layers' blocks.
-    fn has_own_ending(self) -> bool {
+    pub fn has_own_ending(self) -> bool {
         self.is_per_graph || self.in_time.is_some()
     }
 

@@ -17,7 +17,7 @@ use nhop_graph::{Graph, NodeId};
 use nhop_models::{Block, Layer, Network, Pass};
 use nhop_torch::tch::{self, Tensor};
 
-pub(crate) use self::seen::graphs_seen;
+pub(crate) use self::seen::{edges_seen, graphs_seen};
 use crate::data::edges::EdgeValues;
 use crate::data::input::Input;
 use crate::{Config, Place, Result, TrainError, Worker};
@@ -28,8 +28,18 @@ pub(crate) type Watch<'a> = &'a mut dyn FnMut(usize, usize) -> Result<()>;
 /// The results for the asked-for nodes, on every rank's host or GPU.
 pub(crate) struct Inferred {
     pub outputs: Tensor,
-    /// The last layer's input, if it was asked for.
-    pub embeddings: Option<Tensor>,
+    /// The inputs of the layers that were to be [kept](Keep), in their order.
+    pub kept: Vec<Tensor>,
+}
+
+/// The layers whose inputs are wanted beside the outputs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Keep {
+    None,
+    /// Its inputs are the embeddings.
+    Last,
+    /// All but the first, on the host.
+    Hidden,
 }
 
 impl Inferred {
@@ -39,7 +49,7 @@ impl Inferred {
         let fetch = |matrix: &Tensor| download::whole(worker, matrix);
         Ok(Self {
             outputs: fetch(&self.outputs)?,
-            embeddings: self.embeddings.as_ref().map(fetch).transpose()?,
+            kept: self.kept.iter().map(fetch).collect::<Result<_>>()?,
         })
     }
 }
@@ -54,7 +64,7 @@ struct Query<'a> {
     config: &'a Config,
     pass: Pass,
     nodes: &'a [NodeId],
-    embeddings: bool,
+    keep: Keep,
 }
 
 pub(crate) fn infer(
@@ -62,7 +72,7 @@ pub(crate) fn infer(
     (input, network, graphs): (&Input, &Network, &[Graph]),
     config: &Config,
     nodes: &[NodeId],
-    embeddings: bool,
+    keep: Keep,
     watch: Watch,
 ) -> Result<Inferred> {
     if network.layers().len() != graphs.len() {
@@ -71,8 +81,8 @@ pub(crate) fn infer(
     }
     let (pass, _no_grad) =
         (worker.pass_over(worker.data().graph(), network, config)?, tch::no_grad_guard());
-    let query = Query { worker, input, network, graphs, config, pass, nodes, embeddings };
-    match on_device::room(&query)? {
+    let query = Query { worker, input, network, graphs, config, pass, nodes, keep };
+    match (keep != Keep::Hidden).then(|| on_device::room(&query)).transpose()?.flatten() {
         Some(bytes) => on_device::infer(&query, bytes, watch),
         None => on_host::infer(&query, watch),
     }
@@ -80,6 +90,25 @@ pub(crate) fn infer(
 
 fn index_tensor(ids: impl Iterator<Item = u32>) -> Result<Tensor> {
     Ok(Tensor::f_from_slice(&ids.map(i64::from).collect::<Vec<_>>())?)
+}
+
+/// The model's input for `nodes` as the host reads it, on the computing device.
+pub(crate) fn features(
+    worker: &Worker,
+    (input, pass): (&Input, &Pass),
+    nodes: &[NodeId],
+) -> Result<Tensor> {
+    if !input.is_loaded() {
+        return Ok(input.rows(pass, nodes)?.0);
+    }
+    let (pipeline, ids) = (&worker.pipeline, index_tensor(nodes.iter().map(|node| node.get()))?);
+    let gathered = pipeline.store.is_none().then(|| worker.host_features()?.gather(nodes));
+    let rows = pipeline.run(Place::Host, worker.data(), &ids, gathered.transpose()?)?;
+    let mut rows = rows.map(|rows| worker.upload(rows)).transpose()?;
+    if pipeline.has_part_on(Place::Device) {
+        rows = pipeline.run(Place::Device, worker.data(), &worker.upload(ids)?, rows)?;
+    }
+    rows.ok_or(TrainError::Missing("node features"))
 }
 
 /// A layer, and whether it is computed from its sources' projections.
@@ -96,24 +125,11 @@ impl Query<'_> {
         self.worker.indices(bytemuck::cast_slice(nodes))
     }
 
-    /// The model's input for `nodes` as the host reads it, on the computing device.
     fn features(&self, nodes: &[NodeId]) -> Result<Tensor> {
-        let (worker, pipeline) = (self.worker, &self.worker.pipeline);
-        if !self.input.is_loaded() {
-            return Ok(self.input.rows(&self.pass, nodes)?.0);
-        }
-        let ids = index_tensor(nodes.iter().map(|node| node.get()))?;
-        let gathered = pipeline.store.is_none().then(|| worker.host_features()?.gather(nodes));
-        let rows = pipeline.run(Place::Host, worker.data(), &ids, gathered.transpose()?)?;
-        let mut rows = rows.map(|rows| worker.upload(rows)).transpose()?;
-        if pipeline.has_part_on(Place::Device) {
-            rows = pipeline.run(Place::Device, worker.data(), &worker.upload(ids)?, rows)?;
-        }
-        rows.ok_or(TrainError::Missing("node features"))
+        features(self.worker, (self.input, &self.pass), nodes)
     }
 
-    /// What `step` will read of some nodes, whose inputs are `x`; and then `x` itself, if those are the
-    /// embeddings that were asked for.
+    /// What `step` will read of some nodes, whose inputs are `x`; and then `x` itself, if that is to be kept.
     fn hand_on(
         &self,
         step: Step,
@@ -129,7 +145,11 @@ impl Query<'_> {
     }
 
     fn keeps_input_of(&self, step: Step) -> bool {
-        self.embeddings && step.index + 1 == self.network.layers().len()
+        match self.keep {
+            Keep::None => false,
+            Keep::Last => step.index + 1 == self.network.layers().len(),
+            Keep::Hidden => step.index > 0,
+        }
     }
 
     /// The output of `step` over `block`, which has the in-edges of `nodes`, from the tables `x`.

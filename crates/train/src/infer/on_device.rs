@@ -162,7 +162,10 @@ pub(super) fn infer(query: &Query, chunk_bytes: usize, watch: Watch) -> Result<I
     let asked = |table: &Tensor| {
         rows.as_ref().map_or(Ok(table.shallow_clone()), |rows| table.f_index_select(0, rows))
     };
-    Ok(Inferred { outputs: asked(&tables[0])?, embeddings: kept.as_ref().map(asked).transpose()? })
+    Ok(Inferred {
+        outputs: asked(&tables[0])?,
+        kept: kept.iter().map(asked).collect::<Result<_, _>>()?,
+    })
 }
 
 impl Sweeps<'_> {

@@ -68,7 +68,7 @@ pub(super) fn infer(query: &Query, watch: Watch) -> Result<Inferred> {
         ));
         levels.insert(0, Level { step: Step { index, layer: &**layer, projects }, sources });
     }
-    let (first, last) = (&levels[0], levels.len() - 1);
+    let first = &levels[0];
     // The first layer reads the features in place if it can, and fetches them for each chunk if a
     // copy would not fit. Otherwise a sweep prepares them.
     let reads_input = !(first.step.projects || query.keeps_input_of(first.step));
@@ -108,10 +108,13 @@ pub(super) fn infer(query: &Query, watch: Watch) -> Result<Inferred> {
         })?,
     };
 
-    let mut kept = None;
+    let mut kept = Vec::new();
     for (index, level) in levels.iter().enumerate() {
-        if query.keeps_input_of(level.step) {
-            kept = tables.pop();
+        if let Some(all) = tables.pop_if(|_| query.keeps_input_of(level.step)) {
+            let rows = index_tensor(nodes.iter().map(|&node| level.sources.row(node)))?;
+            let asked = run.budget.table(nodes.len(), all.size()[1] as usize)?;
+            let _ = all.f_index_select_out(&asked, 0, &rows)?;
+            kept.push(asked);
         }
         let inputs = run.place(level, tables, by_node && index == 0)?;
         let next = levels.get(index + 1);
@@ -144,15 +147,8 @@ pub(super) fn infer(query: &Query, watch: Watch) -> Result<Inferred> {
         )?;
     }
 
-    let embed = |all: Table| -> Result<_> {
-        let rows = index_tensor(nodes.iter().map(|&node| levels[last].sources.row(node)))?;
-        Ok(all.f_index_select_out(
-            &*run.budget.table(nodes.len(), all.size()[1] as usize)?,
-            0,
-            &rows,
-        )?)
-    };
-    Ok(Inferred { outputs: tables[0].shallow_clone(), embeddings: kept.map(embed).transpose()? })
+    let kept = kept.iter().map(|table| table.shallow_clone()).collect();
+    Ok(Inferred { outputs: tables[0].shallow_clone(), kept })
 }
 
 fn ids(nodes: &[NodeId]) -> Result<Tensor> {

@@ -45,6 +45,32 @@ fn kept(weights: &[f32], fanout: Fanout, replace: bool) -> Vec<bool> {
     kept
 }
 
+/// Which of the `count` in-edges of a node, with their weights and relations, a layer with `fanout` reads; `None` if
+/// all without asking.
+pub(crate) fn edges_seen(
+    count: usize,
+    (mut weights, relations): (&[f32], &[u16]),
+    fanout: Fanout,
+    config: &Config,
+) -> Option<Vec<bool>> {
+    if fanout == Fanout::AtMost(0) {
+        return Some(vec![false; count]);
+    }
+    if !config.weighted || weights.is_empty() {
+        return None;
+    }
+    let mut all = Vec::new();
+    for run in relations.chunk_by(u16::eq).filter(|_| config.per_relation) {
+        all.extend(kept(
+            weights.split_off(..run.len()).unwrap_or_default(),
+            fanout,
+            config.replace,
+        ));
+    }
+    all.extend(kept(weights, fanout, config.replace));
+    Some(all)
+}
+
 fn thinned(graph: &Graph, fanout: Fanout, config: &Config) -> Result<Graph> {
     if fanout == Fanout::AtMost(0) {
         return Ok(graph.with_edges(|_| false)?);
@@ -53,16 +79,11 @@ fn thinned(graph: &Graph, fanout: Fanout, config: &Config) -> Result<Graph> {
         return Ok(graph.clone());
     }
     let of_node = |mut all: Vec<bool>, node: u32| {
-        let (mut weights, relations) =
+        let (weights, relations) =
             (graph.in_weights(NodeId::new(node))?, graph.in_relations(NodeId::new(node))?);
-        for run in relations.chunk_by(u16::eq).filter(|_| config.per_relation) {
-            all.extend(kept(
-                weights.split_off(..run.len()).unwrap_or_default(),
-                fanout,
-                config.replace,
-            ));
-        }
-        all.extend(kept(weights, fanout, config.replace));
+        all.extend(
+            edges_seen(weights.len(), (weights, relations), fanout, config).unwrap_or_default(),
+        );
         Ok(all)
     };
     let nodes = (0..graph.node_count() as u32).into_par_iter();

@@ -16,14 +16,14 @@ struct TypeShape {
 }
 
 impl TypeShape {
-    fn of(node_type: &NodeType, config: &Config) -> Result<Self> {
+    fn of(data: &Dataset, node_type: &NodeType, config: &Config) -> Result<Self> {
         let features = config.features_of(node_type).map_or(0, |table| table.width());
         let knows_nodes =
             (config.learns_rows_of(node_type) && !config.rows_by_id) || config.label_inputs;
         let mut digest = Key::new(node_type.range().len() as u64);
-        for row in
-            (0..node_type.range().len()).take_while(|_| knows_nodes && node_type.ids().is_some())
-        {
+        // In a set of graphs, ids only name the nodes in explanations, and older data has none.
+        let has_ids = node_type.ids().is_some() && data.graph_set().is_none();
+        for row in (0..node_type.range().len()).take_while(|_| knows_nodes && has_ids) {
             let id = node_type.ids().map(|ids| ids.get(row)).transpose()?.unwrap_or_default();
             digest = id.bytes().fold(digest.at(256), |digest, byte| digest.at(byte.into()));
         }
@@ -115,7 +115,7 @@ impl DataShape {
             )));
         }
         for (trained, node_type) in self.node_types.iter().zip(data.node_types()) {
-            let (given, name) = (TypeShape::of(node_type, config)?, node_type.name());
+            let (given, name) = (TypeShape::of(data, node_type, config)?, node_type.name());
             if given.features != trained.features {
                 let (trained, given) = (trained.features, given.features);
                 return Ok(Some(format!(
@@ -182,7 +182,7 @@ impl DataShape {
             node_types: data
                 .node_types()
                 .iter()
-                .map(|node_type| TypeShape::of(node_type, config))
+                .map(|node_type| TypeShape::of(data, node_type, config))
                 .collect::<Result<_>>()?,
             edge_features: config.edge_feature_count(graph),
             relations: graph.relation_names().into(),

@@ -13,3 +13,4 @@ mod worker;
 pub(crate) use self::host_features::{HostFeatures, read_rows};
 pub(crate) use self::shard::{Route, Shard, distinct, share};
 pub use self::worker::Worker;
+pub(crate) use self::worker::degree;

@@ -40,6 +40,24 @@ fn check_fit(what: &str, needed_and_room: [usize; 2], remedy: &str) -> Result<()
     }
 }
 
+/// What a model of `config` takes for the degree of a node with `count` in-edges, whose `weights` those are.
+pub(crate) fn degree<'w>(
+    config: &Config,
+    count: usize,
+    weights: impl FnOnce() -> Result<&'w [f32]>,
+) -> Result<f32> {
+    Ok(match () {
+        () if config.fanouts.iter().all(|&fanout| fanout == Fanout::AtMost(0)) => 0.0,
+        () if config.weighted_messages => {
+            weights()?.iter().map(|&weight| f64::from(weight)).sum::<f64>() as f32
+        }
+        () if config.weighted => {
+            (count - weights()?.iter().filter(|&&weight| weight == 0.0).count()) as f32
+        }
+        () => count as f32,
+    })
+}
+
 impl Worker {
     /// Moves onto GPU `index`, with the data placed by `plan`.
     pub(crate) fn occupy(&mut self, index: usize, plan: Plan) -> Result<()> {
@@ -204,18 +222,8 @@ impl Worker {
         if !model.needs_degrees() {
             return Ok(pass);
         }
-        let has_edges = config.fanouts.iter().any(|&fanout| fanout != Fanout::AtMost(0));
         let degrees = graph.nodes().map(|node| {
-            if config.weighted_messages && has_edges {
-                return Ok(graph
-                    .in_weights(node)?
-                    .iter()
-                    .map(|&weight| f64::from(weight))
-                    .sum::<f64>() as f32);
-            }
-            let weights = if config.weighted { graph.in_weights(node)? } else { &[] };
-            let weightless = weights.iter().filter(|&&weight| weight == 0.0).count();
-            Ok(if has_edges { graph.in_edges(node)?.len() - weightless } else { 0 } as f32)
+            degree(config, graph.in_edges(node)?.len(), || Ok(graph.in_weights(node)?))
         });
         Ok(pass.with_degrees(
             &self.upload(Tensor::f_from_slice(&degrees.collect::<Result<Vec<_>>>()?)?)?,

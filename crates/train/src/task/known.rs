@@ -116,7 +116,7 @@ impl<'a> Known<'a> {
 }
 
 /// The number of edges at each node.
-pub(super) fn edge_counts(data: &Dataset) -> Result<Vec<u32>> {
+pub(crate) fn edge_counts(data: &Dataset) -> Result<Vec<u32>> {
     let (graph, mut counts) = (data.graph(), vec![0u32; data.graph().node_count()]);
     for node in graph.nodes() {
         for source in graph.in_neighbors(node)? {
@@ -130,6 +130,11 @@ pub(super) fn edge_counts(data: &Dataset) -> Result<Vec<u32>> {
 
 /// One more than those, as a column. Their products rank links by popularity alone.
 pub(super) fn popularity(data: &Dataset) -> Result<Tensor> {
-    let counts = Vec::from_iter(edge_counts(data)?.into_iter().map(|count| count as f32 + 1.0));
+    as_popularity(edge_counts(data)?)
+}
+
+/// The same for the nodes with these `counts`.
+pub(crate) fn as_popularity(counts: impl IntoIterator<Item = u32>) -> Result<Tensor> {
+    let counts = Vec::from_iter(counts.into_iter().map(|count| count as f32 + 1.0));
     Ok(Tensor::f_from_slice(&counts)?.f_view([-1, 1])?)
 }

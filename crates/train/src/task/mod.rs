@@ -20,7 +20,8 @@ use nhop_models::{Init, Scorer};
 use nhop_torch::tch::Tensor;
 
 pub use self::evaluation::{Evaluation, TestScores};
-pub(crate) use self::link::{Ranker, most_popular};
+pub(crate) use self::known::{as_popularity, edge_counts};
+pub(crate) use self::link::{Embeddings, Ranker, descending, most_popular};
 pub use self::similarity::{score_vectors, score_vectors_with};
 use crate::architecture::Output;
 use crate::data::past::Context;

@@ -38,7 +38,7 @@ pub(super) fn together(splits: &Splits, twins: &[usize]) -> Splits {
 }
 
 /// Where a new edge stands in the order of `history`: with its labelled twins, or else with those that are held out.
-pub(super) fn place_in_order(history: &History, data: &Dataset, link: Link) -> i64 {
+pub fn place_in_order(history: &History, data: &Dataset, link: Link) -> i64 {
     let events = history.events();
     let ways = [link].into_iter().chain(is_undirected(history, data).then(|| link.reversed()));
     let same = ways.flat_map(|way| history.between([way.source, way.destination], Clock::NEVER));

@@ -125,6 +125,16 @@ impl Json {
     }
 }
 
+/// The names and the cells of `object` as a row, if it is an object.
+pub fn row_of(object: &serde_json::Value) -> Option<(Vec<String>, Vec<Value>)> {
+    let mut names = IndexSet::new();
+    let filled =
+        Json::deserialize(object).ok().filter(|_| object.is_object())?.into_cells(&mut names);
+    let mut cells = vec![Value::Null; names.len()];
+    filled.into_iter().for_each(|(column, value)| cells[column] = value);
+    Some((names.into_iter().collect(), cells))
+}
+
 pub fn check_keys(path: &Path, count: usize) -> Result<()> {
     if count <= MAX_KEYS {
         return Ok(());

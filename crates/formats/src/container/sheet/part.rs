@@ -137,6 +137,28 @@ fn starts_with_counts(path: &Arc<Path>, reading: &Reading, rows: &[Sampled]) -> 
 }
 
 impl Part {
+    /// That of a row which is in no file.
+    pub fn alone(path: &Path, names: Vec<String>, date_format: Option<&str>) -> Self {
+        Self {
+            path: path.into(),
+            index: 0,
+            separator: None,
+            width: names.len(),
+            names: Some(names),
+            partition: Vec::new(),
+            order: None,
+            date_format: date_format.map(String::from),
+            lists_lone_nodes: false,
+            document: None,
+            table: None,
+            encoding: None,
+            heading_line: 0,
+            is_ragged: false,
+            keeps_blanks: false,
+            is_numeric: false,
+        }
+    }
+
     fn heading(
         opened: &Opened,
         path: &Arc<Path>,

@@ -41,10 +41,16 @@ impl EmbeddingBag {
         }
     }
 
-    pub fn project(&self, worker: &Worker, pass: &Pass, rows: &[u32]) -> Result<(Tensor, Lookup)> {
+    /// The projection of some `rows` of `features`, which have the bag's columns.
+    pub fn project(
+        &self,
+        worker: &Worker,
+        pass: &Pass,
+        (features, rows): (&Features, &[u32]),
+    ) -> Result<(Tensor, Lookup)> {
         let (mut offsets, mut slots, mut values) = (vec![0], Vec::new(), Vec::new());
         for &row in rows {
-            self.features.for_nonzeros(row as usize, |column, value| {
+            features.for_nonzeros(row as usize, |column, value| {
                 if let Some(slot) = self.slot(column) {
                     slots.push(slot);
                     values.push(value);

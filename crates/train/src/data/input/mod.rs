@@ -8,13 +8,14 @@ mod bag;
 mod device;
 mod features;
 mod labels;
+mod parts;
 mod row_ids;
 mod table;
 
 use nhop_graph::{Dataset, Features, Key, NodeId, NodeType, Purpose, SparseRows};
 use nhop_models::ops::{self, RowStep};
 use nhop_models::{Epilogue, Init, Pass};
-use nhop_torch::tch::{Kind, Tensor};
+use nhop_torch::tch::Tensor;
 
 use self::bag::EmbeddingBag;
 use self::device::OnDevice;
@@ -238,9 +239,19 @@ impl<'a> Input<'a> {
 
     /// A row for each of `nodes`, zeros for padding; and what was read of each learned table.
     pub fn rows(&self, pass: &Pass, nodes: &[NodeId]) -> Result<(Tensor, Vec<Lookup>)> {
+        self.sum_of_sources(pass, nodes, true)
+    }
+
+    /// The same, in which the features count only if it `has_features`.
+    fn sum_of_sources(
+        &self,
+        pass: &Pass,
+        nodes: &[NodeId],
+        has_features: bool,
+    ) -> Result<(Tensor, Vec<Lookup>)> {
         let (mut lookups, mut x) = (Vec::new(), None::<Tensor>);
         for sources in self.sources.chunks(self.worker.data().node_types().len()) {
-            let part = self.rows_from(sources, pass, nodes, &mut lookups)?;
+            let part = self.rows_from((sources, has_features), pass, nodes, &mut lookups)?;
             x = Some(x.map_or(Ok(part.shallow_clone()), |x| x.f_add(&part))?);
         }
         let x = x.ok_or(TrainError::Missing("input of its own"))?;
@@ -251,7 +262,7 @@ impl<'a> Input<'a> {
     /// What one of `sources` for each type gives for `nodes`.
     fn rows_from(
         &self,
-        sources: &[Source],
+        (sources, has_features): (&[Source], bool),
         pass: &Pass,
         nodes: &[NodeId],
         lookups: &mut Vec<Lookup>,
@@ -268,16 +279,14 @@ impl<'a> Input<'a> {
         for (source, rows) in sources.iter().zip(&by_type) {
             let mut positions = Vec::from_iter(0..rows.len() as u32);
             let part = match source {
-                Source::Blank => Tensor::f_zeros(
-                    [rows.len() as i64, self.width as i64],
-                    (Kind::Float, pass.device()),
-                )?,
+                Source::Blank => self.zeros(rows.len())?,
+                Source::Features(..) | Source::Bag(_) if !has_features => self.zeros(rows.len())?,
                 Source::Features(table, None) => table.fetch(worker, rows)?,
                 Source::Features(table, Some(weight)) => {
                     ops::dense(pass, &table.fetch(worker, rows)?, weight, None, &Epilogue::none())?
                 }
                 Source::Bag(bag) => {
-                    let (part, lookup) = bag.project(worker, pass, rows)?;
+                    let (part, lookup) = bag.project(worker, pass, (&bag.features, rows))?;
                     lookups.push(lookup);
                     part
                 }

@@ -97,6 +97,11 @@ impl Context {
         SCALES + RANKS.len() + 2 * self.relations + self.features + self.labels
     }
 
+    /// Where its edge's features start among those.
+    pub fn first_feature(&self) -> usize {
+        self.row_width() - self.labels - self.features
+    }
+
     /// The columns at each end of a pair: see [`of_end`](Self::of_end).
     pub fn pair_width(&self) -> usize {
         self.features + self.relations + 4 + 3 * SCALES + self.labels

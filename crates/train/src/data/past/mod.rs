@@ -3,9 +3,10 @@
 mod context;
 
 use std::iter::repeat_n;
+use std::ops::Range;
 
 use bytemuck::cast_slice;
-use nhop_graph::{Dataset, Example, History, Key, NodeId, Subject};
+use nhop_graph::{Dataset, Example, History, Key, NodeId, NodeType, Subject};
 use nhop_models::Block;
 use nhop_sampler::{Pasts, Sampling, TimedSampler, Trees};
 use nhop_torch::tch::Tensor;
@@ -13,7 +14,7 @@ use nhop_torch::tch::Tensor;
 use self::context::shows_row;
 pub(crate) use self::context::{Context, Pair};
 use crate::runtime::distinct;
-use crate::{Config, Result, TrainError};
+use crate::{Config, Result, TaskKind, TrainError};
 
 /// The history of `data`, which a run in time needs.
 pub(crate) fn history(data: &Dataset) -> Result<&History> {
@@ -48,11 +49,17 @@ pub(crate) struct Questions {
     pairs: Vec<Pair>,
     /// As [`Config::own_row`].
     own_row: bool,
+    /// The examples are links that may never happen, and so have no features, as in training.
+    are_links: bool,
 }
 
 impl Questions {
     pub fn new(config: &Config) -> Self {
-        Self { own_row: config.own_row, ..Self::default() }
+        Self {
+            own_row: config.own_row,
+            are_links: config.task == TaskKind::Link,
+            ..Self::default()
+        }
     }
 
     /// Adds the seed `node` for `example`, in which it is number `index`, and returns its position. Where edges take their
@@ -79,7 +86,8 @@ impl Questions {
             return Ok(());
         }
         self.add_pairs(history, number, [example.link.destination])?;
-        self.pairs.last_mut().into_iter().for_each(|pair| pair.example = Some(number));
+        let own = Some(number).filter(|_| !self.are_links);
+        self.pairs.last_mut().into_iter().for_each(|pair| pair.example = own);
         Ok(())
     }
 
@@ -136,13 +144,13 @@ pub(crate) struct PairLists {
 /// What one loading thread needs to make such batches.
 #[derive(Debug)]
 pub(crate) struct PastSampler {
-    data: Dataset,
+    history: History,
     sampler: TimedSampler,
     pasts: Pasts,
     context: Context,
     has_pairs: bool,
-    /// For each type of node, whether it has neither features nor learned rows.
-    are_blank: Vec<bool>,
+    /// The nodes of the types that have neither features nor learned rows.
+    blank: Vec<Range<usize>>,
 }
 
 /// A block in which destination `i` is called `names[i]`, and has the next `each` of `sources`.
@@ -158,14 +166,24 @@ fn regular_block(
 
 impl PastSampler {
     pub fn new(data: &Dataset, config: &Config, sampling: Sampling) -> Result<Self> {
-        let (history, types) = (history(data)?, data.node_types());
+        let blank = data.node_types().iter().filter(|nodes| config.is_blank(nodes));
+        Self::over(history(data)?, config, sampling, blank.map(NodeType::range).collect())
+    }
+
+    /// A sampler of `history`, that asks for no input of the nodes that are `blank`.
+    pub fn over(
+        history: &History,
+        config: &Config,
+        sampling: Sampling,
+        blank: Vec<Range<usize>>,
+    ) -> Result<Self> {
         Ok(Self {
-            data: data.clone(),
+            history: history.clone(),
             sampler: TimedSampler::new(history.timeline(), sampling)?,
             pasts: Pasts::default(),
             context: Context::new(history, config),
             has_pairs: history.subject() == Subject::Pair,
-            are_blank: types.iter().map(|nodes| config.is_blank(nodes)).collect(),
+            blank,
         })
     }
 
@@ -175,21 +193,23 @@ impl PastSampler {
 
     /// The distinct nodes whose inputs `questions` need, and the blocks over those.
     pub fn answer(&mut self, questions: &Questions, key: Key) -> Result<(Vec<NodeId>, Vec<Block>)> {
-        let Self { data, sampler, pasts, context, has_pairs, are_blank } = self;
+        let Self { history, sampler, pasts, context, has_pairs, blank } = self;
         let trees = sampler.sample(&questions.seeds, &questions.nows, key)?;
         let (rows, names) = (trees.nodes().len(), trees.names(&questions.names));
         // All nodes that are blank, or whose rows are yet to come, share one row of zeros.
-        let (history, seeds) = (history(data)?, questions.seeds.len());
+        let seeds = questions.seeds.len();
         let input = |(row, (&node, &now)): (usize, (&NodeId, &i64))| {
             let is_shown = shows_row(history, (node, now), questions.own_row && row < seeds);
-            if is_shown && !are_blank[data.type_of(node)] { node.get() } else { u32::MAX }
+            let has_input = || !blank.iter().any(|nodes| nodes.contains(&node.index()));
+            if is_shown && has_input() { node.get() } else { u32::MAX }
         };
-        let (nodes, places) = match are_blank.contains(&false) {
-            true => distinct(&Vec::from_iter(
-                trees.nodes().iter().zip(trees.nows()).enumerate().map(input),
-            )),
-            false => (vec![u32::MAX], vec![0; rows]),
-        };
+        let (nodes, places) =
+            match blank.iter().map(Range::len).sum::<usize>() < history.timeline().node_count() {
+                true => distinct(&Vec::from_iter(
+                    trees.nodes().iter().zip(trees.nows()).enumerate().map(input),
+                )),
+                false => (vec![u32::MAX], vec![0; rows]),
+            };
         let mut outcome = Ok(());
         let describe = |out: &mut [f32]| outcome = context.of_rows(trees, pasts, out);
         // SAFETY: every row is written, or the matrix is dropped unread.

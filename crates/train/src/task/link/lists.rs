@@ -40,7 +40,7 @@ fn gain(place: usize) -> f64 {
 }
 
 /// The places of `counts`, from that of the largest.
-fn descending(counts: &[u32]) -> Vec<u32> {
+pub(crate) fn descending(counts: &[u32]) -> Vec<u32> {
     let mut order = Vec::from_iter(0..counts.len() as u32);
     order.sort_by_key(|&at| Reverse(counts[at as usize]));
     order

@@ -1,6 +1,7 @@
 //! `--task link`: which nodes are joined.
 
 mod defaults;
+mod embeddings;
 mod lists;
 mod loss;
 mod ranker;
@@ -10,7 +11,8 @@ use nhop_graph::{Dataset, NodeId, Split, Splits};
 use nhop_models::{Init, ScoreKind, Scorer};
 use nhop_torch::tch::Tensor;
 
-pub(crate) use self::lists::most_popular;
+pub(crate) use self::embeddings::Embeddings;
+pub(crate) use self::lists::{descending, most_popular};
 use self::loss::LinkObjective;
 pub(super) use self::loss::contrast;
 pub(crate) use self::ranker::Ranker;
