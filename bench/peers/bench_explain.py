@@ -20,7 +20,7 @@ from torch_geometric.explain import Explainer, GNNExplainer
 
 import race
 
-GRAPHS = 100
+GRAPHS = 250
 # Its epochs and its rate. The first are its defaults.
 SETTINGS = [(100, 0.01), (30, 0.1), (100, 0.1)]
 

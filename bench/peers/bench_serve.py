@@ -163,9 +163,9 @@ def main() -> None:
                 sides = [partial(ask_nhop, port, asked, clients) for clients in (1, CLIENTS)]
                 one, many, *peers = in_turn(args.rounds, *sides, *(partial(peer.ask, asked, s) for s in (False, True)))
                 print(peers, file=sys.stderr)
-                ratio = one.rate / max(peers).rate
+                ratios = " and ".join(f"{ours.rate / max(peers).rate:.0f}x" for ours in (one, many))
                 cells = " | ".join(figures.cell() for figures in (one, many, max(peers)))
-                print(f"| Serving {name} | {cells} | {ratio:.0f}x | {'' if hub else '20x'} |", flush=True)
+                print(f"| Serving {name} | {cells} | {ratios} | {'' if hub else '20x'} |", flush=True)
         del peer
         with serving(nhop, args.data / "tenth") as tenth, serving(nhop, args.data / "products") as products:
             ports = {"tenth": tenth, "products": products}

@@ -208,3 +208,28 @@ def test_every_flag_is_a_keyword_with_its_help_and_type() -> None:
     )
     found = subprocess.run([sys.executable, "-m", "mypy", "typed.py"], capture_output=True, text=True).stdout
     assert re.findall(r"^(.+?:\d+): error", found, re.M) == ["typed.py:3", "typed.py:4"], found
+
+
+def test_a_run_explains_as_its_server_does_after_a_move(
+    users: pd.DataFrame, follows: pd.DataFrame, tmp_path: Path
+) -> None:
+    run = nhop.train(edges=follows, nodes=users, label="churned", out=tmp_path / "run", **QUICK)
+    [found] = run.explain(1007, top=3, class_="yes", out=tmp_path / "why.html")
+    assert found["id"] == "1007" and "<svg" in (tmp_path / "why.html").read_text()
+    rows = set(follows.astype(str).itertuples(index=False))
+    assert [(edge["source"], edge["target"]) in rows for edge in found["edges"]] == [True] * 3
+
+    moved = run.path.rename(tmp_path / "moved")
+    command = [Path(sys.executable).with_name("nhop"), "serve", moved, "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as server:
+        try:
+            address = next(line for line in server.stderr if line.startswith("listening")).split("//")[1]
+            connection = http.client.HTTPConnection(address.strip(), timeout=60)
+            connection.request("POST", "/explain", json.dumps({"ids": [1007], "top": 3, "class": "yes"}))
+            [served] = json.load(connection.getresponse())["explanations"]
+            connection.close()
+        finally:
+            server.terminate()
+    assert server.returncode == 0
+    for key in ("edges", "features"):
+        assert served[key] == [pytest.approx(row, abs=1e-5) for row in found[key]]

@@ -289,8 +289,9 @@ fn the_server_explains_as_the_command_does_and_new_rows_too() {
         let effects = |one: &Value, key| {
             Vec::from_iter(listed(one, key).iter().map(|row| json!({ "effect": row["effect"], "ends": row.get("source").map(|_| BTreeSet::from(ends(row))) })))
         };
-        ["edges", "features"]
-            .into_iter()
+        // An added row moves the means that features are held against, and a request's does not.
+        ["edges", "features"][..1 + usize::from(!flags.contains("--add"))]
+            .iter()
             .for_each(|key| assert_same_rows(&effects(found, key), &effects(expected, key), flags));
         assert_same_rows(&[found["fidelity"].clone()], &[expected["fidelity"].clone()], flags);
     }

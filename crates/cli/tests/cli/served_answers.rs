@@ -291,7 +291,7 @@ fn examples_in_time_see_a_requests_events() {
     for (data, model, tables) in [
         (TIMED_EDGES, "--fanouts 4,3", both),
         (TIMED_EDGES, "--past uniform --fanouts 3,2 --model gat --heads 2 --undirected", both),
-        (TIMED_LINKS, "--learned-rows --edge-features amount", "--edges payments2.csv"),
+        (TIMED_LINKS, "--edge-features amount", "--edges payments2.csv"),
     ] {
         sandbox.run(&format!("train {data} --hidden 8 --epochs 1 {model} --out run --force"), 0);
         let (server, nodes) = (

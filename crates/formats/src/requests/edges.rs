@@ -132,9 +132,10 @@ pub fn ends(draft: &Draft, (row, graph): (&Object, usize), usual: Option<u32>) -
     }
 }
 
-/// The features of the edge in `row`. Of several relations, some may lack a column.
+/// The features of the edge in `row`. Of several relations, some may lack a column. Those that no model reads still
+/// keep an undirected edge apart from its repeats.
 pub fn features(catalog: &Catalog, row: &Object) -> Result<Vec<f32>> {
-    let (width, mut first) = (catalog.edge_width() * usize::from(catalog.needs_edge_features), 0);
+    let (width, mut first) = (catalog.edge_width(), 0);
     let (mut values, lacks) = (vec![0.0; width], |name: &str| {
         row.refuse(format!("has no `{}`, which the model needs", excerpt(name)), "give it")
     });
@@ -147,12 +148,14 @@ pub fn features(catalog: &Catalog, row: &Object) -> Result<Vec<f32>> {
                     values[first + at] = value
                 }
             })?,
-            None if catalog.notes.headings.edges.len() <= 1 => return Err(lacks(name)),
+            None if catalog.needs_edge_features && catalog.notes.headings.edges.len() <= 1 => {
+                return Err(lacks(name));
+            }
             None => {}
         }
         first += encoder.width();
     }
-    if first < width {
+    if first < width && (catalog.needs_edge_features || row.find(GIVEN).is_some()) {
         let given = nodes::given(
             row,
             row.find(GIVEN).ok_or_else(|| lacks(GIVEN))?,

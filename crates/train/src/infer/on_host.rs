@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::download::Download;
 use super::reach::NodeSet;
 use super::tables::{Budget, Table};
-use super::{Inferred, Query, Step, Watch, index_tensor};
+use super::{Inferred, Keep, Query, Step, Watch, index_tensor};
 use crate::data::edges::EdgeValues;
 use crate::runtime::threads;
 use crate::{Result, TrainError, Worker, architecture};
@@ -108,11 +108,13 @@ pub(super) fn infer(query: &Query, watch: Watch) -> Result<Inferred> {
         })?,
     };
 
-    let mut kept = Vec::new();
+    // What is kept outlasts the tables, and is then read at random, so it is not what goes to a file first.
+    let (mut kept, for_kept) = (Vec::new(), Budget::new(worker.memory_budget));
     for (index, level) in levels.iter().enumerate() {
         if let Some(all) = tables.pop_if(|_| query.keeps_input_of(level.step)) {
             let rows = index_tensor(nodes.iter().map(|&node| level.sources.row(node)))?;
-            let asked = run.budget.table(nodes.len(), all.size()[1] as usize)?;
+            let budget = if query.keep == Keep::Hidden { &for_kept } else { &run.budget };
+            let asked = budget.table(nodes.len(), all.size()[1] as usize)?;
             let _ = all.f_index_select_out(&asked, 0, &rows)?;
             kept.push(asked);
         }

@@ -1,6 +1,6 @@
 //! The edges that one layer reads for some nodes of one request.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashMapExt};
 use nhop_graph::{Amended, Graph, Link, NodeId, UserEdge};
 use nhop_models::Block;
 use nhop_torch::tch::Tensor;
@@ -56,9 +56,11 @@ impl Hop {
         destinations: &[NodeId],
         allowance: &mut Allowance,
     ) -> Result<Self> {
-        allowance.spend(cost(view, destinations)?)?;
+        let most = cost(view, destinations)?;
+        allowance.spend(most)?;
         let fanout = config.fanouts[config.fanouts.len() - 1 - index];
-        let mut places = HashMap::from_iter(destinations.iter().copied().zip(0..));
+        let mut places = HashMap::with_capacity(most.min(view.node_count()));
+        places.extend(destinations.iter().copied().zip(0..));
         let mut hop = Self { sources: destinations.into(), ..Self::default() };
         for &node in destinations {
             let edges = view.in_edges(node)?;

@@ -3,18 +3,46 @@
 use foldhash::HashMap;
 use nhop_graph::{Amended, NodeId};
 use nhop_models::Network;
+use nhop_shm::prefetch;
 use nhop_torch::tch::{Kind, Tensor};
+use rayon::prelude::*;
 
 use super::hop::Hop;
 use super::inputs::{self, Part, overwrite};
 use crate::gnn::Gnn;
 use crate::{Result, TrainError};
 
+/// The rows that a thread copies at a time, and how many ahead it prefetches.
+const PIECE: usize = 2048;
+const AHEAD: usize = 4;
+
 /// The rows that one request has computed, and the nodes whose outputs it wants.
 pub(super) struct Planned<'p> {
     pub view: &'p Amended<'p>,
     pub hops: &'p [Hop],
     pub targets: &'p [NodeId],
+}
+
+/// The `rows` of the host's `table`. They lie far apart, so each is asked for well before it is copied.
+fn stored_rows(table: &Tensor, rows: &[usize]) -> Result<Tensor> {
+    let width = table.size2()?.1 as usize;
+    let copy = |all: &[f32]| {
+        let copy_piece = |(out, rows): (&mut [f32], &[usize])| {
+            for (at, out) in out.chunks_exact_mut(width).enumerate() {
+                rows.get(at + AHEAD)
+                    .into_iter()
+                    .for_each(|later| prefetch(all, later * width, width));
+                out.copy_from_slice(&all[rows[at] * width..][..width]);
+            }
+        };
+        let fill = |out: &mut [f32]| {
+            out.par_chunks_mut(PIECE * width).zip(rows.par_chunks(PIECE)).for_each(copy_piece)
+        };
+        // SAFETY: every row is written.
+        unsafe { nhop_torch::overwrite_matrix(rows.len(), width, fill) }
+    };
+    // SAFETY: nothing writes to a stored layer.
+    Ok(unsafe { nhop_torch::view_matrix(table, copy) }??)
 }
 
 /// What layer `index` has given for each of `wanted`: its row of `computed` if it has one, and else that of `stored`.
@@ -32,7 +60,7 @@ fn gather(
             let row = own.get(node);
             places.extend(row.map(|_| nodes.len() as u32));
             rows.extend(row);
-            nodes.push(row.map_or(i64::from(node.get()), |_| 0));
+            nodes.push(row.map_or(node.index(), |_| 0));
         }
     }
     let new = computed
@@ -40,7 +68,7 @@ fn gather(
     match (new.transpose()?, stored) {
         (Some(new), _) if places.len() == nodes.len() => Ok(new),
         (new, Some(stored)) => {
-            let x = gnn.worker.upload(stored.f_index_select(0, &Tensor::f_from_slice(&nodes)?)?)?;
+            let x = gnn.worker.upload(stored_rows(stored, &nodes)?)?;
             new.map_or(Ok(x.shallow_clone()), |new| overwrite(gnn, x, &places, &new))
         }
         _ => Err(TrainError::Missing("stored layer")),

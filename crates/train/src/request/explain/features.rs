@@ -7,7 +7,7 @@ use nhop_graph::{Features, History, Subject as About};
 use nhop_torch::tch::{self, Device, Tensor};
 
 use super::Feature;
-use super::subject::{Score, Subject};
+use super::subject::{FEW_STEPS, Score, Subject};
 use crate::Result;
 use crate::data::past::Context;
 use crate::request::inputs;
@@ -112,9 +112,10 @@ fn of_nodes(subject: &Subject, score: Score) -> Result<Vec<(Feature, f32)>> {
             &mean.f_expand([rows.len() as i64, -1], false)?,
         )?;
     }
-    let gradient = subject.mean_gradient([&start, &subject.scene.x], score, |blocks, _, x| {
-        subject.scene.outputs_with(gnn, blocks, &x.f_flatten(0, 1)?)
-    })?;
+    let gradient =
+        subject.mean_gradient(([&start, &subject.scene.x], FEW_STEPS), score, |blocks, _, x| {
+            subject.scene.outputs_with(gnn, blocks, &x.f_flatten(0, 1)?)
+        })?;
     let effects = |gradient: &[f32]| {
         groups.iter().map(|group| group.effects(subject, gradient)).collect::<Result<Vec<_>>>()
     };

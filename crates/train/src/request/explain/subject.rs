@@ -12,9 +12,9 @@ use crate::request::responder::Responder;
 use crate::request::scene::{Scene, hops_of_graph};
 use crate::{Result, TrainError};
 
-/// The points on a path, for a neighbourhood of at most `LARGE` edges and for a larger one.
-const STEPS: [usize; 2] = [16, 8];
-/// Also about the most edges that the copies of a small one have together.
+/// The points on a path in a neighbourhood of more than `LARGE` edges, and the fewest in any.
+pub(super) const FEW_STEPS: usize = 8;
+/// Also about the most edges that the copies of a smaller one have together.
 const LARGE: usize = 1 << 15;
 
 /// From the model's outputs for some copies of the scene, a score for each.
@@ -84,15 +84,15 @@ impl<'s, 'p, 'a> Subject<'s, 'p, 'a> {
         Ok((blocks.collect::<Result<_, _>>()?, self.scene.x.f_repeat([copies as i64, 1])?))
     }
 
-    /// On the host, the mean gradient of the `score` by a variable, as that goes from `start` to `end`.
+    /// On the host, the mean gradient of the `score` by a variable, as that goes from `start` to `end` in `steps`.
     /// `outputs(blocks, x, values)` is given copies of the scene, and a stack with a value for each.
     pub fn mean_gradient(
         &self,
-        [start, end]: [&Tensor; 2],
+        ([start, end], steps): ([&Tensor; 2], usize),
         score: Score,
         outputs: impl Fn(&[Block], &Tensor, &Tensor) -> Result<Tensor>,
     ) -> Result<Tensor> {
-        let steps = STEPS[usize::from(self.size > LARGE)];
+        let steps = if self.size > LARGE { FEW_STEPS } else { steps };
         let (copies, mut sum) = (self.copies(steps), start.f_zeros_like()?);
         let (blocks, x) = self.repeated(copies)?;
         for first in (0..steps).step_by(copies) {
