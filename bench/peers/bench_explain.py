@@ -1,7 +1,7 @@
 """Compare `nhop explain` with PyG's GNNExplainer, on the same trained model and the same graphs.
 
-`data` is TU's Mutagenicity with PGExplainer's marks. The other set is generated. nhop's time is that of a whole command,
-and GNNExplainer has the best of several settings. The result is rows for docs/performance.md.
+`data` is TU's Mutagenicity with PGExplainer's marks. The other set is generated. nhop's time is that of a
+whole command, and GNNExplainer has the best of several settings. The result is rows for docs/performance.md.
 """
 
 import csv
@@ -59,12 +59,23 @@ def mutagens(folder: Path) -> list[Graph]:
 
 
 def plant(folder: Path) -> list[tuple[Graph, dict[str, np.ndarray]]]:
-    """Random trees with a house on each. Its nodes are charged in every other graph, and else as many of the tree's."""
-    rng, house, graphs = np.random.default_rng(0), [(20, 21), (21, 22), (22, 23), (23, 20), (24, 20), (24, 21)], []
+    """Random trees with a house on each.
+
+    Its nodes are charged in every other graph, and else as many of the tree's.
+    """
+    rng, house, graphs = (
+        np.random.default_rng(0),
+        [(20, 21), (21, 22), (22, 23), (23, 20), (24, 20), (24, 21)],
+        [],
+    )
     tables: dict[str, list[Sequence[object]]] = {"edges": [], "nodes": [], "labels": []}
     for number in range(1000):
-        edges = np.array([*((node, rng.integers(node)) for node in range(1, 20)), (22, rng.integers(20)), *house])
-        columns = dict(zip(["mass", "charge", "age", "size"], rng.standard_normal((4, 25)).round(3), strict=True))
+        edges = np.array(
+            [*((node, rng.integers(node)) for node in range(1, 20)), (22, rng.integers(20)), *house]
+        )
+        columns = dict(
+            zip(["mass", "charge", "age", "size"], rng.standard_normal((4, 25)).round(3), strict=True)
+        )
         charged = range(20, 25) if number % 2 else rng.choice(20, 5, replace=False)
         columns["charge"] = columns["charge"] / 4 + 3 * np.isin(range(25), charged)
         tables["edges"] += [(number, *edge) for edge in edges]
@@ -114,7 +125,9 @@ def compare(name: str, nhop: race.Nhop, model: Any, graphs: Sequence[Graph], rou
     seconds, score, explanations = sorted(ours, key=lambda run: run[0])[len(ours) // 2]
     cells = [f"AUC {best:.3f} in {time:.1f} s ({time / seconds:.1f}x)" for time, best, _ in theirs]
     best = max(range(len(theirs)), key=lambda at: theirs[at][1])
-    print(f"| Explaining {name} | AUC {score:.3f} in {seconds:.2f} s | {cells[0]} | {cells[best]} |", flush=True)
+    print(
+        f"| Explaining {name} | AUC {score:.3f} in {seconds:.2f} s | {cells[0]} | {cells[best]} |", flush=True
+    )
     return explanations
 
 
@@ -129,7 +142,9 @@ def main() -> None:
         compare("Mutagenicity", nhop, nhop.in_pyg(), mutagens(args.data), args.rounds)
 
         planted = plant(folder)
-        tables = [word for table in ("edges", "nodes", "labels") for word in (f"--{table}", folder / f"{table}.csv")]
+        tables = [
+            word for table in ("edges", "nodes", "labels") for word in (f"--{table}", folder / f"{table}.csv")
+        ]
         nhop.call("train", *tables, "--graph", "graph", "--undirected", "--out", nhop.run, "--force")
         model = nhop.in_pyg()
         graphs = [graph._replace(x=model.encode(columns)) for graph, columns in planted]

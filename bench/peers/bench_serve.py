@@ -1,8 +1,9 @@
 """Time `nhop serve` against the same model in PyG, for a new node with ten edges each way.
 
-nhop is asked over HTTP. PyG is called in its own process, and spared rebuilding its graph: its NeighborLoader takes
-every neighbour of the ten within two hops, the new node is added to that batch, and each layer computes only the rows
-that the next one reads. `data` holds the generated graphs. The result is rows for docs/performance.md.
+nhop is asked over HTTP. PyG is called in its own process, and spared rebuilding its graph: its NeighborLoader
+takes every neighbour of the ten within two hops, the new node is added to that batch, and each layer computes
+only the rows that the next one reads. `data` holds the generated graphs. The result is rows for
+docs/performance.md.
 """
 
 import json
@@ -57,7 +58,9 @@ class Figures(NamedTuple):
         return Figures(len(latencies) / seconds, *np.percentile(latencies, [50, 99]) * 1e3)
 
     def cell(self) -> str:
-        return f"{self.rate:,.{int(self.rate < 100)}f} a second; {self.median_ms:.2f} and {self.p99_ms:.2f} ms"
+        return (
+            f"{self.rate:,.{int(self.rate < 100)}f} a second; {self.median_ms:.2f} and {self.p99_ms:.2f} ms"
+        )
 
 
 def requests(folder: Path, hub: Sequence[int] = ()) -> list[Request]:
@@ -68,10 +71,14 @@ def requests(folder: Path, hub: Sequence[int] = ()) -> list[Request]:
 
 @contextmanager
 def serving(nhop: race.Nhop, data: Path) -> Iterator[int]:
-    command = [str(word) for word in (nhop.program, "serve", nhop.run, "--data", data, "--listen", "127.0.0.1:0")]
+    command = [
+        str(word) for word in (nhop.program, "serve", nhop.run, "--data", data, "--listen", "127.0.0.1:0")
+    ]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=race.ENVIRONMENT) as server:
         try:
-            yield next(int(line.rsplit(":")[-1]) for line in server.stderr or [] if line.startswith("listening"))
+            yield next(
+                int(line.rsplit(":")[-1]) for line in server.stderr or [] if line.startswith("listening")
+            )
         finally:
             server.terminate()
 
@@ -122,7 +129,9 @@ class Peer:
         counts = edges.shape[1], 20 + batch.num_sampled_edges[0], 10
         for conv, rows, count in zip(self.model.convs, near, counts, strict=True):
             own = edges[:, :count]
-            x = conv((x, x[:rows]), to_torch_csr_tensor(own.flip(0), size=(rows, len(x))) if is_sparse else own)
+            x = conv(
+                (x, x[:rows]), to_torch_csr_tensor(own.flip(0), size=(rows, len(x))) if is_sparse else own
+            )
             x = x.relu_() if rows > 1 else x
         return x[0]
 
@@ -161,7 +170,9 @@ def main() -> None:
                 asked = requests(medium, hub)
                 check_agreement(port, peer, asked[0])
                 sides = [partial(ask_nhop, port, asked, clients) for clients in (1, CLIENTS)]
-                one, many, *peers = in_turn(args.rounds, *sides, *(partial(peer.ask, asked, s) for s in (False, True)))
+                one, many, *peers = in_turn(
+                    args.rounds, *sides, *(partial(peer.ask, asked, s) for s in (False, True))
+                )
                 print(peers, file=sys.stderr)
                 ratios = " and ".join(f"{ours.rate / max(peers).rate:.0f}x" for ours in (one, many))
                 cells = " | ".join(figures.cell() for figures in (one, many, max(peers)))

@@ -13,6 +13,14 @@ pub struct NodeHeadings {
     pub time: Option<String>,
 }
 
+impl NodeHeadings {
+    /// Takes note of one table's.
+    pub fn add(&mut self, id: Option<&String>, time: Option<&String>) {
+        self.ids.extend(id.filter(|name| !self.ids.contains(name)).cloned());
+        self.time = self.time.take().or(time.cloned());
+    }
+}
+
 /// Those of one table of edges.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -33,10 +41,21 @@ pub struct EdgeHeadings {
 pub struct Headings {
     pub nodes: BTreeMap<String, NodeHeadings>,
     pub edges: Vec<EdgeHeadings>,
+    /// Those of the tables of examples about nodes.
+    pub examples: NodeHeadings,
 }
 
 impl Headings {
     pub fn is_empty(&self) -> bool {
-        self.nodes.is_empty() && self.edges.is_empty()
+        self.nodes.is_empty() && self.edges.is_empty() && self.examples.ids.is_empty()
+    }
+
+    /// Adds what a `later` reading of the same data has found. Of a stored data set, that can only be its examples.
+    pub fn complete(&mut self, later: &Self) {
+        if self.is_empty() {
+            self.clone_from(later);
+        } else if !later.examples.ids.is_empty() {
+            self.examples.clone_from(&later.examples);
+        }
     }
 }

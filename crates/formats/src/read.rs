@@ -305,9 +305,7 @@ impl Import {
             (data, done.mean_features) = (data.with_mean_features(&folder)?, Some(true));
         }
         notes.remarks.append(&mut self.remarks.all());
-        if notes.headings.is_empty() {
-            notes.headings = self.remarks.headings().clone();
-        }
+        notes.headings.complete(&self.remarks.headings());
         notes.attach_to(data)
     }
 

@@ -1,5 +1,6 @@
 """`nhop.train` and its kin give what the command line does, from any kind of data."""
 
+import http.client
 import inspect
 import json
 import re

@@ -11,6 +11,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use nhop_formats::RequestReader;
 use nhop_graph::output::{FileKind, check_file, protect};
+use nhop_train::TaskKind;
 use serde_json::{Map, Value, json};
 
 use crate::Usage;
@@ -40,6 +41,9 @@ pub struct Args {
     /// Explain the links or edges in this table, which has the columns of the run's edges
     #[arg(long, value_name = "FILE", conflicts_with = "chosen")]
     pairs: Option<PathBuf>,
+    /// The relation of those links, if the graph has several [default: the run's]
+    #[arg(long, value_name = "NAME", requires = "chosen")]
+    link_relation: Option<String>,
     /// How many edges, and how many columns, to list
     #[arg(long, value_name = "N", default_value_t = Wishes::TOP as u32, value_parser = clap::value_parser!(u32).range(1..))]
     top: u32,
@@ -60,14 +64,15 @@ pub struct Args {
 
 /// The flags as the body of a request. `table` holds pairs or examples.
 fn request(args: &Args, opened: &Opened, table: Option<&PathBuf>) -> Result<Map<String, Value>> {
-    let (data, is_timed) = (&opened.data, opened.run.config().is_timed());
+    let (data, config, is_timed) =
+        (&opened.data, opened.run.config(), opened.run.config().is_timed());
     let subjects =
         data.graph_set().map_or_else(|| data.labelled_type().clone(), |set| set.as_type());
     let listed =
         args.ids_file.as_ref().map(|file| nhop_formats::read_ids(file, &subjects)).transpose()?;
     let ids = args.ids.clone().or(listed.map(|rows| rows.into_iter().map(|row| row.1).collect()));
     let is_of_pairs = data.history().map(|history| history.subject() == nhop_graph::Subject::Pair);
-    let has_pairs = is_of_pairs.unwrap_or(opened.run.config().built_in_task().holds_out_links());
+    let has_pairs = is_of_pairs.unwrap_or(config.built_in_task().holds_out_links());
     let usage = |problem: &str| Err(Usage(problem.into()).into());
     let (key, items): (_, Vec<Value>) = match (ids, table) {
         (None, Some(table)) if is_timed || has_pairs => {
@@ -84,8 +89,13 @@ fn request(args: &Args, opened: &Opened, table: Option<&PathBuf>) -> Result<Map<
             );
         }
         _ if args.at.is_some() && !is_timed => return usage("--at is for a run in time"),
-        _ if args.to.is_some() && !has_pairs => {
-            return usage("--to is for a run on links or edges");
+        _ if args.to.as_ref().or(args.link_relation.as_ref()).is_some() && !has_pairs => {
+            return usage("--to and --link-relation are for a run on links or edges");
+        }
+        _ if config.task == TaskKind::Edge && config.edge_feats => {
+            return usage(
+                "this run reads an edge's own features; give it with those in a table, with --pairs",
+            );
         }
         _ if args.to.is_none() && is_of_pairs == Some(true) => {
             return usage(
@@ -96,15 +106,17 @@ fn request(args: &Args, opened: &Opened, table: Option<&PathBuf>) -> Result<Map<
             ("ids", ids.into_iter().map(Value::from).collect())
         }
         (Some(ids), _) => {
-            let rest = [("target", &args.to), ("time", &args.at)]
-                .map(|(key, value)| Some((key, value.clone()?)));
+            let rest =
+                [("target", &args.to), ("time", &args.at), ("relation", &args.link_relation)]
+                    .map(|(key, value)| Some((key, value.clone()?)));
             let row = |id| {
                 Value::from_iter([("id", id)].into_iter().chain(rest.iter().flatten().cloned()))
             };
             (if is_timed { "examples" } else { "pairs" }, ids.into_iter().map(row).collect())
         }
     };
-    Ok(Map::from_iter([(key.into(), items.into())]))
+    let relation = args.link_relation.clone().filter(|_| key == "ids");
+    Ok(Map::from_iter([(key.into(), items.into()), ("relation".into(), relation.into())]))
 }
 
 pub fn run(args: &Args, json: bool) -> Result<()> {

@@ -26,8 +26,17 @@ pub fn title(explanation: &Value) -> String {
     let predicted = explanation.get("prediction").map(plain);
     let chance =
         predicted.as_ref().and_then(|class| explanation.get(format!("probability_{class}")));
-    let chance =
-        chance.map_or(String::new(), |chance| format!(", with probability {:.3}", number(chance)));
+    let classes = explanation
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry.0.starts_with("probability_"))
+        .count();
+    let chance = chance.map(number).map_or(String::new(), |chance| {
+        let why =
+            if classes == 2 && chance < 0.5 { ", which is past the run's threshold" } else { "" };
+        format!(", with probability {chance:.3}{why}")
+    });
     let verdict = predicted.map_or(String::new(), |predicted| format!(": {predicted}{chance}"));
     format!("{}{target}{relation}{time}{verdict}", plain(&explanation["id"]))
 }

@@ -6,7 +6,7 @@ use std::fs;
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use crate::link_data::{RATED, tastes};
+use crate::link_data::{RATED, family, tastes};
 use crate::request_data::{COLUMNS, people};
 use crate::served::{Served, assert_same_rows, objects, predicted};
 use crate::support::{
@@ -235,6 +235,17 @@ fn links_are_explained() {
             .map(ends)
             .all(|[from, to]| from.starts_with('u') && to.starts_with('i'))
     );
+    let triples = family();
+    triples.run(
+        "train --edges triples.csv --task link --model rgcn --hidden 8 --epochs 1 --out run",
+        0,
+    );
+    for to in ["", "--to e2"] {
+        assert_eq!(
+            explained(&triples, &format!("--ids e1 --link-relation knows {to}"))[0]["relation"],
+            "knows"
+        );
+    }
     let best = explained(&sandbox, "--ids u1");
     assert_same_rows(&best, &predicted(&sandbox, "--ids u1 --top-k 1"), "the best link");
     assert!(number(&best[0]["fidelity"]["top"]) > number(&best[0]["fidelity"]["random"]));
@@ -328,7 +339,7 @@ fn what_cannot_be_explained_is_refused() {
     for (flags, status, cause) in [
         ("", 2, "say what to explain"),
         ("--ids nobody", 2, "no node has the id `nobody`"),
-        ("--ids n1 --to n2", 2, "--to is for a run on links"),
+        ("--ids n1 --to n2", 2, "are for a run on links"),
         ("--ids n1 --at 5", 2, "--at is for a run in time"),
         ("--ids n1 --class prime", 2, "only `even`, `odd`"),
         ("--ids n1 --max-edges 5", 1, "limit of 5 edges"),

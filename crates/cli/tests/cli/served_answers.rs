@@ -1,8 +1,10 @@
 //! What `nhop serve` answers equals what `nhop predict` makes of the tables with a request's rows in them.
 
+use std::collections::BTreeSet;
 use std::{fs, thread};
 
 use libtest_mimic::Trial;
+use nhop_graph::Features;
 use serde_json::{Value, json};
 
 use crate::link_data::{RATED, family, tastes};
@@ -49,6 +51,9 @@ pub fn trials() -> Vec<Trial> {
         edges_without_times_are_labelled,
         new_rows_of_a_database_follow_their_keys,
         a_few_ids_are_predicted_from_their_own_neighbourhood,
+        examples_go_by_their_own_tables_headings,
+        a_column_called_type_is_no_type_and_whole_floats_are_ids,
+        codes_are_given_as_their_array_has_them,
     ];
     (0..).zip(MODELS).map(of_model).chain(others).collect()
 }
@@ -384,4 +389,84 @@ fn a_few_ids_are_predicted_from_their_own_neighbourhood() {
             &[2999, 7, 1].map(|id| all[id].clone()),
         );
     }
+}
+
+fn examples_go_by_their_own_tables_headings() {
+    let examples =
+        table("holder,cutoff,late", 60, |at| format!("a{},{},{}", at % 20, 3 * at + 9, at % 2));
+    let sandbox =
+        timed_tables().file("examples.csv", examples).file("asked.csv", "holder,cutoff\na3,40\n");
+    sandbox.run("import --edges payments.csv --time time --out data", 0);
+    sandbox.run("train data --examples examples.csv --id holder --time cutoff --label late --hidden 8 --epochs 1 --out run", 0);
+    let (server, expected) =
+        (Served::start(&sandbox, "run"), predicted(&sandbox, "--examples asked.csv"));
+    assert_same_rows(
+        &server.predict(&json!({ "examples": [{ "holder": "a3", "cutoff": 40 }] })),
+        &expected,
+        "headings",
+    );
+    let (_, untimed) =
+        server.post("/predict", json!({ "examples": [{ "holder": "a3", "cutof": 40 }] }));
+    assert!(untimed["warnings"][0].as_str().unwrap().contains("after all events"), "{untimed}");
+}
+
+fn a_column_called_type_is_no_type_and_whole_floats_are_ids() {
+    let account =
+        |at| format!("{at},{},{at}.5,{}", ["company", "private"][at as usize % 2], draw(1, at, 2));
+    let (new, edge) = ("id,type,age\n3,company,90", "src,dst\n3,7");
+    let sandbox = Sandbox::new()
+        .file("accounts.csv", table("id,type,age,late", 40, account))
+        .file("companies.csv", table("id,size", 9, |at| format!("{at},{at}.5")))
+        .file("pays.csv", table("src,dst", 60, |at| format!("{},{}", at % 40, draw(2, at, 7))))
+        .file("new.csv", new)
+        .file("edge.csv", edge);
+    let tables = "--edges account:pays:company=pays.csv --nodes account=accounts.csv --nodes company=companies.csv";
+    sandbox.run(&format!("train {tables} --label late --hidden 8 --epochs 1 --out run"), 0);
+    let expected = predicted(
+        &sandbox,
+        "--add --nodes account=new.csv --edges account:pays:company=edge.csv --ids 3",
+    );
+    let server = Served::start(&sandbox, "run");
+    let request =
+        json!({ "ids": [3], "nodes": objects(new), "edges": [{ "src": "3.0", "dst": 7.0 }] });
+    assert_same_rows(&server.predict(&request), &expected, "type");
+    server.refuses(
+        json!({ "ids": [3], "nodes": [{ "id": 3, "node_type": "acount" }] }),
+        422,
+        "none of the data's types",
+    );
+    let (_, idle) = server.post(
+        "/predict",
+        json!({ "ids": [3], "nodes": [{ "id": 3, "node_type": "account", "agee": 1 }] }),
+    );
+    assert!(
+        idle["warnings"][0].as_str().unwrap().contains("no column that the model reads"),
+        "{idle}"
+    );
+}
+
+fn codes_are_given_as_their_array_has_them() {
+    let codes =
+        (0..600).flat_map(|node| [0.25 * node as f32, (node % 5) as f32, (node % 3 * 10) as f32]);
+    let sandbox = Sandbox::with(
+        &graph_with_seeds(50)
+            .with_features(Features::new(Vec::from_iter(codes), 3).unwrap())
+            .unwrap(),
+    );
+    sandbox.run("train data --categorical 2,3 --model mlp --hidden 8 --epochs 1 --out run", 0);
+    let (server, expected) = (Served::start(&sandbox, "run"), predicted(&sandbox, "--ids 7"));
+    let mut found =
+        server.predict(&json!({ "ids": [1], "nodes": [{ "id": 1, "features": [1.75, 2, 10] }] }));
+    found[0]["id"] = 7.into();
+    assert_same_rows(&found, &expected, "codes");
+    let (_, explained) = server.post("/explain", json!({ "ids": [7] }));
+    let columns = explained["explanations"][0]["features"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|row| row["column"].as_str().unwrap());
+    assert_eq!(
+        BTreeSet::from_iter(columns),
+        BTreeSet::from(["feature 0", "feature 1", "feature 2"])
+    );
 }

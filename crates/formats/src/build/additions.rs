@@ -122,6 +122,52 @@ fn codes_in(import: &Import, features: &Features) -> Result<Codes> {
     Ok(codes.into_iter().map(|(column, values)| (column, values.into_iter().collect())).collect())
 }
 
+/// For each column of an array, the values that it is spread over, if it holds codes.
+pub struct OneHot<'a>(Vec<Option<&'a Vec<i64>>>);
+
+impl<'a> OneHot<'a> {
+    /// For an array of so many `columns`.
+    pub fn new(codes: &'a Codes, columns: usize) -> Self {
+        let mut of_column = vec![None; columns];
+        codes.iter().for_each(|(column, values)| {
+            of_column.get_mut(*column).into_iter().for_each(|slot| *slot = Some(values))
+        });
+        Self(of_column)
+    }
+
+    /// For the array that has become so many `features`.
+    pub fn of_features(codes: &'a Codes, features: usize) -> Self {
+        let added = codes.iter().map(|(_, values)| values.len()).sum::<usize>();
+        Self::new(codes, (features + codes.len()).saturating_sub(added))
+    }
+
+    /// The number of the array's columns.
+    pub fn width(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The column of each feature.
+    pub fn columns(&self) -> impl Iterator<Item = usize> {
+        let features = |(column, values): (usize, &Option<&Vec<_>>)| {
+            std::iter::repeat_n(column, values.map_or(1, Vec::len))
+        };
+        self.0.iter().enumerate().flat_map(features)
+    }
+
+    /// Calls `put(feature, value)` for the features of `row` that are not zero.
+    pub fn encode(&self, row: Vec<f32>, mut put: impl FnMut(u32, f32)) {
+        let mut first = 0;
+        for (value, values) in row.into_iter().zip(&self.0) {
+            match values.map(|values| values.binary_search(&(value as i64))) {
+                Some(Ok(at)) => put(first + at as u32, 1.0),
+                None if value != 0.0 => put(first, value),
+                _ => {}
+            }
+            first += values.map_or(1, Vec::len) as u32;
+        }
+    }
+}
+
 /// `data` with a feature for each value of each column of codes, and those values.
 pub fn with_one_hot_codes(import: &Import, data: Dataset) -> Result<(Dataset, Codes)> {
     let ([node_type], Some(features)) = (data.node_types(), data.features()) else {
@@ -135,22 +181,12 @@ pub fn with_one_hot_codes(import: &Import, data: Dataset) -> Result<(Dataset, Co
     } else {
         import.fitted_codes.clone()
     };
-    let mut of_column = vec![None; features.width()];
-    codes.iter().for_each(|(column, values)| {
-        of_column.get_mut(*column).into_iter().for_each(|slot| *slot = Some(values))
-    });
-    let width = of_column.iter().map(|values| values.map_or(1, Vec::len)).sum();
+    let spread = OneHot::new(&codes, features.width());
+    let width = spread.columns().count();
     let encoded = by_rows([features.rows(), width], |node, put| {
-        let (mut row, mut first) = (vec![0.0; features.width()], 0);
+        let mut row = vec![0.0; features.width()];
         features.read(node, &mut row)?;
-        for (value, values) in row.into_iter().zip(&of_column) {
-            match values.map(|values| values.binary_search(&(value as i64))) {
-                Some(Ok(at)) => put(first + at as u32, 1.0),
-                None if value != 0.0 => put(first, value),
-                _ => {}
-            }
-            first += values.map_or(1, Vec::len) as u32;
-        }
+        spread.encode(row, put);
         Ok(())
     })?;
     import.remark(format!(

@@ -3,6 +3,7 @@
 use nhop_graph::{Dataset, Features, Graph, Link, NodeId, NodeType};
 
 use crate::build::ids::Ids;
+use crate::container::sheet::spelling::{whole_float, whole_number};
 use crate::encoder::TypeEncoding;
 use crate::error::{excerpt, listed};
 use crate::lookup::has_end;
@@ -32,7 +33,17 @@ impl Index {
         Ok(Self { nodes, ids })
     }
 
+    /// As in tables, `3` and `3.0` are the same id, unless both are there.
     pub fn find(&self, id: &str) -> Option<NodeId> {
+        let other = || {
+            whole_float(id)
+                .map(|whole| whole.to_string())
+                .or(whole_number(id).map(|_| format!("{id}.0")))
+        };
+        self.find_exactly(id).or_else(|| self.find_exactly(&other()?))
+    }
+
+    fn find_exactly(&self, id: &str) -> Option<NodeId> {
         match &self.ids {
             Some(ids) => ids.find(id).map(|row| NodeId::new(self.nodes.range().start as u32 + row)),
             None => self.nodes.find(&[id]).ok()?[0],

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use indexmap::{IndexMap, IndexSet};
-use nhop_graph::{Dataset, Graph, GraphBuilder, NodeId, Question, Request};
+use nhop_graph::{Dataset, Graph, GraphBuilder, Link, NodeId, Question, Request};
 use serde_json::{Map, Value};
 
 use super::catalog::Catalog;
@@ -12,13 +12,17 @@ use crate::derived::{Raw, some_rows};
 use crate::error::excerpt;
 use crate::{FormatError, Result};
 
+const MAX_WARNINGS: usize = 10;
+
 /// What a row of the answer starts with.
 pub type Subject = Map<String, Value>;
 
 /// A request as a model takes it, and what names its parts for the user.
 #[derive(Debug)]
 pub struct Asked {
-    pub(super) request: Request,
+    request: Request,
+    /// Those of its edges.
+    pub(super) links: foldhash::HashSet<Link>,
     subjects: Vec<Subject>,
     warnings: Vec<String>,
     /// The type, the graph and the id of each new node.
@@ -51,7 +55,7 @@ pub struct Draft<'a> {
     pub rows: BTreeMap<NodeId, (usize, Raw)>,
     /// In a set, the graphs that it gives, with their nodes.
     pub graphs: IndexMap<String, Vec<NodeId>>,
-    pub warnings: Vec<String>,
+    warnings: Vec<String>,
 }
 
 impl<'a> Draft<'a> {
@@ -59,6 +63,12 @@ impl<'a> Draft<'a> {
         let (request, (new, rows, graphs, warnings)) =
             (Request::new(&catalog.data).undirected(catalog.is_undirected), Default::default());
         Self { catalog, body, request, new, rows, graphs, warnings }
+    }
+
+    pub fn warn(&mut self, warning: String) {
+        if self.warnings.len() < MAX_WARNINGS && !self.warnings.contains(&warning) {
+            self.warnings.push(warning);
+        }
     }
 
     /// The list under `key`, if the request has that.
@@ -159,14 +169,22 @@ impl<'a> Draft<'a> {
                 )),
                 None if self.rows.contains_key(&node) => {}
                 None => {
-                    unlisted.extend(data.node_types()[node_type].features().map(|_| id));
+                    unlisted.push((id, data.node_types()[node_type].features().is_some()));
                     self.rows.insert(node, (node_type, Raw::default()));
                 }
             }
         }
-        self.warnings.extend(unlisted.first().map(|id| {
-            let (count, id) = (unlisted.len(), excerpt(id));
-            format!("{count} nodes, such as `{id}`, appear only in edges, so their features are zeros; give their rows too")
+        self.warnings.extend(unlisted.first().map(|&(id, has_features)| {
+            let outcome = if has_features {
+                "their features are zeros; give their rows too"
+            } else {
+                "they are new, and known by those alone"
+            };
+            format!(
+                "{} nodes, such as `{}`, appear only in edges, so {outcome}",
+                unlisted.len(),
+                excerpt(id)
+            )
         }));
         for (index, like) in data.node_types().iter().enumerate() {
             let own = self.rows.iter().filter(|(_, row)| row.0 == index);
@@ -194,6 +212,7 @@ impl<'a> Draft<'a> {
     pub fn finish(mut self, question: Question, subjects: Vec<Subject>) -> Result<Asked> {
         self.encode()?;
         Ok(Asked {
+            links: self.request.edges().iter().map(|edge| edge.link).collect(),
             request: self.request.asking(question),
             subjects,
             warnings: self.warnings,

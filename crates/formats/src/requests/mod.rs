@@ -120,8 +120,15 @@ impl RequestReader {
     pub fn rows_of(path: &Path) -> Result<Vec<Value>> {
         let sheet = Sheet::open(&[path.into()], &Reading::new(Role::Edges))?;
         sheet.collect(|row: &Row| {
-            let cell =
-                |(at, name): (usize, &String)| (name.clone(), Value::from(row.cell(at).text()));
+            let cell = |(at, name): (usize, &String)| {
+                // Only its file knows whether a comma marks decimals.
+                let (text, number) =
+                    (row.cell(at).text(), row.number(at).filter(|_| !row.may_group(at)));
+                (
+                    name.clone(),
+                    number.filter(|_| text.contains(',')).map_or(text.into(), Value::from),
+                )
+            };
             Ok(sheet.names.iter().enumerate().map(cell).collect())
         })
     }

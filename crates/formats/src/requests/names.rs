@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use super::RequestReader;
 use super::draft::Asked;
 use crate::Result;
+use crate::build::additions::OneHot;
 use crate::encoder::Encoder;
 use crate::roles::times::time_text;
 
@@ -29,14 +30,14 @@ impl RequestReader {
     }
 
     /// `edge` the way round that its table has it, as far as that is known.
-    pub fn oriented(&self, asked: &Asked, mut edge: UserEdge) -> Result<UserEdge> {
+    fn oriented(&self, asked: &Asked, mut edge: UserEdge) -> Result<UserEdge> {
         let (catalog, link) = (&self.0, edge.link);
         let [from, to] = catalog.ends[link.relation as usize];
         let is_written = |link| -> Result<_> {
             let stored = catalog.as_written.as_ref().filter(|graph| {
                 edge.link.source.max(edge.link.destination).index() < graph.node_count()
             });
-            Ok(asked.request.edges().iter().any(|new| new.link == link)
+            Ok(asked.links.contains(&link)
                 || stored.map(|graph| graph.contains(link)).transpose()? == Some(true))
         };
         let is_turned = match () {
@@ -88,6 +89,10 @@ impl RequestReader {
         let own = self.0.data.node_types()[node_type].features().map_or(0, |table| table.width());
         match self.0.encoders.origin(node_type, own, feature) {
             Ok(_) if self.0.has_degree_features => "(degree)".into(),
+            Ok(feature) if !self.0.notes.codes.is_empty() => {
+                let column = OneHot::of_features(&self.0.notes.codes, own).columns().nth(feature);
+                format!("feature {}", column.unwrap_or(feature))
+            }
             Ok(feature) => by_position(
                 feature,
                 &mut self

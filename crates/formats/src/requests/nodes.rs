@@ -7,6 +7,7 @@ use nhop_graph::{Clock, EdgeRow, Features, Link, NodeId, Storage};
 use super::catalog::Catalog;
 use super::draft::Draft;
 use crate::Result;
+use crate::build::additions::OneHot;
 use crate::container::sheet::Object;
 use crate::derived::Raw;
 use crate::encoder::{Encoder, tokens};
@@ -64,34 +65,39 @@ fn needed(catalog: &Catalog, node_type: usize) -> impl Iterator<Item = Vec<&(Str
     })
 }
 
-/// The type that `row` names; or else the only one whose columns it has.
+/// The type that `row` names; or else the one with the most columns among those that it has all columns of.
 fn type_of(catalog: &Catalog, row: &Object) -> Result<usize> {
-    let types = catalog.data.node_types();
-    let keys = catalog.notes.import.node_type.iter().map(String::as_str).chain([
-        "node_type",
-        "table",
-        "type",
-    ]);
-    let named = |column: usize| {
-        types.iter().position(|nodes| nodes.name() == row.row().cell(column).text())
+    let (types, cells) = (catalog.data.node_types(), row.row());
+    let named =
+        |column: usize| types.iter().position(|nodes| nodes.name() == cells.cell(column).text());
+    let unclear = |problem: &str| {
+        let names = listed(&Vec::from_iter(types.iter().map(|nodes| nodes.name())));
+        row.refuse(problem, format!("give it a `node_type`, one of {names}"))
     };
-    if let Some(node_type) =
-        keys.filter_map(|key| row.find(key)).find_map(named).or((types.len() == 1).then_some(0))
-    {
+    let columns =
+        |node_type| needed(catalog, node_type).flatten().map(|column| row.find(&column.0));
+    let is_no_feature =
+        |&column: &usize| !(0..types.len()).flat_map(columns).any(|found| found == Some(column));
+    if types.len() == 1 {
+        return Ok(0);
+    }
+    let keys = catalog.notes.import.node_type.iter().map(String::as_str).chain(["node_type"]);
+    if let Some(column) = keys.filter_map(|key| row.find(key)).find(is_no_feature) {
+        return named(column).ok_or_else(|| unclear("names none of the data's types"));
+    }
+    if let Some(node_type) = row.find("type").filter(is_no_feature).and_then(named) {
         return Ok(node_type);
     }
-    let fits = |&node_type: &usize| {
+    let has_all = |&node_type: &usize| {
         id(catalog, row, node_type).is_ok_and(|id| id.is_some())
-            && needed(catalog, node_type).flatten().all(|column| row.find(&column.0).is_some())
+            && columns(node_type).all(|found| found.is_some())
     };
-    match Vec::from_iter((0..types.len()).filter(fits))[..] {
-        [only] => Ok(only),
-        _ => {
-            let names = listed(&Vec::from_iter(types.iter().map(|nodes| nodes.name())));
-            Err(row
-                .refuse("does not show its type", format!("give it a `node_type`, one of {names}")))
-        }
-    }
+    let mut fitting = Vec::from_iter(
+        (0..types.len()).filter(has_all).map(|node_type| (columns(node_type).count(), node_type)),
+    );
+    fitting.sort_unstable();
+    let best = fitting.pop().filter(|best| fitting.last().is_none_or(|next| next.0 < best.0));
+    best.map(|best| best.1).ok_or_else(|| unclear("does not show its type"))
 }
 
 /// The features in `column`: so many numbers; or if they are kept `sparse`, perhaps the positions of some ones.
@@ -160,11 +166,9 @@ fn fill(
                 Encoder::Text => raw.tokens.extend(
                     tokens(name, &cells.cell(column).text()).into_iter().map(|token| (token, 1.0)),
                 ),
-                Encoder::Categories { is_list: false, .. }
-                    if raw.features.len() == before && draft.warnings.len() < 10 =>
-                {
+                Encoder::Categories { is_list: false, .. } if raw.features.len() == before => {
                     let (name, value) = (excerpt(name), excerpt(&cells.cell(column).text()));
-                    draft.warnings.push(format!(
+                    draft.warn(format!(
                         "the run does not know the {name} `{value}`, and takes it for a blank"
                     ));
                 }
@@ -178,32 +182,27 @@ fn fill(
     let stored =
         catalog.data.node_types()[node_type].features().filter(|_| !catalog.has_degree_features);
     let (width, notes) = (stored.map_or(0, Features::width).saturating_sub(first), &catalog.notes);
+    let array = OneHot::of_features(&notes.codes, width);
     let Some(column) = row.find(GIVEN).filter(|_| width > 0) else {
-        return if is_new && width > 0 {
-            Err(row.refuse("has no `features`", format!("give a list of {width} numbers")))
-        } else {
-            Ok(has_any)
-        };
+        let lacking =
+            || row.refuse("has no `features`", format!("give a list of {} numbers", array.width()));
+        return if is_new && width > 0 { Err(lacking()) } else { Ok(has_any) };
     };
-    if !notes.codes.is_empty()
-        || !notes.standardised.is_empty()
-        || notes.import.mean_features == Some(true)
-    {
+    if !notes.standardised.is_empty() || notes.import.mean_features == Some(true) {
         let problem = "has features, but the data's were derived from the whole of its arrays";
         return Err(row.refuse(problem, "use `nhop predict --data`"));
     }
-    let values = given(
-        row,
-        column,
-        (width, stored.is_some_and(|table| table.storage() == Storage::Sparse)),
-    )?;
+    let is_sparse =
+        notes.codes.is_empty() && stored.is_some_and(|table| table.storage() == Storage::Sparse);
+    let values = given(row, column, (array.width(), is_sparse))?;
     forget(raw, first..first + width);
-    raw.features.extend(
-        values
-            .into_iter()
-            .filter(|entry| entry.1 != 0.0)
-            .map(|(at, value)| (first as u32 + at, value)),
-    );
+    let mut put = |at: u32, value: f32| {
+        raw.features.extend((value != 0.0).then_some((first as u32 + at, value)))
+    };
+    match notes.codes.is_empty() {
+        true => values.into_iter().for_each(|(at, value)| put(at, value)),
+        false => array.encode(values.iter().map(|entry| entry.1).collect(), put),
+    }
     Ok(true)
 }
 
@@ -265,10 +264,17 @@ pub fn add(draft: &mut Draft, row: &Object) -> Result<()> {
     };
     let (node, is_new) = draft.find_or_add((node_type, graph), &id);
     let is_stored = node.index() < data.graph().node_count();
-    if draft.rows.contains_key(&node) || (is_stored && catalog.table(node_type).is_some()) {
+    if draft.rows.contains_key(&node) {
         return Err(
             row.refuse(format!("repeats the id `{}`", excerpt(&id)), "give each node one row")
         );
+    }
+    if is_stored && catalog.table(node_type).is_some() {
+        let problem = format!(
+            "has the key `{}`, whose row is in the database and cannot change",
+            excerpt(&id)
+        );
+        return Err(row.refuse(problem, "give only new rows"));
     }
     let stored = &data.node_types()[node_type];
     let mut raw = if is_stored {
@@ -278,6 +284,8 @@ pub fn add(draft: &mut Draft, row: &Object) -> Result<()> {
     };
     if fill(draft, (row, node_type), &mut raw, is_new)? || is_new {
         draft.rows.insert(node, (node_type, raw));
+    } else {
+        draft.warn(format!("the row of `{}` has no column that the model reads", excerpt(&id)));
     }
     let (parents, Some(history)) = (follow_keys(draft, (row, node_type), node)?, data.history())
     else {

@@ -3,12 +3,14 @@
 use nhop_graph::{Clock, EdgeRow, GraphSet, History, Link, NodeId, Question, Subject as About};
 use serde_json::Value;
 
+use super::catalog::Catalog;
 use super::draft::{Draft, Subject, id_text};
 use super::edges::{self, Ends};
 use super::nodes;
 use crate::build::history::order::place_in_order;
 use crate::container::sheet::Object;
 use crate::container::sheet::names::is_time_name;
+use crate::container::sheet::time::is_date;
 use crate::error::excerpt;
 use crate::roles::times::time_text;
 use crate::{FormatError, Result};
@@ -37,9 +39,7 @@ fn node(draft: &mut Draft, (node_type, id): (usize, &str), may_be_unknown: bool)
     if !may_be_unknown {
         return refuse(problem + "; check it, or give its row in `nodes`");
     }
-    if draft.warnings.len() < 10 {
-        draft.warnings.push(problem + ", so the model knows nothing of it");
-    }
+    draft.warn(problem + ", so the model knows nothing of it");
     Ok(History::UNKNOWN)
 }
 
@@ -101,7 +101,11 @@ fn lists(draft: &mut Draft) -> Result<Read> {
     let Some(relation) = relation else {
         return refuse(format!("`relation` must be one of {}", catalog.list_relations()));
     };
-    let count = draft.body.get("top_k").map_or(Some(TOP_K as u64), Value::as_u64);
+    let count = draft
+        .body
+        .get("top_k")
+        .filter(|count| !count.is_null())
+        .map_or(Some(TOP_K as u64), Value::as_u64);
     let Some(count) =
         count.filter(|count| (1..=catalog.max_ids.min(u32::MAX as usize) as u64).contains(count))
     else {
@@ -133,6 +137,21 @@ fn lists(draft: &mut Draft) -> Result<Read> {
     ))
 }
 
+/// The column with the time of the example in `row`, unless that is null.
+fn time_column(catalog: &Catalog, row: &Object, about: About) -> Option<usize> {
+    let named =
+        row.find_any(&catalog.notes.headings.examples.time).or(edges::time_column(catalog, row));
+    // As in a table of examples, it may also be the only date, or be called like a time.
+    let only = |test: &dyn Fn(usize) -> bool| {
+        let mut fitting = (0..row.names().len()).filter(|&at| about == About::Node && test(at));
+        fitting.next().filter(|_| fitting.next().is_none())
+    };
+    let column = named
+        .or_else(|| only(&|at| is_date(&row.row().cell(at).text())))
+        .or_else(|| only(&|at| is_time_name(&row.names()[at])));
+    column.filter(|&at| !row.row().cell(at).is_empty())
+}
+
 fn example(draft: &mut Draft, row: &Object, history: &History) -> Result<(EdgeRow, Subject)> {
     let (catalog, clock) = (draft.catalog, history.clock());
     let (mut example, mut subject) = if history.subject() == About::Pair {
@@ -144,14 +163,17 @@ fn example(draft: &mut Draft, row: &Object, history: &History) -> Result<(EdgeRo
         }
         (example, subject)
     } else {
-        let id = nodes::id(catalog, row, catalog.subject)?
+        let own = row
+            .find_any(&catalog.notes.headings.examples.ids)
+            .map(|column| row.row().id(column).map(String::from));
+        let id = own
+            .transpose()?
+            .map_or_else(|| nodes::id(catalog, row, catalog.subject), |id| Ok(Some(id)))?
             .ok_or_else(|| row.refuse("has no id", "give it as `id`"))?;
         let node = node(draft, (catalog.subject, &id), true)?.get();
         (EdgeRow::new(Link::new(node, node, 0)), subject(&id))
     };
-    let column =
-        edges::time_column(catalog, row).or(row.names().iter().position(|name| is_time_name(name)));
-    match column {
+    match time_column(catalog, row, history.subject()) {
         _ if clock == Clock::Order
             && history.events().are_timed()
             && history.subject() == About::Pair =>
@@ -171,6 +193,9 @@ fn example(draft: &mut Draft, row: &Object, history: &History) -> Result<(EdgeRo
         Some(column) if clock != Clock::Order => {
             example.time = nodes::time(row, column, clock)?;
             subject.insert("time".into(), time_text(clock, example.time).into());
+        }
+        None if clock != Clock::Order => {
+            draft.warn("an example has no `time`, so it comes after all events".into())
         }
         _ => {}
     }

@@ -281,12 +281,9 @@ impl Keyed {
 
     /// Keeps the names of the columns that have a role.
     pub fn keep_headings(&self, import: &Import, node_type: &str) {
-        let (heading, mut all) =
-            (|at: usize| self.sheet.names.get(at).cloned(), import.remarks.headings());
-        let own = all.nodes.entry(node_type.into()).or_default();
-        let id = self.id.and_then(|id| heading(id.at)).filter(|name| !own.ids.contains(name));
-        own.ids.extend(id);
-        own.time = own.time.take().or_else(|| heading(self.time?.at));
+        let columns = [self.id.map(|id| id.at), self.time.map(|time| time.at)];
+        let [id, time] = columns.map(|column| self.sheet.names.get(column?));
+        import.remarks.headings().nodes.entry(node_type.into()).or_default().add(id, time);
     }
 
     /// Tells what each column is for that is not to be a feature. `node_type` is named if the graph has several.

@@ -141,6 +141,8 @@ impl Rows {
         }
         let EntityColumns { key, time, labels } =
             EntityColumns::find(import, &sheet, entity, scored)?;
+        let only_key = key.first().filter(|_| key.len() == 1).map(|&at| &sheet.names[at]);
+        import.remarks.headings().examples.add(only_key, time.map(|time| &sheet.names[time.at]));
         let read = |rows: &mut Self, row: &Row| {
             let id = key_of(row, &key)
                 .ok_or_else(|| row.refuse(key[0], "an id", "fill it in, or remove the row"))?;
