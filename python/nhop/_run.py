@@ -56,7 +56,7 @@ class Run:
     def explain(
         self, ids: Any = None, *, data: Any = None, verbose: bool = False, **keywords: Any
     ) -> list[dict[str, Any]]:
-        """The edges and the columns that mattered most for each of `ids`, as `nhop explain --json` has them."""
+        """The edges and columns that mattered most for each of `ids`, as in `nhop explain --json`."""
         with tempfile.TemporaryDirectory() as folder:
             found = self._apply("explain", Inputs(Path(folder)), data, {**keywords, "ids": ids}, verbose)
         return found["explanations"]

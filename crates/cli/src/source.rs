@@ -294,6 +294,13 @@ impl Source {
 
     /// `data`, which this source gave, with the examples of `task`. Links without times are predicted from the graph.
     pub fn for_task(&mut self, data: Dataset, task: TaskKind) -> Result<Dataset> {
+        // Tables without any labels have their events as examples.
+        let unlabelled =
+            data.history().filter(|_| task == TaskKind::Node && data.labels().is_none());
+        if let Some(history) = unlabelled.filter(|history| history.examples_are_events()) {
+            let history = history.clone().of_nodes();
+            return Ok(data.with_history(history)?);
+        }
         Ok(match data.history().filter(|_| task == TaskKind::Link) {
             Some(history) if history.clock() == Clock::Order => self.without_history(data)?,
             Some(history) if self.links.is_static => {

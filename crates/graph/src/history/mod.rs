@@ -174,6 +174,12 @@ impl History {
         Self { subject: Subject::Pair, listed: None, ..self }
     }
 
+    /// Makes each node an example.
+    #[must_use]
+    pub fn of_nodes(self) -> Self {
+        Self { subject: Subject::Node, listed: None, ..self }
+    }
+
     /// Makes `examples` the examples. Those without a time come after everything.
     pub fn with_examples(self, subject: Subject, examples: Events) -> Result<Self, GraphError> {
         let counts = [self.timeline.node_count(), self.timeline.relation_count()];

@@ -363,6 +363,8 @@ impl Import {
         }
         notes.import.entity = Some(entity(self, data.node_types())?.name().into());
         (notes.import.label, notes.import.id) = (self.label.clone(), self.id.clone());
+        notes.import.time.retain(|name| !self.time.contains(name));
+        notes.import.time.splice(..0, self.time.clone());
         let data = data
             .with_history(history.with_examples(Subject::Node, examples)?)?
             .with_labels(labels)?;
