@@ -115,6 +115,9 @@ fn request(args: &Args, opened: &Opened, table: Option<&PathBuf>) -> Result<Map<
             (if is_timed { "examples" } else { "pairs" }, ids.into_iter().map(row).collect())
         }
     };
+    if let Some(path) = table.or(args.ids_file.as_ref()).filter(|_| items.is_empty()) {
+        return usage(&format!("{} has no rows, so there is nothing to explain", path.display()));
+    }
     let relation = args.link_relation.clone().filter(|_| key == "ids");
     Ok(Map::from_iter([(key.into(), items.into()), ("relation".into(), relation.into())]))
 }

@@ -29,8 +29,8 @@ pub fn whole(sections: &[Markup]) -> Markup {
     let body = html! {
         h1 { "Why the model predicts this" }
         p {
-            "The heavier an edge, the more it mattered. It speaks" (html::key(FOR)) "for the prediction, or, dashed,"
-            (html::key(AGAINST)) "against it. Grey ones are a few of the rest. This is what the model relies on, and need not be a cause."
+            "The heavier an edge, the more it mattered. " (html::key(FOR)) "Solid ones speak for the prediction, and "
+            (html::key(AGAINST)) "dashed ones against it. Grey ones are a few of the rest. This is what the model relies on, and need not be a cause."
         }
         @for section in sections { (section) }
     };
