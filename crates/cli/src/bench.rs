@@ -271,10 +271,11 @@ fn measure(worker: &Worker, (plan, config): (Plan, Config)) -> Result<Figures> {
         What::Train => {
             let mut trainer = Trainer::new(worker, &config)?;
             let schedule = trainer.schedule().whole_batches_only();
-            sampler = Loader::new(worker, schedule.clone(), config.sampling(), Inputs::None)?
+            let sampling = trainer.sampling()?;
+            sampler = Loader::new(worker, schedule.clone(), sampling.clone(), Inputs::None)?
                 .of(config.built_in_task().examples(&config));
             let mut figures =
-                plan.time(worker, &trainer.loader(schedule, config.sampling())?, |batch, last| {
+                plan.time(worker, &trainer.loader(schedule, sampling)?, |batch, last| {
                     if last {
                         trainer.take_means()?;
                     }
@@ -324,6 +325,7 @@ pub fn run(args: &mut Args) -> Result<()> {
     args.settings.flags.0.output_heads.get_or_insert(1);
     let given = args.settings.given(job.rank_count())?;
     let is_rgcn = given.all.model == Some(ModelKind::Rgcn);
+    let is_relational = is_rgcn || given.all.model == Some(ModelKind::Rgat);
     (defaults.skip, defaults.self_loops) = (false, is_rgcn);
     let holds_out_links = given.all.task.is_some_and(|task| task.task().holds_out_links());
     if holds_out_links {
@@ -335,7 +337,8 @@ pub fn run(args: &mut Args) -> Result<()> {
             settings::fit_precision_to_cpu(&mut config);
         }
         let mut flags = DataFlags::default();
-        flags.relation = (is_rgcn && args.data.join("etype.npy").exists()).then(|| "etype".into());
+        flags.relation =
+            (is_relational && args.data.join("etype.npy").exists()).then(|| "etype".into());
         let data = Source::required(Some(&args.data), &flags)?.load()?;
         // As in the peers, every link trains.
         let data =

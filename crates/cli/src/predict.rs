@@ -294,7 +294,7 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
     Ok((data, Work { links: wanted.map(|wanted| wanted.0), node_type, ids, ..work }))
 }
 
-fn write(
+pub fn write(
     predictions: &Predictions,
     (subject_type, nodes): (&NodeType, &[NodeId]),
     (leading, run): (Vec<Columns>, &Run),

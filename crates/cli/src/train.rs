@@ -4,19 +4,21 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use nhop_formats::Notes;
+use nhop_formats::{Export, Notes};
 use nhop_graph::Dataset;
 use nhop_train::{
-    Config, Job, Report, Run, Settings, Worker, cross_validate_with, fit, fit_from, over_seeds,
+    Config, Job, Report, Run, Settings, TaskKind, Worker, cross_validate_with, fit,
+    fit_and_predict, fit_from, over_seeds,
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Usage;
+use crate::output::tell;
 use crate::placement::{self, PlacementFlags};
-use crate::progress::Progress;
+use crate::progress::{Progress, during};
 use crate::runs::{self, Destination};
 use crate::training::{self, Earlier, Prepared, TrainingFlags};
+use crate::{Usage, predict};
 
 /// The flags that `-h` shows, beside the common settings.
 const COMMON: [&str; 11] = [
@@ -62,6 +64,9 @@ pub struct Args {
     /// Start from this run's weights, settings and encoders; the examples that it had keep their split
     #[arg(long, value_name = "RUN", conflicts_with = "runs")]
     init: Option<PathBuf>,
+    /// Also write each node's prediction, as `nhop predict` would, from the same pass as the test
+    #[arg(long, value_name = "FILE", requires = "out")]
+    predictions: Option<PathBuf>,
     /// Train from this many seeds in a row, and report the mean and the spread of their scores
     #[arg(long, value_name = "N", default_value = "1")]
     runs: NonZeroUsize,
@@ -78,6 +83,7 @@ struct Work {
     config: Config,
     runs: NonZeroUsize,
     leaking_share: Option<f64>,
+    predictions: Option<PathBuf>,
 }
 
 impl Settings for Work {
@@ -89,6 +95,7 @@ impl Settings for Work {
         let mut terms = serde_json::to_value(&self.config)?;
         terms["out"] = self.run.is_some().into();
         terms["init"] = self.init.is_some().into();
+        terms["predictions"] = self.predictions.is_some().into();
         terms["runs"] = self.runs.get().into();
         Ok(terms)
     }
@@ -105,6 +112,12 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Work)> {
         )
         .into());
     }
+    let export = args
+        .predictions
+        .as_deref()
+        .map(Export::new)
+        .transpose()
+        .map_err(|error| Usage(error.to_string()))?;
     let out = args
         .out
         .as_deref()
@@ -116,18 +129,47 @@ fn prepare(args: &Args, job: &Job) -> Result<(Dataset, Work)> {
 
     let Prepared { data, mut config, source, leaking_share } =
         args.training.prepare(&given, earlier, out.is_some())?;
+    if let Some(export) = export {
+        if config.task != TaskKind::Node || config.is_timed() {
+            return Err(Usage("--predictions is for the labels of nodes without times; use `nhop predict` afterwards".into()).into());
+        }
+        let nodes = data.labelled_type();
+        job.is_first_host().then(|| export.check()).transpose()?;
+        export.check_ids(std::slice::from_ref(nodes), nodes.nodes().collect::<Vec<_>>())?;
+    }
     let run = out.map(|out| out.open(&config, &data, source)).transpose()?;
     let run = run.map(|run| init.iter().fold(run, Run::starting_from));
     training::announce(&data, &mut config, args.placement.on_gpu());
-    Ok((data, Work { run, init, config, runs: args.runs, leaking_share }))
+    Ok((
+        data,
+        Work {
+            run,
+            init,
+            config,
+            runs: args.runs,
+            leaking_share,
+            predictions: args.predictions.clone(),
+        },
+    ))
 }
 
-fn train(worker: &Worker, Work { run, init, config, runs, leaking_share }: Work) -> Result<Report> {
+fn train(
+    worker: &Worker,
+    Work { run, init, config, runs, leaking_share, predictions }: Work,
+) -> Result<Report> {
     placement::announce(worker)?;
     let notes = Notes::of(worker.data())?;
     let mut progress = Progress::new(worker, config.metric);
     let mut observe = |event: nhop_train::Event| progress.show(event);
+    let (subjects, mut predicted) = (worker.data().labelled_type(), None);
+    let nodes = Vec::from_iter(subjects.nodes().filter(|_| predictions.is_some()));
     let mut report = over_seeds(&config, runs, |config| match &run {
+        Some(run) if predictions.is_some() => {
+            let (report, found) =
+                fit_and_predict(worker, config, (init.as_ref(), Some(run)), &nodes, &mut observe)?;
+            predicted = found;
+            Ok(report)
+        }
         None if config.folds > 0 => {
             cross_validate_with(worker, config, |data| notes.rescale(data), &mut observe)
         }
@@ -138,6 +180,15 @@ fn train(worker: &Worker, Work { run, init, config, runs, leaking_share }: Work)
     })?;
     if report.interrupted {
         runs::tell_hosts_of_interrupt(worker)?;
+    }
+    if let (Some(predicted), Some(out), Some(run), 0) =
+        (predicted, predictions, run, worker.group().rank())
+    {
+        let export = Export::new(&out)?;
+        during("writing", || {
+            predict::write(&predicted, (subjects, &nodes), (Vec::new(), &run), &export)
+        })?;
+        tell(format!("wrote {} rows to {}", nodes.len(), out.display()));
     }
     report.leaking_share = leaking_share;
     Ok(report)

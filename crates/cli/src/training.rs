@@ -223,6 +223,9 @@ pub fn announce(data: &Dataset, config: &mut Config, on_gpu: bool) {
         Summary::of(data).for_run(!config.built_in_task().uses_labels() && !config.is_timed())
     ));
     tell(format!("settings: {}", settings::as_flags(config, data)));
+    if config.has_fixed_means(data) {
+        tell("the first layer takes the mean of all neighbours, which is computed once");
+    }
 }
 
 /// Prints `report`, of a run that was kept in `out` if that is given.

@@ -13,6 +13,7 @@ use parquet::data_type::{ByteArray, ByteArrayType, FloatType, Int64Type};
 use parquet::file::properties::WriterProperties;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::types::Type;
+use rayon::prelude::*;
 use serde_json::Value;
 
 use crate::error::excerpt;
@@ -20,6 +21,10 @@ use crate::{FormatError, Result};
 
 /// Values in memory at a time, which for Parquet is a row group.
 const CHUNK_VALUES: usize = 1 << 23;
+/// Without row groups to fill, a chunk stays in the cache while its columns are parted and joined.
+const CACHED_VALUES: usize = 1 << 17;
+/// The pieces in which threads write a chunk as text.
+const PIECES: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Format {
@@ -222,7 +227,9 @@ impl Export {
                 (&**name, if matches!(group.kind, Kind::Nodes(_)) { &id_kind } else { &group.kind })
             })
         }));
-        let step = CHUNK_VALUES.div_ceil(fields.len());
+        let values_at_once =
+            if self.format == Format::Parquet { CHUNK_VALUES } else { CACHED_VALUES };
+        let step = values_at_once.div_ceil(fields.len());
         let chunk = |(nodes, first): (&[NodeId], usize)| {
             let ids = |nodes: &[NodeId]| -> io::Result<_> {
                 let texts = nodes.iter().map(|&node| type_of(types, node).id(node));
@@ -276,23 +283,35 @@ impl Export {
 type Chunk<'a> = io::Result<(usize, Vec<Column<'a>>)>;
 
 fn write_csv<'a>(
-    file: impl Write,
+    mut file: impl Write,
     fields: &[(&str, &Kind)],
     chunks: impl Iterator<Item = Chunk<'a>>,
 ) -> io::Result<()> {
-    let mut csv = csv::Writer::from_writer(file);
-    csv.write_record(fields.iter().map(|field| field.0))?;
+    let mut header = csv::Writer::from_writer(&mut file);
+    header.write_record(fields.iter().map(|field| field.0))?;
+    header.into_inner().map_err(|error| error.into_error())?;
     for chunk in chunks {
         let (rows, columns) = chunk?;
-        for row in 0..rows {
-            csv.write_record(columns.iter().map(|column| match column {
-                Column::Reals(values) => values[row].to_string(),
-                Column::Wholes(values) => values[row].to_string(),
-                Column::Texts(values) => inert(&values[row]).into(),
-            }))?;
-        }
+        let piece = |piece: usize| {
+            let (mut csv, mut cell) = (csv::Writer::from_writer(Vec::new()), Vec::new());
+            for row in rows * piece / PIECES..rows * (piece + 1) / PIECES {
+                for column in &columns {
+                    cell.clear();
+                    match column {
+                        Column::Reals(values) => write!(cell, "{}", values[row])?,
+                        Column::Wholes(values) => write!(cell, "{}", values[row])?,
+                        Column::Texts(values) => cell.extend(inert(&values[row]).as_bytes()),
+                    }
+                    csv.write_field(&cell)?;
+                }
+                csv.write_record(None::<&[u8]>)?;
+            }
+            csv.into_inner().map_err(|error| error.into_error())
+        };
+        let pieces = (0..PIECES).into_par_iter().map(piece).collect::<io::Result<Vec<_>>>()?;
+        pieces.iter().try_for_each(|text| file.write_all(text))?;
     }
-    csv.flush()
+    file.flush()
 }
 
 /// As f64, because f32 cannot hold every id.
@@ -304,16 +323,18 @@ fn write_npy<'a>(
     npy::write_header::<f64>(file, &shape)?;
     for chunk in chunks {
         let (rows, columns) = chunk?;
-        for (row, column) in
-            (0..rows).flat_map(|row| columns.iter().map(move |column| (row, column)))
-        {
-            let value = match column {
-                Column::Reals(values) => values[row].into(),
-                Column::Wholes(values) => values[row] as f64,
-                Column::Texts(values) => exact_number(&values[row]).unwrap_or(f64::NAN),
-            };
-            file.write_all(&value.to_le_bytes())?;
+        let mut matrix = vec![[0; 8]; rows * columns.len()];
+        for (at, column) in columns.iter().enumerate() {
+            for (row, cell) in matrix.iter_mut().skip(at).step_by(columns.len()).enumerate() {
+                let value = match column {
+                    Column::Reals(values) => values[row].into(),
+                    Column::Wholes(values) => values[row] as f64,
+                    Column::Texts(values) => exact_number(&values[row]).unwrap_or(f64::NAN),
+                };
+                *cell = value.to_le_bytes();
+            }
         }
+        file.write_all(matrix.as_flattened())?;
     }
     Ok(())
 }

@@ -1,7 +1,6 @@
 //! Batch normalisation (Ioffe and Szegedy, 2015) over the global batch.
 
 use std::fmt::Debug;
-use std::sync::Arc;
 
 use nhop_sampler::cuda::PADDING;
 use nhop_torch::record;
@@ -9,8 +8,8 @@ use nhop_torch::record;
 use crate::arguments::{EPSILON, MOMENTUM};
 use crate::block::host_ids;
 use crate::cuda::{Kernels, Statistics};
-use crate::ranks::{Outcome, Ranks, gather_through_host};
-use crate::tch::{self, Device, Kind, Tensor};
+use crate::ranks::gather_through_host;
+use crate::tch::{Kind, Tensor};
 use crate::{Block, Epilogue, Init, ModelError, Overlap, Pass, Result, cpu, ops};
 
 /// The sum of `values`, which are on a GPU, over the ranks.
@@ -36,29 +35,26 @@ fn row_weights(pass: &Pass, block: &Block) -> Result<Option<Tensor>> {
     Ok(Some(bound(true, "right")?.f_sub(&bound(false, "left")?)?.f_reciprocal()?))
 }
 
-fn summed(ranks: &dyn Ranks, values: &Tensor) -> Outcome<Tensor> {
-    let mut sum = values.f_detach()?.f_to_device(Device::Cpu)?.copy();
-    ranks.sum(&mut sum)?;
-    Ok(sum.f_to_device(values.device())?)
-}
-
-/// The sum of `values` over the ranks, on which every rank's loss then depends.
-fn sum_over_ranks(pass: &Pass, values: Tensor) -> Result<Tensor> {
-    let Some(ranks) = pass.ranks.as_ref().map(Arc::clone) else { return Ok(values) };
-    let sum = summed(&*ranks, &values).map_err(ModelError::Ranks)?;
-    Ok(record(sum, &[&values], &[], move |back| Ok(vec![Some(summed(&*ranks, back.gradient())?)]))?)
+/// The same of `values` on the host.
+fn summed_on_host(pass: &Pass, values: Tensor) -> Result<Tensor> {
+    let Some(ranks) = &pass.ranks else { return Ok(values) };
+    let mut sum = values.copy();
+    ranks.sum(&mut sum).map_err(ModelError::Ranks)?;
+    ops::floats(pass, "the ranks' sum", &sum, &Vec::from_iter(values.size().into_iter().map(Some)))
 }
 
 /// Each row's weight in a mean over the distinct nodes of all ranks, and how many those are.
-fn shares(pass: &Pass, nodes: &Tensor) -> Result<(Tensor, usize)> {
-    let local_nodes = host_ids(nodes)?;
+fn shares(pass: &Pass, block: &Block) -> Result<(Tensor, usize)> {
+    let local_nodes = host_ids(&block.nodes)?;
     let mut all = pass
         .ranks
         .as_ref()
         .map_or(Ok(local_nodes.clone()), |ranks| ranks.gather(&local_nodes))
         .map_err(ModelError::Ranks)?;
     all.retain(|&node| node != PADDING);
-    all.sort();
+    if block.overlap != Overlap::None {
+        all.sort();
+    }
     let distinct = all.chunk_by(u32::eq).count();
     let share = |node: &u32| match *node {
         PADDING => 0.0,
@@ -69,13 +65,12 @@ fn shares(pass: &Pass, nodes: &Tensor) -> Result<(Tensor, usize)> {
                     - all.partition_point(|other| other < node))) as f32
         }
     };
-    let shares = Tensor::f_from_slice(&Vec::from_iter(local_nodes.iter().map(share)))?;
-    Ok((shares.f_unsqueeze(1)?.f_to_device(pass.device())?, distinct))
+    Ok((Tensor::f_from_slice(&Vec::from_iter(local_nodes.iter().map(share)))?, distinct))
 }
 
 /// Batch norm. Its variables are `weight` and `bias`, and the untrained `mean` and `variance`.
 ///
-/// Training uses the statistics of the batch's distinct nodes on all the pass's [`Ranks`], so they do
+/// Training uses the statistics of the batch's distinct nodes on all the pass's [`Ranks`](crate::Ranks), so they do
 /// not depend on how it is divided. Inference uses running ones, so no node depends on another.
 #[derive(Debug)]
 pub struct BatchNorm {
@@ -123,9 +118,20 @@ impl BatchNorm {
         }
         ops::check_dropout(pass, epilogue.dropout.as_ref(), shape[0])?;
         let x = ops::activations(pass, "the input of a batch norm", x, [None; 2])?;
+        for variable in [&self.weight, &self.bias, &self.mean, &self.variance] {
+            let checked =
+                ops::floats(pass, "a batch norm's variable", variable, &[Some(x.size()[1])])?;
+            if checked.data_ptr() != variable.data_ptr() {
+                return Err(ModelError::mismatch(
+                    "a batch norm's variable",
+                    variable.kind(),
+                    "contiguous f32",
+                ));
+            }
+        }
         match pass.kernels() {
             Some(gpu) => self.on_gpu((pass, gpu), block, &x, epilogue),
-            None => self.on_cpu(pass, &x, shares(pass, &block.nodes)?, epilogue),
+            None => self.on_cpu(pass, &x, shares(pass, block)?, epilogue),
         }
     }
 
@@ -138,17 +144,6 @@ impl BatchNorm {
     ) -> Result<Tensor> {
         let variables = [&self.weight, &self.bias, &self.mean, &self.variance];
         ops::check_device(pass, "the block", &block.nodes)?;
-        for variable in variables {
-            let checked =
-                ops::floats(pass, "a batch norm's variable", variable, &[Some(x.size()[1])])?;
-            if checked.data_ptr() != variable.data_ptr() {
-                return Err(ModelError::mismatch(
-                    "a batch norm's variable",
-                    variable.kind(),
-                    "contiguous f32",
-                ));
-            }
-        }
         // The ranks are a user's code, which could give the checked tensors other data.
         let (input, aliases) = (x, variables.map(Tensor::detach));
         let (x, variables) = (&x.f_detach()?, aliases.each_ref());
@@ -174,18 +169,6 @@ impl BatchNorm {
         )?)
     }
 
-    /// Updates the running statistics with those of `count` nodes, and returns one over their spread.
-    fn track(&self, mean: &Tensor, variance: &Tensor, count: usize) -> Result<Tensor> {
-        // One node says nothing of the spread.
-        if count > 1 {
-            let _no_grad = tch::no_grad_guard();
-            let unbiased = variance.f_mul_scalar(count as f64 / (count - 1) as f64)?;
-            let _ = self.mean.shallow_clone().f_lerp_(mean, MOMENTUM)?;
-            let _ = self.variance.shallow_clone().f_lerp_(&unbiased, MOMENTUM)?;
-        }
-        Ok(variance.f_add_scalar(EPSILON)?.f_rsqrt()?)
-    }
-
     fn on_cpu(
         &self,
         pass: &Pass,
@@ -193,35 +176,24 @@ impl BatchNorm {
         (shares, count): (Tensor, usize),
         epilogue: &Epilogue,
     ) -> Result<Tensor> {
-        let mean = sum_over_ranks(pass, cpu::moment(x, &shares, None)?)?;
-        let scale = self.track(
-            &mean,
-            &sum_over_ranks(pass, cpu::moment(x, &shares, Some(&mean))?)?,
-            count,
-        )?;
-        let factor = scale.f_mul(&self.weight.f_detach()?)?;
-        let (output, pass, epilogue) = (
-            cpu::normalise(x, [&mean, &factor, &self.bias], epilogue)?,
-            pass.clone(),
-            epilogue.clone(),
-        );
-        let saved = [&output, x, &shares, &mean, &factor, &scale];
-        Ok(record(output.shallow_clone(), &[x, &self.weight, &self.bias], &saved, move |back| {
-            let [output, x, shares, mean, factor, scale] =
-                std::array::from_fn(|index| back.saved(index));
-            let local_sums = cpu::norm_sums([back.gradient(), output, x], mean, &epilogue)?;
-            let all = sum_over_ranks(&pass, local_sums.shallow_clone())?;
-            let (shift, slope) = (all.f_get(0)?, all.f_get(1)?.f_mul(scale)?.f_mul(scale)?);
-            let for_x = cpu::norm_backward(
-                [back.gradient(), output, x],
-                [shares, mean, factor, &shift, &slope],
-                &epilogue,
-            )?;
-            Ok(vec![
-                Some(for_x),
-                Some(local_sums.f_get(1)?.f_mul(scale)?),
-                Some(local_sums.f_get(0)?),
-            ])
-        })?)
+        let mean = summed_on_host(pass, cpu::moment(x, &shares, None)?)?;
+        let variance = summed_on_host(pass, cpu::moment(x, &shares, Some(&mean))?)?;
+        let mut running = [&self.mean, &self.variance].map(Tensor::shallow_clone);
+        let scales = cpu::track([&mean, &variance, &self.weight], running.each_mut(), count)?;
+        let output = cpu::normalise(x, [&mean, &scales, &self.bias], epilogue)?;
+        let (pass, epilogue) = (pass.clone(), epilogue.clone());
+        Ok(record(
+            output.shallow_clone(),
+            &[x, &self.weight, &self.bias],
+            &[&output, x],
+            move |back| {
+                let tensors = [back.gradient(), back.saved(0), back.saved(1)];
+                let own = cpu::norm_sums(tensors, &mean, &epilogue)?;
+                let all = summed_on_host(&pass, own.shallow_clone())?;
+                Ok(cpu::norm_backward(tensors, [&shares, &mean, &scales], [&own, &all], &epilogue)?
+                    .map(Some)
+                    .into())
+            },
+        )?)
     }
 }

@@ -5,12 +5,14 @@
 
 use std::ops::Range;
 
+use rayon::prelude::*;
+
 use crate::arguments::EdgeNorm;
 use crate::block::HostBlock;
 use crate::{Block, ModelError, Result};
 
 /// Edges in parallel lists. Each runs from a column of the adjacency matrix to a row.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(crate) struct TypedEdges {
     pub rows: Vec<u32>,
     pub columns: Vec<u32>,
@@ -21,7 +23,11 @@ pub(crate) struct TypedEdges {
 }
 
 /// `order` sorted by `keys`, which are below `bound`, with ties as they were; and where each key starts.
-fn sorted_by(order: impl Iterator<Item = u32>, keys: &[u32], bound: usize) -> (Vec<u32>, Vec<u32>) {
+pub(crate) fn sorted_by(
+    order: impl Iterator<Item = u32>,
+    keys: &[u32],
+    bound: usize,
+) -> (Vec<u32>, Vec<u32>) {
     let mut starts = vec![0; bound + 2];
     keys.iter().for_each(|&key| starts[key as usize + 2] += 1);
     (2..starts.len()).for_each(|key| starts[key] += starts[key - 1]);
@@ -36,6 +42,19 @@ fn sorted_by(order: impl Iterator<Item = u32>, keys: &[u32], bound: usize) -> (V
 }
 
 impl TypedEdges {
+    fn with_capacity(counts: [usize; 3], edges: usize) -> Self {
+        let [rows, columns, relations] = [(); 3].map(|()| Vec::with_capacity(edges));
+        Self { rows, columns, relations, norms: Vec::with_capacity(edges), counts }
+    }
+
+    #[inline(always)]
+    fn push(&mut self, row: u32, column: u32, relation: u32, norm: f32) {
+        self.rows.push(row);
+        self.columns.push(column);
+        self.relations.push(relation);
+        self.norms.push(norm);
+    }
+
     /// The edges of `block` by destination. With `self_loop`, one more relation joins each to itself.
     pub fn of(block: &Block, relations: usize, norm: &EdgeNorm, self_loop: bool) -> Result<Self> {
         let host = block.to_host()?;
@@ -53,13 +72,8 @@ impl TypedEdges {
             ));
         }
         let counts = [own_rows.len(), block.source_count, relations + usize::from(self_loop)];
-        let (mut edges, mut sizes) = (Self { counts, ..Self::default() }, vec![0u32; relations]);
-        let mut push = |row: usize, column: u32, relation: usize, norm: f32| {
-            edges.rows.push(row as u32);
-            edges.columns.push(column);
-            edges.relations.push(relation as u32);
-            edges.norms.push(norm);
-        };
+        let (mut edges, mut sizes) =
+            (Self::with_capacity(counts, sources.len() + own_rows.len()), vec![0u32; relations]);
         for (row, ends) in offsets.windows(2).enumerate() {
             let in_edges = ends[0] as usize..ends[1] as usize;
             in_edges.clone().for_each(|edge| sizes[host.relation(edge)] += 1);
@@ -68,15 +82,29 @@ impl TypedEdges {
                     EdgeNorm::Mean => (sizes[host.relation(edge)] as f32).recip(),
                     _ => given.get(edge).copied().unwrap_or(1.0),
                 };
-                push(row, sources[edge], host.relation(edge), norm);
+                edges.push(row as u32, sources[edge], host.relation(edge) as u32, norm);
             }
             in_edges.for_each(|edge| sizes[host.relation(edge)] = 0);
             // A padding row has no source of its own.
             if self_loop && (own_rows[row] as usize) < block.source_count {
-                push(row, own_rows[row], relations, 1.0);
+                edges.push(row as u32, own_rows[row], relations as u32, 1.0);
             }
         }
         Ok(edges)
+    }
+
+    /// The edges whose norm is 1, and the others.
+    pub fn part_at_unit_norm(&self) -> [Self; 2] {
+        let mut parts = [(); 2].map(|()| Self::with_capacity(self.counts, self.rows.len()));
+        for (edge, &norm) in self.norms.iter().enumerate() {
+            parts[usize::from(norm != 1.0)].push(
+                self.rows[edge],
+                self.columns[edge],
+                self.relations[edge],
+                norm,
+            );
+        }
+        parts
     }
 
     pub fn segments(&self) -> Segments {
@@ -97,24 +125,29 @@ impl TypedEdges {
         row_count: usize,
     ) -> Segments {
         let (order, starts) = sorted_by(order, &self.relations, self.counts[2]);
-        let mut segments = Segments {
-            row_count,
-            columns: order.iter().map(|&edge| columns[edge as usize]).collect(),
-            norms: order.iter().map(|&edge| self.norms[edge as usize]).collect(),
-            ..Segments::default()
-        };
-        for (relation, ends) in starts.windows(2).enumerate().filter(|(_, ends)| ends[0] < ends[1])
-        {
-            let first = segments.rows.len();
-            for at in ends[0]..ends[1] {
-                let row = rows[order[at as usize] as usize];
-                if at == ends[0] || segments.rows.last() != Some(&row) {
-                    segments.rows.push(row);
-                    segments.offsets.push(at);
+        let (mut segments, mut count) = (Segments { row_count, ..Segments::default() }, 0);
+        let number = || {
+            (segments.rows, segments.offsets) = (vec![0; order.len()], vec![0; order.len() + 1]);
+            for (relation, ends) in
+                starts.windows(2).enumerate().filter(|(_, ends)| ends[0] < ends[1])
+            {
+                let (first, mut last) = (count, None);
+                // Whether an edge starts a segment cannot be predicted, so each is written and only those are kept.
+                for at in ends[0]..ends[1] {
+                    let row = rows[order[at as usize] as usize];
+                    (segments.rows[count], segments.offsets[count]) = (row, at);
+                    count += usize::from(last.replace(row) != Some(row));
                 }
+                segments.relations.push((relation, first..count));
             }
-            segments.relations.push((relation, first..segments.rows.len()));
-        }
+        };
+        let in_order = || {
+            let edges = order.par_iter().with_min_len(1 << 14);
+            edges.map(|&edge| (columns[edge as usize], self.norms[edge as usize])).collect()
+        };
+        segments.terms = rayon::join(number, in_order).1;
+        segments.rows.truncate(count);
+        segments.offsets.truncate(count);
         segments.offsets.push(order.len() as u32);
         segments
     }
@@ -127,10 +160,10 @@ pub(crate) struct Segments {
     /// Each relation that has an edge, and its segments.
     pub relations: Vec<(usize, Range<usize>)>,
     pub rows: Vec<u32>,
-    /// Segment `s` has the columns and norms `offsets[s]..offsets[s + 1]`.
+    /// Segment `s` has the terms `offsets[s]..offsets[s + 1]`.
     pub offsets: Vec<u32>,
-    pub columns: Vec<u32>,
-    pub norms: Vec<f32>,
+    /// Each edge's column and norm.
+    pub terms: Vec<(u32, f32)>,
 }
 
 impl Segments {

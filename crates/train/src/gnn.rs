@@ -3,7 +3,7 @@
 use std::cell::{OnceCell, RefCell};
 
 use nhop_graph::{Array, Graph, NodeId};
-use nhop_models::{Block, Init, Model, Network, Pass, Precision};
+use nhop_models::{Block, Init, Model, NeighborMean, Network, Pass, Precision};
 use nhop_sampler::{Fanout, Sampling};
 use nhop_torch::tch::{self, Device, Kind, Tensor};
 
@@ -12,12 +12,14 @@ use crate::checkpoint::Checkpoint;
 use crate::data::edges::EdgeValues;
 use crate::data::input::{Input, Lookup};
 use crate::data::whole_graph::WholeGraph;
-use crate::infer::{Inferred, Keep, graphs_seen, infer};
+use crate::infer::{Clusters, Inferred, Keep, Subject, graphs_seen, infer};
 use crate::progress::{INFERENCE, Observer};
 use crate::runtime::{share, threads};
 use crate::{
     Batch, BatchTensors, Config, Examples, Inputs, Loader, Result, Schedule, TrainError, Worker,
 };
+
+const MEANS: &str = "averaging the neighbours";
 
 /// Makes a model from the widths of its input and its output.
 pub(crate) type BuildModel<'a, 'b> =
@@ -38,6 +40,12 @@ pub(crate) struct Gnn<'a> {
     edges: OnceCell<EdgeValues>,
     /// Set if training computes all nodes in each step.
     whole: Option<WholeGraph>,
+    clusters: Clusters,
+    /// Whether the first layer's means can be computed once, and those means.
+    has_fixed_means: bool,
+    means: OnceCell<Tensor>,
+    /// Nodes in order and their exact outputs, while the weights stay as they are.
+    known: RefCell<Option<(Vec<NodeId>, Tensor)>>,
 }
 
 impl<'a> Gnn<'a> {
@@ -51,6 +59,10 @@ impl<'a> Gnn<'a> {
     ) -> Result<Self> {
         tch::manual_seed(config.seed as i64);
         let (data, input) = (worker.data(), Input::new(worker, config, (init, output), trained)?);
+        let has_fixed_means = build.is_none()
+            && config.has_fixed_means(data)
+            && input.is_loaded()
+            && worker.pipeline.is_empty();
         let model = match build {
             Some(build) => build(init, input.width, output.width)?,
             None => {
@@ -77,6 +89,10 @@ impl<'a> Gnn<'a> {
             graphs,
             edges: OnceCell::new(),
             whole: None,
+            clusters: Clusters::default(),
+            has_fixed_means,
+            means: OnceCell::new(),
+            known: RefCell::default(),
         })
     }
 
@@ -85,6 +101,75 @@ impl<'a> Gnn<'a> {
         let graphs = graphs_seen(self.worker.data().training_graph(), &self.config)?;
         let whole = Some(WholeGraph::new(self.worker, &graphs[0], &self.config, &self.input)?);
         Ok(Self { whole, ..self })
+    }
+
+    /// Computes the first layer's means, if they are fixed and every rank has room for them. All ranks must call it.
+    pub fn find_means(&self, watch: Observer) -> Result<()> {
+        let (worker, graph) = (self.worker, self.worker.data().graph());
+        if !self.has_fixed_means || self.means.get().is_some() {
+            return Ok(());
+        }
+        let bytes = graph.node_count() * self.input.width * size_of::<f32>();
+        if worker.gpu().is_some() && worker.group().any(bytes > worker.room()? / 2)? {
+            return Ok(());
+        }
+        let network = Network::new(vec![Box::new(NeighborMean)]);
+        let subject = Subject {
+            input: &self.input,
+            network: &network,
+            graphs: std::slice::from_ref(graph),
+            clusters: &self.clusters,
+            means: None,
+        };
+        let (nodes, watch) =
+            (Vec::from_iter(graph.nodes()), &mut |done, total| watch(MEANS, done, total));
+        let means = infer(worker, subject, &self.config, &nodes, Keep::None, watch)?.outputs;
+        let _ = self.means.set(means.f_to_device(worker.device())?);
+        Ok(())
+    }
+
+    /// How training samples.
+    pub fn sampling(&self) -> Sampling {
+        self.means
+            .get()
+            .map_or_else(|| self.config.sampling(), |_| self.config.sampling_above_means())
+    }
+
+    /// Computes the exact outputs of `nodes` in one go, and answers from those until it is told to [`forget`](Self::forget).
+    pub fn remember(&self, mut nodes: Vec<NodeId>, watch: Observer) -> Result<()> {
+        let is_layer_wise =
+            self.whole.is_none() && self.config.eval_fanouts.is_empty() && !nodes.is_empty();
+        let Some(network) = self.model.as_network().filter(|_| is_layer_wise) else {
+            return Ok(());
+        };
+        nodes.sort();
+        nodes.dedup();
+        let outputs = self.exactly(network, &nodes, Keep::None, watch)?.outputs;
+        self.known.replace(Some((nodes, outputs)));
+        Ok(())
+    }
+
+    pub fn forget(&self) {
+        self.known.take();
+    }
+
+    fn recall(&self, wanted: &[NodeId]) -> Result<Option<Tensor>> {
+        let Some((nodes, outputs)) = &*self.known.borrow() else { return Ok(None) };
+        if nodes == wanted {
+            return Ok(Some(outputs.shallow_clone()));
+        }
+        let row = |node: &NodeId| match nodes.get(node.index()) {
+            Some(same) if same == node => Some(node.get()),
+            _ => nodes.binary_search(node).ok().map(|row| row as u32),
+        };
+        let Some(rows) = wanted.iter().map(row).collect::<Option<Vec<_>>>() else {
+            return Ok(None);
+        };
+        let rows = match outputs.device() == self.worker.device() {
+            true => self.worker.indices(&rows)?,
+            false => Tensor::f_from_slice(&Vec::from_iter(rows.into_iter().map(i64::from)))?,
+        };
+        Ok(Some(outputs.f_index_select(0, &rows)?))
     }
 
     /// The rows that libtorch's operators may meet in a training step on `batch`: those of the first layer's output.
@@ -161,6 +246,16 @@ impl<'a> Gnn<'a> {
             let all = whole.batch(&batch.key, batch.on_device.is_some());
             let (outputs, lookups) = self.compute(&pass.alone(), &all, &all.blocks)?;
             return Ok((seeds.of_destinations(&outputs)?, lookups));
+        }
+        if let Some(means) = self.means.get()
+            && let Some((first, rest)) =
+                batch.blocks.split_first().filter(|(first, _)| first.is_edgeless())
+        {
+            return self.compute(
+                &pass,
+                batch,
+                &[&[first.clone().with_neighbor_means(means)?], rest].concat(),
+            );
         }
         let Some(edges) = self.edges.get().filter(|edges| !edges.is_empty()) else {
             return self.compute(&pass, batch, &batch.blocks);
@@ -239,6 +334,9 @@ impl<'a> Gnn<'a> {
                 kept: Vec::new(),
             });
         };
+        if !embeddings && let Some(outputs) = self.recall(examples)? {
+            return Ok(Inferred { outputs, kept: Vec::new() });
+        }
         self.exactly(network, examples, if embeddings { Keep::Last } else { Keep::None }, watch)
     }
 
@@ -255,9 +353,15 @@ impl<'a> Gnn<'a> {
             .is_none()
             .then(|| graphs_seen(self.worker.data().graph(), &self.config));
         let new = new.transpose()?;
-        let model =
-            (&self.input, network, &self.graphs.get_or_init(|| new.unwrap_or_default())[..]);
-        infer(self.worker, model, &self.config, nodes, keep, &mut |done, total| {
+        let graphs = self.graphs.get_or_init(|| new.unwrap_or_default());
+        let subject = Subject {
+            input: &self.input,
+            network,
+            graphs,
+            clusters: &self.clusters,
+            means: self.means.get(),
+        };
+        infer(self.worker, subject, &self.config, nodes, keep, &mut |done, total| {
             watch(INFERENCE, done, total)
         })
     }
@@ -296,7 +400,10 @@ impl<'a> Gnn<'a> {
         let mut outputs = Tensor::f_zeros(shape, (Kind::Float, self.worker.device()))?;
         group.finish_gpu_sums()?;
         // A loader on a GPU has buffers and trial batches behind it, and validation comes every epoch.
-        let sampling = self.config.eval_sampling(exact && self.output.is_per_graph);
+        let sampling = match self.means.get() {
+            Some(_) => self.sampling(),
+            None => self.config.eval_sampling(exact && self.output.is_per_graph),
+        };
         let known = self
             .scoring
             .take()

@@ -51,10 +51,10 @@ pub struct Scores {
 /// The answers for some nodes, a row each, on the host of every rank.
 #[derive(Debug)]
 pub struct Predictions {
-    kind: LabelKind,
-    outputs: Tensor,
-    embeddings: Option<Tensor>,
-    calibration: Option<Calibration>,
+    pub(crate) kind: LabelKind,
+    pub(crate) outputs: Tensor,
+    pub(crate) embeddings: Option<Tensor>,
+    pub(crate) calibration: Option<Calibration>,
 }
 
 impl<'a> Predictor<'a> {

@@ -1,30 +1,27 @@
 //! nhop beside DGL and PyTorch Geometric, in turn, on the same graph.
 
+mod compare;
 mod page;
+mod programs;
+mod scaling;
 mod work;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::{fs, thread};
 
-use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use anyhow::{Result, ensure};
 
-use self::work::{WORK, Work};
+use self::programs::{JEMALLOC, Programs};
+use self::work::WORK;
 use crate::dist;
 use crate::workspace::{Workspace, cache, output};
 
-/// The allocator and settings with which both peers are fastest.
-const JEMALLOC: [(&str, &str); 2] = [
-    ("LD_PRELOAD", "libjemalloc.so.2"),
-    ("MALLOC_CONF", "oversize_threshold:0,dirty_decay_ms:-1,muzzy_decay_ms:-1,thp:always"),
-];
-
 #[derive(clap::Args)]
 pub struct Args {
-    /// The generated graph
-    #[arg(long, default_value = "products", value_parser = ["small", "medium", "products"])]
-    graph: String,
+    /// The generated graphs; the chart is of the first
+    #[arg(long, default_value = "products,medium", value_delimiter = ',', value_parser = ["small", "medium", "products"])]
+    graph: Vec<String>,
     /// Turns that each program gets
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
@@ -43,210 +40,12 @@ pub struct Args {
     /// A folder with `gowalla` and `fb15k-237`, for the races against PyG, PyKEEN and FAISS
     #[arg(long, value_name = "DIR")]
     ranking: Option<PathBuf>,
+    /// A folder with the .npz files of Amazon Photo, tolokers and minesweeper in it, for whole runs on those
+    #[arg(long, value_name = "DIR")]
+    real: Option<PathBuf>,
     /// TU's Mutagenicity with PGExplainer's marks, for explanations against GNNExplainer
     #[arg(long, value_name = "DIR")]
     mutagenicity: Option<PathBuf>,
-}
-
-/// A peer's settings that take this many times as long as the fastest peer's sit out the later rounds.
-const OUTCLASSED: f64 = 1.5;
-/// On `products`, the peers' inference needs over 20 GiB.
-const LARGEST_FOR_INFERENCE: &str = "medium";
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Figures {
-    ms: f64,
-    peak_mib: f64,
-    sampled_edges: f64,
-    /// Of nhop alone: what it does in a second, and what the hardware can. Each is arithmetic, and then gathered bytes.
-    rates: [[f64; 2]; 2],
-}
-
-/// The run with the median time; the slower of two.
-fn median(mut runs: Vec<Figures>) -> Figures {
-    runs.sort_by(|a, b| a.ms.total_cmp(&b.ms));
-    runs[runs.len() / 2]
-}
-
-struct Programs {
-    nhop: PathBuf,
-    scripts: PathBuf,
-    peers: PathBuf,
-    cores: usize,
-    rounds: u32,
-}
-
-impl Programs {
-    fn python(&self, environment: &str, script: &str) -> Command {
-        let mut python = Command::new(self.peers.join(environment).join("bin/python"));
-        python.arg("-B").arg(self.scripts.join(script));
-        python.env_remove("OPENBLAS_CORETYPE").env_remove("OPENBLAS_L2_SIZE");
-        python
-    }
-
-    /// The rows from a script that times nhop and its own peer on `data`.
-    fn by_script(&self, environment: &str, script: &str, data: &Path) -> Result<String> {
-        let has_jemalloc =
-            environment == "ranking" || ["bench_serve.py", "bench_explain.py"].contains(&script);
-        let mut script = self.python(environment, script);
-        output(
-            script
-                .envs(JEMALLOC.into_iter().filter(|_| has_jemalloc))
-                .arg(data)
-                .arg("--nhop")
-                .arg(&self.nhop)
-                .arg("--rounds")
-                .arg(self.rounds.to_string()),
-        )
-    }
-
-    fn measure(&self, program: &str, graph: &str, flags: &str) -> Result<Figures> {
-        let mut command = Command::new(&self.nhop);
-        command.arg("bench");
-        if program != "nhop" {
-            command = self.python(program, &format!("bench_{program}.py"));
-            command.envs(JEMALLOC);
-        }
-        let flags = flags.replace("CORES", &self.cores.to_string());
-        let line = output(
-            command.arg("--data").arg(self.peers.join(graph)).args(flags.split_whitespace()),
-        )?;
-        let report: Value =
-            serde_json::from_str(&line).with_context(|| format!("{program} printed {line}"))?;
-        let figure =
-            |key: &str| report[key].as_f64().with_context(|| format!("{program} gave no {key}"));
-        let batches =
-            report["config"]["steps"].as_f64().filter(|_| graph == "graph-set").unwrap_or(1.0);
-        let seconds =
-            figure("seconds").or_else(|_| figure("batches_per_s").map(|rate| batches / rate))?;
-        let figures = Figures {
-            ms: 1e3 * seconds,
-            peak_mib: figure("peak_rss_mib")?,
-            sampled_edges: figure("sampled_edges").unwrap_or_default(),
-            rates: ["per_s", "limits_per_s"].map(|key| {
-                ["flops", "gathered_bytes"]
-                    .map(|kind| report[key][kind].as_f64().unwrap_or_default())
-            }),
-        };
-        eprintln!("{program} {graph} {flags}: {figures:.1?}");
-        Ok(figures)
-    }
-
-    fn generate(&self, graph: &str) -> Result<()> {
-        let folder = self.peers.join(graph);
-        if graph == "graph-set" {
-            output(self.python("pyg", "graph_set.py").arg(folder))?;
-        } else if !folder.join("metadata.yaml").exists() {
-            output(
-                self.python("pyg", "make_graph.py")
-                    .arg(graph)
-                    .arg(folder)
-                    .args(["--relations", "16"]),
-            )?;
-            // DGL converts a graph on its first run.
-            self.measure("dgl", graph, "--steps 1 --warmup 1")?;
-        }
-        Ok(())
-    }
-
-    /// The row for `work`, at which the contenders take turns.
-    fn compare(&self, work: &Work, graph: &str) -> Result<String> {
-        let graph = match graph {
-            _ if work.flags.contains("--task graph") => "graph-set",
-            "products" if work.flags.contains("infer") => LARGEST_FOR_INFERENCE,
-            graph => graph,
-        };
-        self.generate(graph)?;
-        let mut runs = vec![Vec::<Figures>::new(); work.contenders.len()];
-        for _ in 0..self.rounds {
-            let best = runs[1..]
-                .iter()
-                .flat_map(|runs| runs.first())
-                .fold(f64::MAX, |best, run| run.ms.min(best));
-            for (&(program, flags), runs) in work.contenders.iter().zip(&mut runs) {
-                let limits = if program == "nhop" { "--limits" } else { "" };
-                if program == "nhop"
-                    || runs.first().is_none_or(|first| first.ms / OUTCLASSED < best)
-                {
-                    runs.push(self.measure(
-                        program,
-                        graph,
-                        &format!("{} {flags} {limits}", work.flags),
-                    )?);
-                }
-            }
-        }
-        let medians = Vec::from_iter(runs.into_iter().map(median));
-        let fastest = |programs: &[&str]| {
-            let ours = work
-                .contenders
-                .iter()
-                .zip(&medians)
-                .filter(|((program, _), _)| programs.contains(program));
-            ours.map(|(_, figures)| figures).min_by(|a, b| a.ms.total_cmp(&b.ms))
-        };
-        let (ours, peer) = (medians[0], fastest(&["dgl", "pyg"]).context("no peer ran")?);
-        let [dgl, pyg] = ["dgl", "pyg"]
-            .map(|peer| fastest(&[peer]).map_or("-".into(), |timed| format!("{:.0}", timed.ms)));
-        let [arithmetic, gathers] = [0, 1].map(|kind| match ours.rates.map(|rates| rates[kind]) {
-            [0.0, _] => "-".into(),
-            [done, limit] => format!("{:.0} % of {:.1}", 100.0 * done / limit, limit / 1e9),
-        });
-        Ok(format!(
-            "| {} | `{graph}` | {:.1} | {dgl} | {pyg} | **{:.2}x** | {}x | {:.0} / {:.0} = {:.2} | {arithmetic} | {gathers} |\n",
-            work.name,
-            ours.ms,
-            peer.ms / ours.ms,
-            work.goal,
-            ours.peak_mib,
-            peer.peak_mib,
-            ours.peak_mib / peer.peak_mib,
-        ))
-    }
-
-    /// The medians of two measurements that take turns.
-    fn in_turn(&self, measure: impl Fn(usize) -> Result<Figures>) -> Result<[Figures; 2]> {
-        let mut runs = [Vec::new(), Vec::new()];
-        (0..2 * self.rounds as usize)
-            .try_for_each(|turn| measure(turn % 2).map(|run| runs[turn % 2].push(run)))?;
-        Ok(runs.map(median))
-    }
-
-    /// Two ranks of one thread, against two unrelated runs at once with a rank's batch each.
-    fn two_ranks(&self, graph: &str) -> Result<String> {
-        self.generate(graph)?;
-        let run =
-            |flags: &str| self.measure("nhop", graph, &format!("--threads 1 --steps 25 {flags}"));
-        let [ranks, apart] = self.in_turn(|which| {
-            if which == 0 {
-                return run("--ranks 2 --batch-size 2048");
-            }
-            let (first, second) = thread::scope(|scope| {
-                let other = scope.spawn(|| run("--seed 1"));
-                (run(""), other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            });
-            Ok(Figures { ms: (first?.ms + second?.ms) / 2.0, ..Figures::default() })
-        })?;
-        Ok(format!(
-            "| Two ranks | Two unrelated runs: {:.0} ms | {:.0} ms | {:.2}x the speed | 0.95x |\n",
-            apart.ms,
-            ranks.ms,
-            apart.ms / ranks.ms
-        ))
-    }
-
-    /// The time for each sampled edge on `products`, against a tenth of it.
-    fn ten_times(&self, name: &str, flags: &str) -> Result<String> {
-        let graphs = ["tenth", "products"];
-        graphs.iter().try_for_each(|graph| self.generate(graph))?;
-        let [small, large] = self
-            .in_turn(|which| self.measure("nhop", graphs[which], flags))?
-            .map(|run| 1e6 * run.ms / run.sampled_edges);
-        Ok(format!(
-            "| {name} | A tenth of it: {small:.1} ns an edge | {large:.1} ns | {:.2}x the time | 1.5x |\n",
-            large / small
-        ))
-    }
 }
 
 pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
@@ -263,7 +62,7 @@ pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
         rounds: args.rounds,
     };
     eprintln!("Setting up the peers in {} (5 GB the first time).", programs.peers.display());
-    output(Command::new("bash").arg(programs.scripts.join("setup.sh")).arg(&programs.peers))?;
+    ["dgl", "pyg"].iter().try_for_each(|peer| programs.set_up(peer))?;
 
     let cpu = fs::read_to_string("/proc/cpuinfo")?;
     let field = |name| {
@@ -290,13 +89,29 @@ pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
         has_run = true;
         if args.record { page::record(&workspace.root.join("docs"), &rows) } else { Ok(()) }
     };
-    WORK.iter().try_for_each(|work| add(work.name, &|| programs.compare(work, &args.graph)))?;
-    add("Two ranks", &|| programs.two_ranks(&args.graph))?;
-    for (name, flags) in [
-        ("Ten times the graph: hops", "--what sample --steps 100"),
-        ("Ten times the graph: steps", "--steps 10"),
+    add("Whole run", &|| {
+        programs.generate("medium")?;
+        if let Some(data) = &args.real {
+            output(programs.python("pyg", "real_graphs.py").arg(data).arg(&programs.peers))?;
+        }
+        programs.by_script("pyg", "bench_run.py", &programs.peers)
+    })?;
+    for work in WORK {
+        let mut graphs = Vec::from_iter(args.graph.iter().map(|graph| work.graph(graph)));
+        graphs.dedup();
+        for (at, graph) in graphs.iter().enumerate() {
+            add(work.name, &|| programs.compare(work, graph, at == 0))?;
+        }
+    }
+    for graph in &args.graph {
+        add("Two ranks", &|| programs.two_ranks(graph))?;
+        add("Serial share", &|| programs.serial_share(graph))?;
+    }
+    for (name, flags, goal) in [
+        ("Ten times the graph: hops", "--what sample --steps 100", 1.3),
+        ("Ten times the graph: steps", "--steps 10", 1.5),
     ] {
-        add(name, &|| programs.ten_times(name, flags))?;
+        add(name, &|| programs.ten_times(name, flags, goal))?;
     }
     add("PyG's loader", &|| {
         let (site, mut script) = (tempfile::tempdir()?, programs.python("pyg", "bench_loader.py"));

@@ -14,9 +14,14 @@ fn name(row: &str) -> Option<&str> {
     row.strip_prefix("| ")?.split(" |").next()
 }
 
-/// `page`, with each of `rows` in place of the row of its name.
+/// A row's name, and its graph if the next cell is one.
+fn key(row: &str) -> Option<(&str, Option<&str>)> {
+    Some((name(row)?, row.split(" | ").nth(1).filter(|cell| cell.starts_with('`'))))
+}
+
+/// `page`, with each of `rows` in place of the row of its key.
 fn with_rows(page: &str, rows: &str) -> String {
-    let newer = |line| rows.lines().find(|row| name(row).is_some() && name(row) == name(line));
+    let newer = |line| rows.lines().find(|row| key(row).is_some() && key(row) == key(line));
     page.lines().flat_map(|line| [newer(line).unwrap_or(line), "\n"]).collect()
 }
 
@@ -74,10 +79,10 @@ mod tests {
     #[test]
     fn rows_are_replaced_by_name_and_charted_if_bold() {
         let page = with_rows(
-            "text\n| a | **1.0x** |\n| a b | **3.0x** |\n| c | 2x |\n",
+            "text\n| a | **1.0x** |\n| a b | **3.0x** |\n| c | 2x |\n| a | `g` | **4.0x** |\n",
             "note\n| a | **2.5x** |\n",
         );
         assert!(page.starts_with("text\n"));
-        assert_eq!(ratios(&page), [("a", 2.5), ("a b", 3.0)]);
+        assert_eq!(ratios(&page), [("a", 2.5), ("a b", 3.0), ("a", 4.0)]);
     }
 }

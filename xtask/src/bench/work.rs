@@ -4,10 +4,24 @@
 /// number of cores.
 pub struct Work {
     pub name: &'static str,
-    /// The ratio that nhop aims at.
+    /// The ratio that nhop aims at, or 0.
     pub goal: f64,
     pub flags: &'static str,
     pub contenders: &'static [(&'static str, &'static str)],
+}
+
+impl Work {
+    /// The graph that it is timed on in place of `graph`.
+    pub fn graph(&self, graph: &str) -> String {
+        match graph {
+            _ if self.flags.contains("--task graph") => "graph-set".into(),
+            // On `products`, the peers' inference needs over 20 GiB.
+            "products" if self.flags.contains("infer") => "medium".into(),
+            "medium" if self.flags.contains("infer") => "small".into(),
+            _ if self.flags.contains("--model rgat") => format!("{graph}-100"),
+            _ => graph.into(),
+        }
+    }
 }
 
 const SAMPLING: &[(&str, &str)] = &[
@@ -27,7 +41,7 @@ const INFERENCE: &[(&str, &str)] = &[
 pub const WORK: &[Work] = &[
     Work {
         name: "Neighbour sampling",
-        goal: 8.0,
+        goal: 14.0,
         flags: "--what sample --steps 40 --warmup 6",
         contenders: SAMPLING,
     },
@@ -43,7 +57,7 @@ pub const WORK: &[Work] = &[
         flags: "--what walk --batch-size 16384",
         contenders: PLAIN.split_at(2).0,
     },
-    Work { name: "SAGE step", goal: 2.5, flags: "--model sage --steps 10", contenders: SAGE },
+    Work { name: "SAGE step", goal: 3.3, flags: "--model sage --steps 10", contenders: SAGE },
     Work {
         name: "SAGE step, no dropout",
         goal: 1.7,
@@ -51,20 +65,36 @@ pub const WORK: &[Work] = &[
         contenders: SAGE,
     },
     Work {
+        name: "SAGE step, in blocks",
+        goal: 0.0,
+        flags: "--model sage --steps 5 --warmup 2",
+        contenders: &[
+            ("nhop", "--input-projection --norm batch --residual --head-layers 1"),
+            ("dgl", "--blocks"),
+            ("pyg", "--blocks --adj sparse"),
+        ],
+    },
+    Work {
         name: "GAT step",
-        goal: 6.0,
+        goal: 8.0,
         flags: "--model gat --steps 3 --warmup 2",
         contenders: PLAIN,
     },
     Work {
         name: "R-GCN step",
-        goal: 4.0,
+        goal: 5.0,
         flags: "--model rgcn --steps 3 --warmup 2",
         contenders: PLAIN,
     },
     Work {
+        name: "RGAT step",
+        goal: 4.0,
+        flags: "--model rgat --steps 2 --warmup 2",
+        contenders: PLAIN,
+    },
+    Work {
         name: "Link step",
-        goal: 3.0,
+        goal: 5.0,
         flags: "--task link --steps 8 --warmup 2",
         contenders: PLAIN.split_at(2).0,
     },
@@ -81,4 +111,10 @@ pub const WORK: &[Work] = &[
         ],
     },
     Work { name: "SAGE inference", goal: 2.0, flags: "--what infer", contenders: INFERENCE },
+    Work {
+        name: "SAGE inference, layers in bf16",
+        goal: 3.0,
+        flags: "--what infer",
+        contenders: &[("nhop", "--batch-size 0 --bf16-layers"), INFERENCE[1], INFERENCE[2]],
+    },
 ];

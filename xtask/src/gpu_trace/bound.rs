@@ -53,6 +53,8 @@ pub enum Batch {
     Neighbors,
     Labor,
     AllOfFirstHop,
+    /// Each node of the last hop reads its own row and its mean.
+    FixedMeans,
     PerRelation,
     Links,
     Graphs,
@@ -87,6 +89,7 @@ impl Batch {
             Self::Neighbors => ([1024.0, 10.6e3, 99.6e3, 649e3], [9.68e3, 105e3, 989e3]),
             Self::Labor => ([1024.0, 10.5e3, 79.6e3, 374e3], [9.68e3, 104e3, 789e3]),
             Self::AllOfFirstHop => ([1024.0, 52.1e3, 381e3, 1396e3], [53.3e3, 517e3, 3779e3]),
+            Self::FixedMeans => ([1024.0, 10.6e3, 99.6e3, 199e3], [9.68e3, 105e3, 0.0]),
             Self::PerRelation => ([1024.0, 18.2e3, 343e3, 1836e3], [17.4e3, 456e3, 8225e3]),
             // As three times the seeds: both ends of a link, and a negative.
             Self::Links => ([3072.0, 31.2e3, 263e3, 1188e3], [29e3, 309e3, 2609e3]),

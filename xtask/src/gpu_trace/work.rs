@@ -69,6 +69,7 @@ pub const WORK: &[Work] = &[
     step("sage step, max", Plain, "--aggregator max", SAGE),
     step("sage step, labor", Plain, "--sampler labor", SAGE.batch(Batch::Labor)),
     step("sage step, fanout -1", Plain, "--fanouts -1,10,10", SAGE.batch(Batch::AllOfFirstHop)),
+    step("sage step, fixed means", Plain, "--fanouts 10,10,-1", SAGE.batch(Batch::FixedMeans)),
     step("sage step, bf16", Plain, "--precision bf16", SAGE),
     step("sage step, eager", Plain, "--eager", SAGE),
     step("sage step, no cache", Plain, "--cache-size 0", SAGE),

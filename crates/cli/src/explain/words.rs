@@ -37,7 +37,8 @@ pub fn title(explanation: &Value) -> String {
             if classes == 2 && chance < 0.5 { ", which is past the run's threshold" } else { "" };
         format!(", with probability {chance:.3}{why}")
     });
-    let verdict = predicted.map_or(String::new(), |predicted| format!(": predicted {predicted}{chance}"));
+    let verdict =
+        predicted.map_or(String::new(), |predicted| format!(": predicted {predicted}{chance}"));
     format!("{}{target}{relation}{time}{verdict}", plain(&explanation["id"]))
 }
 

@@ -36,6 +36,7 @@ mod served;
 mod served_answers;
 mod serving;
 mod settings;
+mod shortcuts;
 mod stalls;
 mod support;
 mod time;
@@ -83,6 +84,7 @@ fn main() {
         serving::trials(),
         explaining::trials(),
         settings::trials(),
+        shortcuts::trials(),
         stalls::trials(),
         typed::trials(),
         reproducibility::trials(),

@@ -22,6 +22,7 @@ pub fn trials() -> Vec<Trial> {
     let mut trials = on_targets![
         every_mode_gives_the_cpus_losses,
         every_model_gives_the_cpus_losses,
+        fixed_means_give_the_cpus_losses,
         edges_and_whole_graphs_give_the_cpus_losses,
         a_search_on_a_gpu_starts_as_on_the_cpu,
         typed_graphs_give_the_cpus_losses,
@@ -90,6 +91,21 @@ fn every_mode_gives_the_cpus_losses(target: Target) {
     ] {
         let told = assert_like_the_cpu(&sandbox(target), "", &format!("--gpu 0 {placement}"));
         assert!(told.contains(plan) && told.contains(steps), "{told}");
+    }
+}
+
+fn fixed_means_give_the_cpus_losses(target: Target) {
+    for (placement, steps) in [
+        ("", "replayed"),
+        ("--mode pinned-cuda --cache-size 0", "replayed"),
+        ("--mode cpu-cuda --memory-budget 1MiB", "eagerly"),
+    ] {
+        let told = assert_like_the_cpu(
+            &sandbox(target),
+            "--fanouts 3,-1",
+            &format!("--gpu 0 {placement}"),
+        );
+        assert!(told.contains(steps) && told.contains("computed once"), "{told}");
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod edges;
 mod masks;
+mod means;
 mod trees;
 
 use std::convert::Infallible;
@@ -38,11 +39,13 @@ pub struct Block {
     pub(crate) edge_weights: Option<Tensor>,
     /// For each source, the row of the layer's input that it is, and a factor on that.
     pub(crate) masks: Option<[Tensor; 2]>,
+    /// For each node of the graph, the mean of the input's rows of all its neighbours.
+    pub(crate) neighbor_means: Option<Tensor>,
     /// If they have been found ahead.
     pub(crate) uses: Option<Arc<Uses>>,
     /// Every edge's relation is below this.
     pub(crate) relation_bound: usize,
-    /// No destination has more edges. Only speed depends on it.
+    /// No destination has more edges.
     pub(crate) max_degree: usize,
     pub(crate) overlap: Overlap,
 }
@@ -139,7 +142,9 @@ impl Block {
         if own_rows.len() + 1 != offsets.len() || nodes.len() != own_rows.len() {
             return Err(ModelError::BadBlock("it needs one row and one node per destination"));
         }
-        if sources.iter().chain(own_rows).max().is_some_and(|&row| row as usize >= source_count) {
+        let bound = u32::try_from(source_count).unwrap_or(u32::MAX);
+        let is_beyond = |rows: &[u32]| rows.iter().fold(false, |any, &row| any | (row >= bound));
+        if is_beyond(sources) || is_beyond(own_rows) {
             return Err(ModelError::BadBlock("it names a row beyond its sources"));
         }
         Ok(Self {
@@ -154,6 +159,7 @@ impl Block {
             edge_features: None,
             edge_weights: None,
             masks: None,
+            neighbor_means: None,
             uses: None,
             relation_bound: 1,
             max_degree: max_degree(offsets),
@@ -240,6 +246,7 @@ impl Block {
             edge_features: None,
             edge_weights: None,
             masks: None,
+            neighbor_means: None,
             uses: None,
             relation_bound: relation_bound(hop.relations()),
             max_degree: max_degree(hop.offsets()),
@@ -296,6 +303,7 @@ impl Block {
             edge_features: None,
             edge_weights: None,
             masks: None,
+            neighbor_means: None,
             uses: None,
             overlap: Overlap::Unknown,
         }
@@ -346,6 +354,7 @@ impl Block {
                 Some([rows, factors]) => Some([replace(rows)?, replace(factors)?]),
                 None => None,
             },
+            neighbor_means: self.neighbor_means.as_ref().map(&mut replace).transpose()?,
             uses: self.uses.clone(),
             ..*self
         })
@@ -396,6 +405,7 @@ impl Block {
             edge_features: tiled(&self.edge_features)?,
             edge_weights: tiled(&self.edge_weights)?,
             masks: None,
+            neighbor_means: None,
             uses: None,
             offsets: id_tensor(
                 &[vec![0], shifted(&host.offsets[1..], host.sources.len())].concat(),

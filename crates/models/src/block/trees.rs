@@ -36,6 +36,7 @@ impl Block {
                 edge_features: None,
                 edge_weights: None,
                 masks: None,
+                neighbor_means: None,
                 uses: None,
                 relation_bound: relation_bound(Some(&bands[..edges])),
                 max_degree: max_degree(&trees.offsets()[..=rows]),

@@ -10,7 +10,7 @@ use super::host::{Matrix, allocate, gather_rows_and, read, sum_parts, write};
 use super::meter;
 use super::simd::add_scaled;
 use super::softmax::{Inputs, PIECE, Piece, Plain, lanes};
-use super::sparse::{Mode, Table};
+use super::table::{Mode, Table};
 use crate::arguments::Attention;
 use crate::tch::{Device, Kind, Tensor};
 use crate::{Block, Result};

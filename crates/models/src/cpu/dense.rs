@@ -5,12 +5,15 @@
 use rayon::prelude::*;
 
 use super::activate::RowFinish;
+use super::aggregate::SourceGradient;
 use super::host::{Matrix, allocate, read, sum_parts, write};
+use super::nonzeros::Nonzeros;
 use super::products::{Factor, Outer, Padded, TILE, density};
 use super::simd::{add_scaled, vectorised};
 use super::sparse::Sparse;
+use crate::arguments::Reduce;
 use crate::tch::{Kind, Tensor};
-use crate::{Activation, Epilogue, Result};
+use crate::{Activation, Block, Epilogue, Result};
 
 /// The weight gradient is summed in at most this many stripes, of at most this many values in all.
 const MAX_STRIPES: usize = 64;
@@ -36,7 +39,7 @@ pub(crate) fn dense(
     let added = added.map(|[table, rows]| (Matrix::of(table), read::<u32>(rows)));
     let mut output = allocate(x.rows, outputs, Kind::Float)?;
     write(&mut output).par_chunks_mut(TILE * outputs).enumerate().for_each_init(
-        Sparse::default,
+        Nonzeros::default,
         |scratch, (tile, rows)| {
             let (left, count) = (x.table().below(tile * TILE), rows.len() / outputs);
             for (group, factor) in factors.iter().enumerate() {
@@ -63,10 +66,17 @@ pub(crate) fn dense(
     Ok(output)
 }
 
+/// The gradient of the layer's output.
+enum Gradient<'a> {
+    Stored(Matrix<'a>),
+    /// It is made a tile at a time.
+    Gathered(SourceGradient<'a>),
+}
+
 /// What a stripe of rows needs to compute its part of the gradients.
 struct Backward<'a> {
     x: Matrix<'a>,
-    gradient: Matrix<'a>,
+    gradient: Gradient<'a>,
     output: Matrix<'a>,
     epilogue: RowFinish<'a>,
     groups: usize,
@@ -79,23 +89,37 @@ impl Backward<'_> {
     /// Sets `sums` to each group's weight gradient and then the bias gradient of `count` rows, and
     /// `for_x` to those rows' input gradient if that is wanted.
     fn stripe(&self, first: usize, count: usize, sums: &mut [f32], for_x: &mut [f32]) {
-        let (inputs, outputs) = (self.x.columns / self.groups, self.gradient.columns);
+        let (inputs, outputs) = (self.x.columns / self.groups, self.output.columns);
         let width = outputs / self.groups;
         sums.fill(0.0);
         let (for_weight, for_bias) = sums.split_at_mut(inputs * outputs);
         let (mut tile, mut scratch) =
-            (Padded::new(TILE, outputs), (self.outer.scratch(), Sparse::default()));
+            (Padded::new(TILE, outputs), (self.outer.scratch(), Nonzeros::default()));
+        let mut gathered = None;
         for done in (0..count).step_by(TILE) {
             let (first, rows) = (first + done, TILE.min(count - done));
+            let gradient = match &self.gradient {
+                Gradient::Stored(all) => all.table().below(first),
+                Gradient::Gathered(of_sources) => {
+                    let (sparse, values) = gathered
+                        .get_or_insert_with(|| (Sparse::default(), Padded::new(TILE, outputs)));
+                    sparse.clear();
+                    (first..first + rows).for_each(|source| of_sources.describe(source, sparse));
+                    let (output, step) = values.rows_mut();
+                    sparse.multiply(of_sources.table, output, step, of_sources.table.mode());
+                    values.table()
+                }
+            };
             vectorised(
                 #[inline(always)]
                 || {
                     for index in first..first + rows {
                         let row = tile.row_mut(index - first);
                         self.x.prefetch(index);
+                        self.output.prefetch(index + 4);
                         self.epilogue.backward(
                             index,
-                            self.gradient.row(index),
+                            gradient.row((index - first) as u32),
                             self.output.row(index),
                             row,
                         );
@@ -127,13 +151,39 @@ pub(crate) fn dense_backward(
     epilogue: &Epilogue,
     for_input: bool,
 ) -> Result<[Option<Tensor>; 3]> {
-    let [gradient, x, weight, output] = [gradient, x, weight, output].map(Matrix::of);
+    backward(Gradient::Stored(Matrix::of(gradient)), [x, weight, output], epilogue, for_input)
+}
+
+/// The same, from the `gradient` of a linear aggregation of the output. That of the output itself is never stored.
+pub(crate) fn dense_backward_below_aggregate(
+    (block, gradient, reduce, beside_self): (&Block, &Tensor, &Reduce, bool),
+    tensors: [&Tensor; 3],
+    epilogue: &Epilogue,
+    for_input: bool,
+) -> Result<[Option<Tensor>; 3]> {
+    backward(
+        Gradient::Gathered(SourceGradient::new(block, gradient, reduce, beside_self)),
+        tensors,
+        epilogue,
+        for_input,
+    )
+}
+
+fn backward(
+    gradient: Gradient,
+    tensors: [&Tensor; 3],
+    epilogue: &Epilogue,
+    for_input: bool,
+) -> Result<[Option<Tensor>; 3]> {
+    let [x, weight, output] = tensors.map(Matrix::of);
     let (inputs, outputs, groups) = (weight.rows, weight.columns, x.columns / weight.rows);
-    // ReLU's gradient is zero wherever its output is.
-    let (width, kept) = (
-        outputs / groups,
-        density(if epilogue.activation == Activation::Relu { output } else { gradient }),
-    );
+    let width = outputs / groups;
+    let kept = match gradient {
+        // ReLU's gradient is zero wherever its output is.
+        _ if epilogue.activation == Activation::Relu => density(output),
+        Gradient::Stored(gradient) => density(gradient),
+        Gradient::Gathered(_) => 1.0,
+    };
     let transpose = |group| {
         Factor::new([width, inputs], kept, |k, row| {
             let column = weight.values[group * width + k..].iter().step_by(outputs);

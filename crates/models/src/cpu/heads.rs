@@ -1,15 +1,16 @@
 //! Dot products and weighted sums for four attention heads at once, which share each load of a row.
 
-use super::lanes::{Lanes, on_best_lanes};
+use super::lanes::{Lanes, on_lanes};
 use super::simd::add_scaled;
-use super::sparse::{Mode, RUN, Table};
+use super::sparse::RUN;
+use super::table::{Mode, Table};
 
 /// A value for each of four heads.
 pub(super) type Quad = [f32; 4];
 /// The narrowest table that these kernels take.
 pub(super) const MIN_COLUMNS: usize = 8;
 /// How many rows ahead a table in main memory is prefetched.
-const AHEAD: usize = 12;
+const AHEAD: usize = 24;
 
 /// Sets `dots` to the products of each of `vectors` with the rows of `table` that `terms` name.
 pub(super) fn dots(
@@ -19,15 +20,18 @@ pub(super) fn dots(
     dots: &mut [Quad],
     mode: Mode,
 ) {
-    let (columns, whole) = (table.columns, table.columns / 8);
-    on_best_lanes!(L => {
-        // The last eight columns, less those that whole vectors have covered.
-        let is_new = L::load(&[[0.0; 8], [1.0; 8]].as_flattened()[columns % 8..]);
+    let columns = table.columns;
+    for &(first, _) in terms.iter().take(if mode == Mode::Gather { AHEAD } else { 0 }) {
+        nhop_shm::prefetch(table.values, first as usize * table.step, columns);
+    }
+    on_lanes!(L for columns => {
+        // The last vector of a row, less the columns that whole ones have covered.
+        let (whole, last_start, is_new) = (columns / L::COUNT, columns - L::COUNT, L::last(columns % L::COUNT));
         // Plain loops, because `map` on an array may not be inlined.
         let (mut ends, mut parts) = ([is_new; 4], [&[][..]; 4]);
         for head in 0..4 {
-            ends[head] = L::load(&vectors[head][columns - 8..]).mul_add(is_new, L::splat(0.0));
-            parts[head] = vectors[head].as_chunks::<8>().0;
+            ends[head] = L::load(&vectors[head][last_start..]).mul_add(is_new, L::splat(0.0));
+            parts[head] = vectors[head].as_chunks::<{ L::COUNT }>().0;
         }
         let vectors = [&parts[0][..whole], &parts[1][..whole], &parts[2][..whole], &parts[3][..whole]];
         for (first, dots) in (0..).step_by(3).zip(dots.chunks_mut(3)) {
@@ -38,7 +42,11 @@ pub(super) fn dots(
             }
             let (remaining, last) = (&terms[first..], dots.len() - 1);
             let rows = [table.row(remaining[0].0), table.row(remaining[last.min(1)].0), table.row(remaining[last].0)];
-            let [a, b, c] = [&rows[0].as_chunks::<8>().0[..whole], &rows[1].as_chunks::<8>().0[..whole], &rows[2].as_chunks::<8>().0[..whole]];
+            let mut parts = [&[][..]; 3];
+            for row in 0..3 {
+                parts[row] = rows[row].as_chunks::<{ L::COUNT }>().0;
+            }
+            let [a, b, c] = [&parts[0][..whole], &parts[1][..whole], &parts[2][..whole]];
             let mut sums = [[L::splat(0.0); 4]; 3];
             for at in 0..whole {
                 let values = [L::load(&a[at]), L::load(&b[at]), L::load(&c[at])];
@@ -49,9 +57,9 @@ pub(super) fn dots(
                     }
                 }
             }
-            if !columns.is_multiple_of(8) {
+            if !columns.is_multiple_of(L::COUNT) {
                 for row in 0..3 {
-                    let values = L::load(&rows[row][columns - 8..]);
+                    let values = L::load(&rows[row][last_start..]);
                     for head in 0..4 {
                         sums[row][head] = values.mul_add(ends[head], sums[row][head]);
                     }
@@ -68,7 +76,7 @@ pub(super) fn dots(
 pub(super) fn sums(table: Table, terms: &[(u32, f32)], factors: &[Quad], output: &mut [f32]) {
     let run = |first: usize, output: &mut [f32]| {
         let (terms, factors) = (&terms[first..terms.len().min(first + RUN)], &factors[first..]);
-        on_best_lanes!(L => sum_run::<L>(table, terms, factors, output));
+        on_lanes!(L for table.columns => sum_run::<L>(table, terms, factors, output));
     };
     run(0, output);
     for first in (RUN..terms.len()).step_by(RUN) {
@@ -81,17 +89,22 @@ pub(super) fn sums(table: Table, terms: &[(u32, f32)], factors: &[Quad], output:
 #[inline(always)]
 fn sum_run<L: Lanes>(table: Table, terms: &[(u32, f32)], factors: &[Quad], output: &mut [f32]) {
     let (columns, mut first) = (table.columns, 0);
-    while first + 24 <= columns {
-        sum_strip::<L, 3>(table, first, terms, factors, output);
-        first += 24;
+    // Twice the lanes come with twice the registers.
+    while L::COUNT > 8 && first + 4 * L::COUNT <= columns {
+        sum_strip::<L, 4>(table, first, terms, factors, output);
+        first += 4 * L::COUNT;
     }
-    if first + 16 <= columns {
+    while first + 3 * L::COUNT <= columns {
+        sum_strip::<L, 3>(table, first, terms, factors, output);
+        first += 3 * L::COUNT;
+    }
+    if first + 2 * L::COUNT <= columns {
         sum_strip::<L, 2>(table, first, terms, factors, output);
-        first += 16;
+        first += 2 * L::COUNT;
     }
     // The last ends with the row, and so may repeat some columns.
-    for first in (first..columns).step_by(8) {
-        sum_strip::<L, 1>(table, first.min(columns - 8), terms, factors, output);
+    for first in (first..columns).step_by(L::COUNT) {
+        sum_strip::<L, 1>(table, first.min(columns - L::COUNT), terms, factors, output);
     }
 }
 
@@ -106,10 +119,10 @@ fn sum_strip<L: Lanes, const N: usize>(
 ) {
     let mut sums = [[L::splat(0.0); N]; 4];
     for (&(row, _), factors) in terms.iter().zip(factors) {
-        let row = &table.values[row as usize * table.step + first..][..8 * N];
+        let row = &table.values[row as usize * table.step + first..][..L::COUNT * N];
         let mut values = [L::splat(0.0); N];
         for vector in 0..N {
-            values[vector] = L::load(&row[8 * vector..]);
+            values[vector] = L::load(&row[L::COUNT * vector..]);
         }
         for head in 0..4 {
             let factor = L::splat(factors[head]);
@@ -119,11 +132,12 @@ fn sum_strip<L: Lanes, const N: usize>(
         }
     }
     for (head, sums) in sums.into_iter().enumerate() {
-        if let Some(row) =
-            output.get_mut(head * table.columns + first..).and_then(|rest| rest.get_mut(..8 * N))
+        if let Some(row) = output
+            .get_mut(head * table.columns + first..)
+            .and_then(|rest| rest.get_mut(..L::COUNT * N))
         {
             for (vector, sum) in sums.into_iter().enumerate() {
-                sum.store(&mut row[8 * vector..]);
+                sum.store(&mut row[L::COUNT * vector..]);
             }
         }
     }
@@ -135,7 +149,7 @@ mod tests {
 
     #[test]
     fn dots_and_sums_are_the_plain_ones_at_any_width() {
-        for (columns, count) in [(8, 0), (9, 1), (23, 4), (41, 11), (100, 2 * RUN + 3)] {
+        for (columns, count) in [(8, 0), (9, 1), (23, 4), (41, 11), (48, 2), (100, 2 * RUN + 3)] {
             let values = Vec::from_iter((0..9 * columns).map(|at| (at % 11) as f32 - 4.0));
             let table = Table { values: &values, step: columns, columns };
             let terms = Vec::from_iter((0..count as u32).map(|term| (term * 5 % 9, 0.0)));

@@ -9,16 +9,15 @@ use std::slice;
 use bytemuck::Pod;
 use rayon::prelude::*;
 
+use super::lanes::Stored;
 use super::simd::{add_scaled, vectorised};
-use super::sparse::{Mode, Sparse, Table};
+use super::sparse::Sparse;
+use super::table::Table;
 use crate::Result;
 use crate::tch::{Device, Kind, Tensor};
 
 /// The number of values in a piece of row-wise work: enough to pay for handing it to a thread.
 const PIECE: usize = 1 << 14;
-
-/// A table of at most this many values stays in the cache.
-const CACHED: usize = 1 << 17;
 
 fn len<T>(tensor: &Tensor) -> usize {
     let plain = tensor.device() == Device::Cpu && tensor.is_contiguous();
@@ -147,30 +146,29 @@ pub(super) fn sum_parts(parts: &[f32], rows: usize, columns: usize) -> Result<Te
 
 /// A new matrix of `count` rows, each of which is `parts` weighted sums of `table`'s rows side by side.
 /// `describe(index, sparse)` adds those of one row.
-pub(super) fn gather_rows(
+pub(super) fn gather_rows<T: Stored>(
     shape: [usize; 2],
-    table: Table,
+    table: Table<T>,
     describe: impl Fn(usize, &mut Sparse) + Sync,
 ) -> Result<Tensor> {
     gather_rows_and(shape, table, describe, |_, _, _| {})
 }
 
 /// As [`gather_rows`], with `then(first, rows, scratch)` called on some rows at a time while they are in the cache.
-pub(super) fn gather_rows_and(
+pub(super) fn gather_rows_and<T: Stored>(
     [count, parts]: [usize; 2],
-    table: Table,
+    table: Table<T>,
     describe: impl Fn(usize, &mut Sparse) + Sync,
     then: impl Fn(usize, &mut [f32], &mut Sparse) + Sync,
 ) -> Result<Tensor> {
     let columns = parts * table.columns;
     let (mut output, per_piece) =
         (allocate(count, columns, Kind::Float)?, rows_per_piece(table.columns));
-    let mode = if table.values.len() > CACHED { Mode::Gather } else { Mode::Set };
     let pieces = write::<f32>(&mut output).par_chunks_mut(per_piece * columns).enumerate();
     pieces.for_each_init(Sparse::default, |sparse, (piece, rows)| {
         sparse.clear();
         (0..rows.len() / columns).for_each(|index| describe(piece * per_piece + index, sparse));
-        sparse.multiply(table, rows, table.columns, mode);
+        sparse.multiply(table, rows, table.columns, table.mode());
         then(piece * per_piece, rows, sparse);
     });
     Ok(output)

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::gemm::{Kernel, Left, Packed};
+use super::gemm::{Left, Packed};
 use super::host::Matrix;
 
 /// The keys in a block, whose scores for a tile of queries stay in the second-level cache.
@@ -24,8 +24,7 @@ pub(super) fn tile(matrix: Matrix, rows: Range<usize>) -> Left {
 
 /// `rows` of `width` values, as the columns of a right factor.
 pub(super) fn as_columns(rows: &[&[f32]], width: usize) -> Packed {
-    let (mut packed, mut line) =
-        (Packed::new(Kernel::best(), width, rows.len()), vec![0.0; rows.len()]);
+    let (mut packed, mut line) = (Packed::new(width, rows.len()), vec![0.0; rows.len()]);
     for k in 0..width {
         line.iter_mut().zip(rows).for_each(|(to, row)| *to = row[k]);
         packed.set_row(k, &line);

@@ -6,7 +6,7 @@ use std::array;
 use rayon::prelude::*;
 
 use super::activate::exp_of_negative;
-use super::gemm::{Kernel, Left, Packed};
+use super::gemm::{Left, Packed};
 use super::host::{Matrix, allocate, read, write};
 use super::keys::{BLOCK, blocks, blocks_as_columns, tile};
 use super::products::TILE;
@@ -22,7 +22,7 @@ const QUERIES: usize = TILE / 2;
 /// The blocks of rows of `matrix`, as right factors.
 fn blocks_as_rows(matrix: Matrix) -> Vec<Packed> {
     let pack = |block: std::ops::Range<usize>| {
-        let mut packed = Packed::new(Kernel::best(), block.len(), matrix.columns);
+        let mut packed = Packed::new(block.len(), matrix.columns);
         block.enumerate().for_each(|(k, row)| packed.set_row(k, matrix.row(row)));
         packed
     };

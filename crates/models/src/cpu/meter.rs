@@ -3,12 +3,22 @@
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-static MULTIPLY_ADDS: AtomicU64 = AtomicU64::new(0);
-static GATHERED: AtomicU64 = AtomicU64::new(0);
+/// Multiply-adds, and gathered bytes. Threads count on cache lines of their own, or they would wait for each other.
+#[repr(align(128))]
+struct Counts([AtomicU64; 2]);
+
+static COUNTS: [Counts; 128] = [const { Counts([const { AtomicU64::new(0) }; 2]) }; 128];
 
 /// Counts `values` multiply-adds, of which each fetches a value from a large table if `are_gathered`.
 pub(super) fn count(values: usize, are_gathered: bool) {
-    if are_gathered { &GATHERED } else { &MULTIPLY_ADDS }.fetch_add(values as u64, Relaxed);
+    count_of::<f32>(values, are_gathered);
+}
+
+/// The same for a table of `T`.
+pub(super) fn count_of<T>(values: usize, are_gathered: bool) {
+    let Counts(own) = &COUNTS[rayon::current_thread_index().unwrap_or(0) % COUNTS.len()];
+    let amount = if are_gathered { values * size_of::<T>() } else { values };
+    own[usize::from(are_gathered)].fetch_add(amount as u64, Relaxed);
 }
 
 /// An amount of work on the CPU, or that in a second.
@@ -24,9 +34,8 @@ pub struct Meter {
 impl Meter {
     /// What this process's f32 kernels have done so far.
     pub fn read() -> Self {
-        Self {
-            flops: 2.0 * MULTIPLY_ADDS.load(Relaxed) as f64,
-            gathered_bytes: 4.0 * GATHERED.load(Relaxed) as f64,
-        }
+        let sum =
+            |kind: usize| COUNTS.iter().map(|own| own.0[kind].load(Relaxed) as f64).sum::<f64>();
+        Self { flops: 2.0 * sum(0), gathered_bytes: sum(1) }
     }
 }

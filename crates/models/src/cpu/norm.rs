@@ -5,6 +5,7 @@ use rayon::prelude::*;
 use super::activate::RowFinish;
 use super::host::{Matrix, allocate, build_rows, read, rows_per_piece, sum_parts, write};
 use super::simd::{add_scaled, vectorised};
+use crate::arguments::{EPSILON, MOMENTUM};
 use crate::tch::{Kind, Tensor};
 use crate::{Epilogue, Result};
 
@@ -36,7 +37,7 @@ fn sum_rows(
 /// The sum of the rows of `x` times their `shares`; or with `mean`, that of their squared distances from it.
 pub(crate) fn moment(x: &Tensor, shares: &Tensor, mean: Option<&Tensor>) -> Result<Tensor> {
     let (x, shares, mean) = (Matrix::of(x), read::<f32>(shares), mean.map(read::<f32>));
-    let sums = sum_rows(
+    sum_rows(
         x,
         1,
         #[inline(always)]
@@ -47,20 +48,47 @@ pub(crate) fn moment(x: &Tensor, shares: &Tensor, mean: Option<&Tensor>) -> Resu
                 *sum += share * (value - mean) * (value - mean);
             }
         },
-    )?;
-    Ok(sums.f_get(0)?)
+    )
 }
 
-/// `epilogue((x - mean) * factor + bias)`.
+/// Moves the `running` mean and variance towards those of `count` nodes. Returns two rows: one over their spread, and
+/// that times `weight`.
+pub(crate) fn track(
+    [mean, variance, weight]: [&Tensor; 3],
+    running: [&mut Tensor; 2],
+    count: usize,
+) -> Result<Tensor> {
+    let [mean, variance, weight] = [mean, variance, weight].map(read::<f32>);
+    let mut output = allocate(2, mean.len(), Kind::Float)?;
+    let (scales, factors) = write::<f32>(&mut output).split_at_mut(mean.len());
+    for (column, variance) in variance.iter().enumerate() {
+        scales[column] = (variance + EPSILON as f32).sqrt().recip();
+        factors[column] = scales[column] * weight[column];
+    }
+    // One node says nothing of the spread.
+    if count > 1 {
+        let unbiased = count as f32 / (count - 1) as f32;
+        for (running, (values, factor)) in
+            running.into_iter().zip([(mean, 1.0), (variance, unbiased)])
+        {
+            for (old, new) in write::<f32>(running).iter_mut().zip(values) {
+                *old += MOMENTUM as f32 * (factor * new - *old);
+            }
+        }
+    }
+    Ok(output)
+}
+
+/// `epilogue((x - mean) * factor + bias)`, with the `scales` that [`track`] gives.
 pub(crate) fn normalise(
     x: &Tensor,
-    [mean, factor, bias]: [&Tensor; 3],
+    [mean, scales, bias]: [&Tensor; 3],
     epilogue: &Epilogue,
 ) -> Result<Tensor> {
     let (x, mean, factor, epilogue) = (
         Matrix::of(x),
         read::<f32>(mean),
-        read::<f32>(factor),
+        Matrix::of(scales).row(1),
         RowFinish::new(Some(bias), epilogue),
     );
     build_rows(
@@ -102,16 +130,22 @@ pub(crate) fn norm_sums(
     )
 }
 
-/// The gradient of `x`: `factor * (gradient - share * (shift + slope * (x - mean)))`.
+/// The gradients of `x`, the weight and the bias, from the [`norm_sums`] of this rank and of all.
 pub(crate) fn norm_backward(
     [gradient, output, x]: [&Tensor; 3],
-    vectors: [&Tensor; 5],
+    [shares, mean, scales]: [&Tensor; 3],
+    sums: [&Tensor; 2],
     epilogue: &Epilogue,
-) -> Result<Tensor> {
+) -> Result<[Tensor; 3]> {
     let ([gradient, output, x], epilogue) =
         ([gradient, output, x].map(Matrix::of), RowFinish::new(None, epilogue));
-    let [shares, mean, factor, shift, slope] = vectors.map(read::<f32>);
-    build_rows(
+    let ([shares, mean], [own, all], scales) =
+        ([shares, mean].map(read::<f32>), sums.map(Matrix::of), Matrix::of(scales));
+    let scaled = |values: &[f32]| {
+        Vec::from_iter(values.iter().zip(scales.row(0)).map(|(value, scale)| value * scale))
+    };
+    let (factor, shift, slope) = (scales.row(1), all.row(0), &scaled(&scaled(all.row(1))));
+    let for_x = build_rows(
         x.rows,
         x.columns,
         #[inline(always)]
@@ -124,5 +158,6 @@ pub(crate) fn norm_backward(
                 *result = factor * (*result - share * (shift + slope * (value - mean)));
             }
         },
-    )
+    )?;
+    Ok([for_x, Tensor::f_from_slice(&scaled(own.row(1)))?, Tensor::f_from_slice(own.row(0))?])
 }

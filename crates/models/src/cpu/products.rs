@@ -1,9 +1,10 @@
 //! A layer's two kinds of product, a tile of rows at a time, skipping zeros where most values are.
 
-use super::gemm::{Kernel, Left, Packed};
+use super::gemm::{Left, Packed};
 use super::host::Matrix;
+use super::nonzeros::Nonzeros;
 use super::simd::level;
-use super::sparse::{Mode, Sparse, Table};
+use super::table::{Mode, Table};
 use crate::Result;
 use crate::tch::Tensor;
 
@@ -27,8 +28,7 @@ pub(super) fn density(matrix: Matrix) -> f32 {
 
 /// Whether skipping the zeros of a factor `width` wide beats the dense product with one `other` wide.
 fn skipping_pays(density: f32, width: usize, other: usize) -> bool {
-    // With AVX-512, only the dense product is twice as wide.
-    width >= 8 && other >= 64 && density < [0.35, 0.35, 0.15][level() as usize]
+    width >= 8 && other >= 64 && density < [0.35, 0.35, 0.45][level() as usize]
 }
 
 /// Rows that start on cache lines, an odd number of them apart so that they use all the cache's sets.
@@ -49,6 +49,16 @@ impl Padded {
     #[inline(always)]
     pub fn row_mut(&mut self, row: usize) -> &mut [f32] {
         &mut self.values[self.start + row * self.step..][..self.columns]
+    }
+
+    /// All rows, and how far apart they start.
+    pub fn rows_mut(&mut self) -> (&mut [f32], usize) {
+        (&mut self.values[self.start..], self.step)
+    }
+
+    /// Whether `table` lies as one of these does.
+    fn is_like(table: Table) -> bool {
+        table.step % 32 == 16 && table.values.as_ptr().addr().is_multiple_of(64)
     }
 
     pub fn table(&self) -> Table<'_> {
@@ -74,8 +84,7 @@ impl Factor {
             (0..depth).for_each(|k| fill(k, padded.row_mut(k)));
             return Self::ForSparse(padded);
         }
-        let (mut packed, mut row) =
-            (Packed::new(Kernel::best(), depth, columns), vec![0.0; columns]);
+        let (mut packed, mut row) = (Packed::new(depth, columns), vec![0.0; columns]);
         for k in 0..depth {
             fill(k, &mut row);
             packed.set_row(k, &row);
@@ -84,27 +93,34 @@ impl Factor {
     }
 
     /// Sets `output`, whose rows are `step` apart, to `rows` rows of `left` times this.
-    pub fn apply(
+    pub fn apply<'a>(
         &self,
-        left: Table,
+        left: Table<'a>,
         rows: usize,
         (output, step): (&mut [f32], usize),
-        scratch: &mut Sparse,
+        scratch: &mut Nonzeros,
     ) {
+        let tile = |left: Table<'a>| Left {
+            values: left.values,
+            rows,
+            row_step: left.step,
+            depth_step: 1,
+        };
         match self {
-            Self::Dense(packed) => {
-                let tile = Left { values: left.values, rows, row_step: left.step, depth_step: 1 };
-                packed.multiply(tile, left.columns, output, step, false);
-            }
+            Self::Dense(packed) => packed.multiply(tile(left), left.columns, output, step, false),
             Self::ForSparse(padded) => {
-                let depth = left.columns.div_ceil(left.columns.div_ceil(TILE));
-                for first in (0..left.columns).step_by(depth) {
-                    scratch.set_to_rows(left.strip(first, depth.min(left.columns - first)), rows);
-                    scratch.multiply(
-                        padded.table().below(first),
-                        output,
-                        step,
+                let most = left.columns.div_ceil(left.columns.div_ceil(TILE));
+                for first in (0..left.columns).step_by(most) {
+                    let depth = most.min(left.columns - first);
+                    let (part, mode) = (
+                        tile(left.strip(first, depth)),
                         if first == 0 { Mode::Set } else { Mode::Add },
+                    );
+                    scratch.multiply(
+                        (part, depth),
+                        padded.table().below(first),
+                        (output, step),
+                        mode,
                     );
                 }
             }
@@ -121,7 +137,7 @@ pub(super) struct Outer {
 }
 
 /// What a thread needs for that.
-pub(super) struct OuterScratch(Factor, Sparse);
+pub(super) struct OuterScratch(Factor, Nonzeros);
 
 impl Outer {
     /// For a weight of `shape`, and inputs and gradients of these `densities`.
@@ -136,9 +152,9 @@ impl Outer {
     pub fn scratch(self) -> OuterScratch {
         let factor = match self.skipped {
             Some(side) => Factor::ForSparse(Padded::new(TILE, self.shape[1 - side])),
-            None => Factor::Dense(Packed::new(Kernel::best(), TILE, self.shape[1])),
+            None => Factor::Dense(Packed::new(TILE, self.shape[1])),
         };
-        OuterScratch(factor, Sparse::default())
+        OuterScratch(factor, Nonzeros::default())
     }
 
     /// Adds to `sums` what the first `rows` rows of an input and a gradient give.
@@ -147,25 +163,25 @@ impl Outer {
         sides: [Table; 2],
         rows: usize,
         sums: &mut [f32],
-        OuterScratch(factor, sparse): &mut OuterScratch,
+        OuterScratch(factor, nonzeros): &mut OuterScratch,
     ) {
         let side = self.skipped.unwrap_or(0);
         let (left, right) = (sides[side], sides[1 - side]);
+        let columns =
+            Left { values: left.values, rows: left.columns, row_step: 1, depth_step: left.step };
         match factor {
             Factor::Dense(packed) => {
                 (0..rows).for_each(|k| packed.set_row(k, right.row(k as u32)));
-                let columns = Left {
-                    values: left.values,
-                    rows: left.columns,
-                    row_step: 1,
-                    depth_step: left.step,
-                };
                 packed.multiply(columns, rows, sums, right.columns, true);
             }
             Factor::ForSparse(padded) => {
-                (0..rows).for_each(|k| padded.row_mut(k).copy_from_slice(right.row(k as u32)));
-                sparse.set_to_columns(left, rows);
-                sparse.multiply(padded.table(), sums, right.columns, Mode::Add);
+                let table = if Padded::is_like(right) {
+                    right
+                } else {
+                    (0..rows).for_each(|k| padded.row_mut(k).copy_from_slice(right.row(k as u32)));
+                    padded.table()
+                };
+                nonzeros.multiply((columns, rows), table, (sums, right.columns), Mode::Add);
             }
         }
     }

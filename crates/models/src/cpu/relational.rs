@@ -5,14 +5,16 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::host::{Matrix, allocate, read, write};
+use super::nonzeros::Nonzeros;
 use super::products::{Factor, Outer, Padded, TILE, density};
 use super::simd::{add_scaled, vectorised};
-use super::sparse::{Mode, Sparse, Table};
+use super::sparse::Sparse;
+use super::table::{Mode, Table};
 use crate::Result;
 use crate::relations::{Segments, cut};
 use crate::tch::{Kind, Tensor};
 
-/// Output rows in a piece of work. More fill the tiles of rare relations; fewer stay in the cache.
+/// Output rows in a piece of work, with few relations. More fill the tiles of rare relations; fewer stay in the cache.
 const ROWS: usize = 384;
 /// The weights' gradient is summed in about this many stripes, besides one for each relation.
 const STRIPES: usize = 32;
@@ -29,26 +31,21 @@ fn sum_tile<'a>(
     segments: &Segments,
     x: Matrix,
     tile: Range<usize>,
-    (sums, sparse): (&'a mut [f32], &mut Sparse),
+    (sums, sparse): (&'a mut Padded, &mut Sparse),
 ) -> Table<'a> {
     sparse.clear();
     for ends in segments.offsets[tile.start..=tile.end].windows(2) {
-        let edges = ends[0] as usize..ends[1] as usize;
-        sparse.terms.extend(
-            segments.columns[edges.clone()]
-                .iter()
-                .copied()
-                .zip(segments.norms[edges].iter().copied()),
-        );
+        sparse.terms.extend_from_slice(&segments.terms[ends[0] as usize..ends[1] as usize]);
         sparse.end_row();
     }
-    sparse.multiply(x.table(), sums, x.columns, Mode::Gather);
-    Table { values: sums, ..x.table() }
+    let (output, step) = sums.rows_mut();
+    sparse.multiply(x.table(), output, step, Mode::Gather);
+    sums.table()
 }
 
 /// About what share of the segments' sums is not zero.
 fn density_of_sums(segments: &Segments, x: Matrix) -> f32 {
-    1.0 - (1.0 - density(x)).powf(segments.columns.len() as f32 / segments.rows.len().max(1) as f32)
+    1.0 - (1.0 - density(x)).powf(segments.terms.len() as f32 / segments.rows.len().max(1) as f32)
 }
 
 pub(crate) fn relational(segments: &Segments, x: &Tensor, weights: &Tensor) -> Result<Tensor> {
@@ -65,9 +62,17 @@ pub(crate) fn relational(segments: &Segments, x: &Tensor, weights: &Tensor) -> R
     };
     let factors: Vec<_> = segments.relations.par_iter().map(pack).collect();
     let mut output = allocate(segments.row_count, outputs, Kind::Float)?;
-    let buffers = || (vec![0.0; TILE * x.columns], vec![0.0; TILE * outputs], Sparse::default());
-    let pieces = write::<f32>(&mut output).par_chunks_mut(ROWS * outputs).enumerate();
-    pieces.for_each_init(buffers, |(sums, products, sparse), (piece, rows)| {
+    let buffers = || {
+        (
+            Padded::new(TILE, x.columns),
+            vec![0.0; TILE * outputs],
+            Sparse::default(),
+            Nonzeros::default(),
+        )
+    };
+    let per_piece = ROWS * factors.len().div_ceil(24).clamp(1, 4);
+    let pieces = write::<f32>(&mut output).par_chunks_mut(per_piece * outputs).enumerate();
+    pieces.for_each_init(buffers, |(sums, products, sparse, nonzeros), (piece, rows)| {
         rows.fill(0.0);
         for ((_, all), factors) in segments.relations.iter().zip(&factors) {
             let before = |row| {
@@ -75,14 +80,14 @@ pub(crate) fn relational(segments: &Segments, x: &Tensor, weights: &Tensor) -> R
                     + segments.rows[all.clone()]
                         .partition_point(|&segment_row| (segment_row as usize) < row)
             };
-            for tile in cut(before(piece * ROWS)..before((piece + 1) * ROWS), TILE) {
+            for tile in cut(before(piece * per_piece)..before((piece + 1) * per_piece), TILE) {
                 let sums = sum_tile(segments, x, tile.clone(), (sums, sparse));
                 for (block, factor) in factors.iter().enumerate() {
                     factor.apply(
                         sums.strip(block * inputs, inputs),
                         tile.len(),
                         (&mut products[block * width..], outputs),
-                        sparse,
+                        nonzeros,
                     );
                 }
                 vectorised(
@@ -92,7 +97,7 @@ pub(crate) fn relational(segments: &Segments, x: &Tensor, weights: &Tensor) -> R
                             segments.rows[tile].iter().zip(products.chunks_exact(outputs))
                         {
                             add_scaled(
-                                &mut rows[(row as usize - piece * ROWS) * outputs..],
+                                &mut rows[(row as usize - piece * per_piece) * outputs..],
                                 1.0,
                                 product,
                             );
@@ -122,7 +127,7 @@ pub(crate) fn relational_backward(
     let outer = Outer::new([inputs, width], [density_of_sums(segments, x), density(gradient)]);
     let buffers = || {
         (
-            vec![0.0; TILE * x.columns],
+            Padded::new(TILE, x.columns),
             Sparse::default(),
             Padded::new(TILE, gradient.columns),
             outer.scratch(),
@@ -134,7 +139,7 @@ pub(crate) fn relational_backward(
         for tile in cut(stripe.clone(), TILE) {
             let sums = sum_tile(segments, x, tile.clone(), (sums, sparse));
             for (k, segment) in tile.clone().enumerate() {
-                gradient.prefetch(segments.rows[(segment + 3).min(stripe.end - 1)] as usize);
+                gradient.prefetch(segments.rows[(segment + 6).min(stripe.end - 1)] as usize);
                 rows.row_mut(k).copy_from_slice(gradient.row(segments.rows[segment] as usize));
             }
             for (block, partial) in partial.chunks_exact_mut(inputs * width).enumerate() {

@@ -12,7 +12,11 @@ pub(crate) enum Level {
 #[inline]
 pub(crate) fn level() -> Level {
     #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma") {
+    if is_x86_feature_detected!("avx2")
+        && is_x86_feature_detected!("fma")
+        && is_x86_feature_detected!("popcnt")
+        && is_x86_feature_detected!("bmi1")
+    {
         return if is_x86_feature_detected!("avx512f") { Level::Avx512 } else { Level::Avx2 };
     }
     Level::Portable
@@ -32,8 +36,14 @@ pub fn supports_bf16() -> bool {
 }
 
 #[cfg(target_arch = "x86_64")]
-#[target_feature(enable = "avx2,fma")]
+#[target_feature(enable = "avx2,fma,popcnt,bmi1")]
 pub(crate) fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
+    work()
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,popcnt,bmi1")]
+pub(crate) fn with_avx512<R>(work: impl FnOnce() -> R) -> R {
     work()
 }
 
@@ -42,18 +52,12 @@ pub(crate) fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
 #[inline(always)]
 pub(super) fn vectorised<R>(work: impl FnOnce() -> R) -> R {
     #[cfg(target_arch = "x86_64")]
-    {
-        #[target_feature(enable = "avx512f")]
-        fn avx512<R>(work: impl FnOnce() -> R) -> R {
-            work()
-        }
-        match level() {
-            // SAFETY: `level` found these instructions.
-            Level::Avx512 => return unsafe { avx512(work) },
-            // SAFETY: likewise.
-            Level::Avx2 => return unsafe { with_avx2(work) },
-            Level::Portable => {}
-        }
+    match level() {
+        // SAFETY: `level` found these instructions.
+        Level::Avx512 => return unsafe { with_avx512(work) },
+        // SAFETY: likewise.
+        Level::Avx2 => return unsafe { with_avx2(work) },
+        Level::Portable => {}
     }
     work()
 }

@@ -8,7 +8,8 @@ use super::edges::Edges;
 use super::heads::{self, Quad};
 use super::host::Matrix;
 use super::simd::vectorised;
-use super::sparse::{Mode, Sparse};
+use super::sparse::Sparse;
+use super::table::Mode;
 use crate::arguments::{Attention, LEAST_SCORE};
 
 /// Destinations in a piece of work, whose sources stay in the cache from one use to the next.

@@ -91,6 +91,11 @@ impl GatBuilder {
         !self.average && !self.self_loops && self.skip == Skip::None
     }
 
+    /// Whether in `pass` a destination's only edge gives just its source times the weight.
+    pub(super) fn passes_lone_edges(&self, pass: &Pass) -> bool {
+        self.is_plain() && !(pass.is_training() && self.dropout > 0.0)
+    }
+
     /// The columns of the input, and of the output.
     pub(super) fn widths(&self) -> (usize, usize) {
         (self.inputs, if self.average { self.width } else { self.heads * self.width })
@@ -174,7 +179,7 @@ impl Ending {
 #[derive(Debug)]
 pub struct Gat {
     settings: GatBuilder,
-    weight: Tensor,
+    pub(super) weight: Tensor,
     destination_weight: Option<Tensor>,
     source_attention: Tensor,
     destination_attention: Tensor,

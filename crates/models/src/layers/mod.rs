@@ -26,7 +26,7 @@ pub use self::linear::Linear;
 pub use self::residual::{NormKind, ResidualBlock, ResidualBlockBuilder};
 pub use self::rgat::{MlpHead, RelGat};
 pub use self::rgcn::{Decomposition, RelGraphConv, RelGraphConvBuilder};
-pub use self::sage::{Aggregator, Sage};
+pub use self::sage::{Aggregator, NeighborMean, Sage};
 use crate::tch::{Device, Tensor};
 use crate::{Block, Epilogue, Pass, Result};
 

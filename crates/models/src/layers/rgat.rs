@@ -1,10 +1,12 @@
 //! Relational graph attention, as Hu and others (2021) use it on MAG240M.
 
-use super::over_batch;
-use crate::ops::{self, EdgeNorm};
-use crate::relations::TypedEdges;
-use crate::tch::{Kind, Tensor};
-use crate::{Activation, BatchNorm, Block, Epilogue, Gat, GatBuilder, Init, Layer, Pass, Result};
+use super::{Sealed, over_batch};
+use crate::ops::{self, EdgeNorm, Reduce};
+use crate::relations::{Segments, TypedEdges, sorted_by};
+use crate::tch::{Device, Kind, Tensor};
+use crate::{
+    Activation, BatchNorm, Block, Epilogue, Gat, GatBuilder, Init, Layer, Pass, Result, cpu,
+};
 
 /// The RGAT layer: a [`Gat`] over each relation's edges, summed with `skip_weight` times the
 /// destination's own row, and then batch norm. Relations have no bias: the norm cancels that of one
@@ -32,48 +34,107 @@ impl RelGat {
         })
     }
 
-    /// `sum` plus each relation's attention, with the edges grouped by the host.
-    fn add_one_by_one(
-        &self,
-        pass: &Pass,
-        block: &Block,
-        x: &Tensor,
-        sum: Tensor,
-    ) -> Result<Tensor> {
-        let (segments, host) = (
-            TypedEdges::of(block, self.relations.len(), &EdgeNorm::Sum, false)?.segments(),
-            block.to_host()?,
-        );
-        let mut parts = Vec::new();
-        for (relation, range) in &segments.relations {
-            let (rows, ends) =
-                (&segments.rows[range.clone()], &segments.offsets[range.start..=range.end]);
-            let offsets = Vec::from_iter(ends.iter().map(|end| end - ends[0]));
-            let sources = &segments.columns[ends[0] as usize..ends[rows.len()] as usize];
-            let [own_rows, nodes] = [&host.own_rows, &host.nodes]
-                .map(|all| Vec::from_iter(rows.iter().map(|&row| all[row as usize])));
-            let part = Block::over_table(
-                &offsets,
-                sources,
-                block.source_count(),
-                &own_rows,
-                bytemuck::cast_slice(&nodes),
-            )?;
-            parts.push(self.relations[*relation].forward(
+    /// The skip and each relation's attention, with the edges grouped by the host.
+    fn grouped_on_host(&self, pass: &Pass, block: &Block, x: &Tensor) -> Result<Tensor> {
+        let (count, x) = (self.relations.len(), &ops::source_rows(pass, block, x)?);
+        let (sum, edges) = if pass.kernels().is_none() && self.attention.passes_lone_edges(pass) {
+            // Among many relations, most edges are alone in theirs, and one product serves those and the skip.
+            let [lone, rivals] =
+                TypedEdges::of(block, count, &EdgeNorm::Mean, true)?.part_at_unit_norm();
+            let all = Vec::from_iter(
+                self.relations.iter().map(|gat| &gat.weight).chain([&self.skip_weight]),
+            );
+            let shape = [None, Some(1), Some(x.size()[1]), None];
+            let weights = ops::floats(
                 pass,
-                &part.to_device(pass.device())?,
-                x,
-                &Epilogue::none(),
-            )?);
-        }
-        if parts.is_empty() {
+                "the relations' weights",
+                &Tensor::f_stack(&all, 0)?.f_unsqueeze(1)?,
+                &shape,
+            )?;
+            (ops::over_edges(lone, x, &weights)?, rivals)
+        } else {
+            (
+                self.skip(pass, block, x)?.f_to_kind(Kind::Float)?,
+                TypedEdges::of(block, count, &EdgeNorm::Sum, false)?,
+            )
+        };
+        let segments = edges.segments();
+        if segments.relations.is_empty() {
             return Ok(sum);
         }
-        let rows =
-            Tensor::f_from_slice(&Vec::from_iter(segments.rows.iter().map(|&row| i64::from(row))))?;
-        let parts = Tensor::f_cat(&parts, 0)?.f_to_kind(Kind::Float)?;
-        Ok(sum.f_index_add(0, &rows.f_to_device(pass.device())?, &parts)?)
+        let is_in_place = !x.requires_grad() && self.reads_in_place(pass.device());
+        let attend = |(relation, part, x): (usize, Block, Tensor)| {
+            self.relations[relation].forward(
+                pass,
+                &part.to_device(pass.device())?,
+                &x,
+                &Epilogue::none(),
+            )
+        };
+        let parts = by_relation((pass, block), &segments, x, is_in_place)?.into_iter().map(attend);
+        let parts =
+            Tensor::f_cat(&parts.collect::<Result<Vec<_>>>()?, 0)?.f_to_kind(Kind::Float)?;
+        let (order, offsets) =
+            sorted_by(0..segments.rows.len() as u32, &segments.rows, segments.row_count);
+        Ok(sum.f_add(&sum_of_rows(pass, [&offsets, &order], &parts)?)?)
     }
+
+    fn skip(&self, pass: &Pass, block: &Block, x: &Tensor) -> Result<Tensor> {
+        ops::dense(pass, &block.own_rows(x)?, &self.skip_weight, None, &Epilogue::none())
+    }
+}
+
+/// Row `i` is the sum of the rows of `x` that `rows[offsets[i]..offsets[i + 1]]` name.
+fn sum_of_rows(pass: &Pass, [offsets, rows]: [&[u32]; 2], x: &Tensor) -> Result<Tensor> {
+    let none = vec![0; offsets.len() - 1];
+    let block =
+        Block::over_table(offsets, rows, x.size()[0] as usize, &none, bytemuck::cast_slice(&none))?;
+    ops::aggregate(pass, &block.to_device(pass.device())?, x, &Reduce::Sum)
+}
+
+/// Each relation that has segments, its block, and that block's input. Unless it reads `x` in place, that holds only the
+/// rows that it needs, or each relation's gradient would be as large as `x`.
+fn by_relation(
+    (pass, block): (&Pass, &Block),
+    segments: &Segments,
+    x: &Tensor,
+    is_in_place: bool,
+) -> Result<Vec<(usize, Block, Tensor)>> {
+    let (host, mut parts, mut needed) = (block.to_host()?, Vec::new(), Vec::<u32>::new());
+    let mut places = vec![0; if is_in_place { 0 } else { block.source_count() }];
+    for (relation, range) in &segments.relations {
+        let (rows, ends, first) = (
+            &segments.rows[range.clone()],
+            &segments.offsets[range.start..=range.end],
+            needed.len(),
+        );
+        let mut place = |row: u32| {
+            let Some(place) = places.get_mut(row as usize) else { return row };
+            if *place <= first {
+                needed.push(row);
+                *place = needed.len();
+            }
+            (*place - first - 1) as u32
+        };
+        let own_rows = Vec::from_iter(rows.iter().map(|&row| place(host.own_rows[row as usize])));
+        let terms = &segments.terms[ends[0] as usize..ends[rows.len()] as usize];
+        let sources = Vec::from_iter(terms.iter().map(|term| place(term.0)));
+        let offsets = Vec::from_iter(ends.iter().map(|end| end - ends[0]));
+        let nodes = Vec::from_iter(rows.iter().map(|&row| host.nodes[row as usize]));
+        let count = if is_in_place { block.source_count() } else { needed.len() - first };
+        parts.push((
+            *relation,
+            Block::over_table(&offsets, &sources, count, &own_rows, bytemuck::cast_slice(&nodes))?,
+        ));
+    }
+    let inputs = if is_in_place {
+        parts.iter().map(|_| x.shallow_clone()).collect()
+    } else {
+        let counts = Vec::from_iter(parts.iter().map(|(_, part)| part.source_count() as i64));
+        sum_of_rows(pass, [&Vec::from_iter(0..=needed.len() as u32), &needed], x)?
+            .f_split_with_sizes(counts, 0)?
+    };
+    Ok(parts.into_iter().zip(inputs).map(|((relation, part), x)| (relation, part, x)).collect())
 }
 
 impl Layer for RelGat {
@@ -89,13 +150,19 @@ impl Layer for RelGat {
                 self.forward(pass, block, x, &Epilogue::none())
             });
         }
-        let with_root =
-            ops::dense(pass, &block.own_rows(x)?, &self.skip_weight, None, &Epilogue::none())?;
         let sum = match Gat::over_relations((&self.relations, self.attention), pass, block, x)? {
-            Some(messages) => with_root.f_add(&messages)?,
-            None => self.add_one_by_one(pass, block, x, with_root.f_to_kind(Kind::Float)?)?,
+            Some(messages) => self.skip(pass, block, x)?.f_add(&messages)?,
+            None => self.grouped_on_host(pass, block, x)?,
         };
         self.norm.forward(pass, block, &sum, epilogue)
+    }
+
+    fn never_writes_input(&self, _: Sealed) -> bool {
+        true
+    }
+
+    fn reads_in_place(&self, device: Device) -> bool {
+        device == Device::Cpu && cpu::scores_by_vectors(self.attention.widths().0)
     }
 
     fn is_replayable(&self) -> bool {
@@ -160,6 +227,10 @@ impl Layer for MlpHead {
         let x = ops::dense(pass, &x, &self.hidden_weight, None, &Epilogue::none())?;
         let x = self.norm.forward(pass, block, &x, &after(Activation::Relu, Self::STREAMS[1])?)?;
         ops::dense(pass, &x, &self.weight, Some(&self.bias), epilogue)
+    }
+
+    fn reads_in_place(&self, device: Device) -> bool {
+        self.layer.reads_in_place(device)
     }
 
     fn is_replayable(&self) -> bool {

@@ -26,6 +26,30 @@ pub enum Aggregator {
     Sum,
 }
 
+/// The mean of each destination's neighbours, as a layer without weights.
+#[derive(Clone, Copy, Debug)]
+pub struct NeighborMean;
+
+impl Layer for NeighborMean {
+    fn forward(
+        &self,
+        pass: &Pass,
+        block: &Block,
+        x: &Tensor,
+        epilogue: &Epilogue,
+    ) -> Result<Tensor> {
+        ops::activate(pass, &ops::aggregate(pass, block, x, &Reduce::Mean)?, None, epilogue)
+    }
+
+    fn never_writes_input(&self, _: super::Sealed) -> bool {
+        true
+    }
+
+    fn reads_in_place(&self, _device: Device) -> bool {
+        true
+    }
+}
+
 /// The GraphSAGE layer.
 ///
 /// Its variables are `weight` and `bias`, and for [`Aggregator::Pool`] `pool_weight` and
@@ -106,6 +130,9 @@ impl Layer for Sage {
             });
         }
         let gathered = match (self.aggregator, &self.messages) {
+            (Aggregator::Mean, None) if let Some(means) = &block.neighbor_means => {
+                ops::own_rows_beside(pass, block, x, means)?
+            }
             (_, Some(messages)) => {
                 let mut sums = messages.sum(pass, block, x)?;
                 if self.aggregator == Aggregator::Mean {

@@ -2,8 +2,9 @@
 
 use nhop_torch::{BackwardPass, Producer, record};
 
-use super::{Norms, Reduce, floats, source_rows};
-use crate::tch::Tensor;
+use super::dense::Product;
+use super::{Norms, Reduce, check_device, checked, floats, source_rows};
+use crate::tch::{Kind, Tensor};
 use crate::{Block, Epilogue, Pass, Result, cpu};
 
 impl Norms {
@@ -48,6 +49,25 @@ pub fn aggregate_beside_self(
     run(pass, block, x, reduce, true)
 }
 
+/// Each destination's own row of `x`, and then its node's row of `table`, which gets no gradient.
+pub(crate) fn own_rows_beside(
+    pass: &Pass,
+    block: &Block,
+    x: &Tensor,
+    table: &Tensor,
+) -> Result<Tensor> {
+    check_device(pass, "the neighbours' means", table)?;
+    if pass.kernels().is_some() || x.requires_grad() || x.kind() != Kind::Float {
+        let own = block.own_rows(x)?;
+        return Ok(Tensor::f_cat(&[&own, &block.of_destinations(table)?.f_type_as(&own)?], 1)?);
+    }
+    cpu::own_rows_beside(
+        block,
+        &source_rows(pass, block, x)?,
+        &floats(pass, "the neighbours' means", table, &[None, None])?,
+    )
+}
+
 fn run(
     pass: &Pass,
     block: &Block,
@@ -55,7 +75,20 @@ fn run(
     reduce: &Reduce,
     beside_self: bool,
 ) -> Result<Tensor> {
-    let x = source_rows(pass, block, x)?;
+    let is_linear = !matches!(reduce, Reduce::Max);
+    // A stored layer is read as it is.
+    let x = if x.kind() == Kind::BFloat16 && is_linear && !x.requires_grad() {
+        check_device(pass, "the block", &block.offsets)?;
+        checked(
+            pass,
+            "the input of a layer",
+            x,
+            x.kind(),
+            &[Some(block.source_count as i64), None],
+        )?
+    } else {
+        source_rows(pass, block, x)?
+    };
     let reduce = &match reduce {
         Reduce::Scaled(norms) => Reduce::Scaled(norms.checked(pass, block)?),
         other => other.clone(),
@@ -64,8 +97,19 @@ fn run(
         Some(gpu) => gpu.aggregate(block, &x, reduce, beside_self)?,
         None => cpu::aggregate(block, &x, reduce, beside_self)?,
     };
-    let is_linear_on_gpu = pass.kernels().is_some() && !matches!(reduce, Reduce::Max);
-    let activation = Producer::<Epilogue>::of(&x).filter(|_| is_linear_on_gpu);
+    // A sampled layer's input is its largest matrix. If its own rows come along, it has no other use.
+    let is_sampled = beside_self && block.source_count >= 2 * block.destination_count();
+    if let Some(dense) = (is_linear && is_sampled).then(|| Producer::<Product>::of(&x)).flatten() {
+        let (Product { x, weight, epilogue }, block, reduce) =
+            (dense.note().clone(), block.clone(), reduce.clone());
+        return Ok(dense.record_through(output, move |back| {
+            let (above, tensors) =
+                ((&block, back.gradient(), &reduce, beside_self), [&x, &weight, back.saved(0)]);
+            Ok(cpu::dense_backward_below_aggregate(above, tensors, &epilogue, back.needs(0))?
+                .into())
+        })?);
+    }
+    let activation = Producer::<Epilogue>::of(&x).filter(|_| is_linear && pass.kernels().is_some());
     let epilogue = activation.as_ref().map(|activation| activation.note().clone());
     super::check_dropout(
         pass,

@@ -1,6 +1,6 @@
 //! The linear layer.
 
-use nhop_torch::record;
+use nhop_torch::{record, record_with_note};
 
 use super::{
     Reduce, activate, activations, aggregate, check_dropout, edge_features, floats, source_rows,
@@ -11,6 +11,23 @@ use crate::{Activation, Block, Epilogue, ModelError, Pass, Precision, Result, cp
 /// Up to this many groups, a GPU multiplies by one block-diagonal matrix. The zeros cost less than a batched
 /// product, whose gradient for the weights cuBLAS does not divide among the multiprocessors.
 const MAX_DIAGONAL_GROUPS: i64 = 8;
+
+/// What a linear layer on the CPU leaves for an operator that does its backward pass.
+pub(super) struct Product {
+    pub x: Tensor,
+    pub weight: Tensor,
+    pub epilogue: Epilogue,
+}
+
+impl Clone for Product {
+    fn clone(&self) -> Self {
+        Self {
+            x: self.x.shallow_clone(),
+            weight: self.weight.shallow_clone(),
+            epilogue: self.epilogue.clone(),
+        }
+    }
+}
 
 /// `epilogue(x @ weight + bias)`, with `weight` as `[in, out]`.
 pub fn dense(
@@ -71,8 +88,13 @@ pub fn dense_by_group(
     let inputs: Vec<_> = [Some(&x), Some(&weight), bias.as_ref()].into_iter().flatten().collect();
     // Only an activation reads the output again; without one it can be freed or changed.
     let saved = [&x, &weight, if epilogue.is_none() { &x } else { &output }];
+    let note = Product {
+        x: x.shallow_clone(),
+        weight: weight.shallow_clone(),
+        epilogue: epilogue.clone(),
+    };
     let epilogue = epilogue.clone();
-    Ok(record(output.shallow_clone(), &inputs, &saved, move |back| {
+    Ok(record_with_note(output.shallow_clone(), &inputs, &saved, note, move |back| {
         let output = if epilogue.is_none() { back.gradient() } else { back.saved(2) };
         let (x, weight) = (back.saved(0), back.saved(1));
         Ok(cpu::dense_backward(back.gradient(), x, weight, output, &epilogue, back.needs(0))?

@@ -15,6 +15,7 @@ pub(crate) mod segments;
 
 pub use self::activate::activate;
 pub use self::adam::adam;
+pub(crate) use self::aggregate::own_rows_beside;
 pub use self::aggregate::{aggregate, aggregate_beside_self};
 pub use self::attention::attention;
 pub(crate) use self::dense::dense_beside_source;
@@ -23,6 +24,7 @@ pub(crate) use self::edge_sums::{block_degrees, edge_features, mean_factors, sum
 pub use self::edge_sums::{edge_messages, edge_scores};
 pub use self::layer_norm::layer_norm;
 pub use self::log_sum_exp::log_sum_exp;
+pub(crate) use self::relational::over_edges;
 pub use self::relational::relational;
 pub use self::rows::{RowGradients, update_rows};
 pub use crate::arguments::{AdamStep, Attention, EdgeNorm, Norms, Reduce, Rivals, RowStep};

@@ -38,10 +38,14 @@ pub fn relational(
         let sums = segments::reduce(pass, block, &segments, &x, norm)?;
         return Ok(segments::product(pass, &segments, &sums, &weights)?.f_to_kind(Kind::Float)?);
     }
-    let edges = TypedEdges::of(block, relations, norm, self_loop)?;
+    over_edges(TypedEdges::of(block, relations, norm, self_loop)?, &x, &weights)
+}
+
+/// The same on the CPU, over some of a block's `edges`. The tensors have been checked.
+pub(crate) fn over_edges(edges: TypedEdges, x: &Tensor, weights: &Tensor) -> Result<Tensor> {
     let segments = edges.segments();
-    let output = cpu::relational(&segments, &x, &weights)?;
-    Ok(record(output, &[&x, &weights], &[&x, &weights], move |back| {
+    let output = cpu::relational(&segments, x, weights)?;
+    Ok(record(output, &[x, weights], &[x, weights], move |back| {
         let (gradient, x, weights) = (back.gradient(), back.saved(0), back.saved(1));
         let for_x = back.needs(0).then(|| {
             let transposed = weights.f_transpose(2, 3)?.f_contiguous()?;

@@ -10,7 +10,7 @@ use nhop_sampler::Walker;
 
 use super::{GROUP, MOST_STALE};
 use crate::cpu::exp_of_negative;
-use crate::cpu::lanes::{Lanes, on_best_lanes};
+use crate::cpu::lanes::{Lanes, on_lanes};
 use crate::{SkipGram, WalkBatch};
 
 /// About the sum of learning rates after which a vector is where its pairs would have it, wherever it began.
@@ -291,7 +291,7 @@ fn train<L: Lanes>(how: SkipGram, table: &[Eight], batch: &WalkBatch) {
 }
 
 pub(crate) fn skip_gram(how: SkipGram, table: &[AtomicU64], batch: &WalkBatch) {
-    on_best_lanes!(L => train::<L>(how, table.as_chunks().0, batch));
+    on_lanes!(L => train::<L>(how, table.as_chunks().0, batch));
 }
 
 #[cfg(test)]

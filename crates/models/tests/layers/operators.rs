@@ -64,6 +64,31 @@ fn dense_matches_libtorch_forward_and_backward() {
 }
 
 #[test]
+fn an_aggregation_takes_its_gradient_through_the_layer_below() {
+    let sources = Vec::from_iter((0..900).map(|edge| Key::new(2).at(edge).below(500) as u32));
+    let block = Block::new(&Vec::from_iter((0..=100).map(|row| 9 * row)), &sources, 500).unwrap();
+    for (activation, width) in [(Activation::Relu, 100), (Activation::Elu, 5)] {
+        let pass = Pass::training(Key::new(1)).unwrap();
+        let (x, weight, bias) =
+            (random(1, &[500, 70]), random(2, &[70, width]), random(3, &[width]));
+        let epilogue =
+            Epilogue::new(activation).drop_destinations(&pass, &isolated(0..500), 0.5, 0).unwrap();
+        // A product with 1 hides where its factor came from.
+        let [fused, apart] = [false, true].map(|is_hidden| {
+            let h = ops::dense(&pass, &x, &weight, Some(&bias), &epilogue).unwrap();
+            let h = if is_hidden { h * 1.0 } else { h };
+            let out = ops::aggregate_beside_self(&pass, &block, &h, &Reduce::Mean).unwrap();
+            let loss = (out * random(4, &[100, 2 * width])).sum(None) + h.sum(None);
+            Tensor::run_backward(&[loss], &[&x, &weight, &bias], false, false)
+        });
+        fused
+            .iter()
+            .zip(&apart)
+            .for_each(|(found, expected)| assert_close("gradient", found, expected, 1e-4));
+    }
+}
+
+#[test]
 fn layer_norm_matches_libtorch_forward_and_backward() {
     for (rows, width, has_residual) in
         [(0, 3, true), (5, 1, false), (700, 47, true), (300, 64, false)]

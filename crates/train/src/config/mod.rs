@@ -9,7 +9,7 @@ mod table;
 mod text;
 
 use nhop_graph::{Dataset, Features, Graph, NodeType};
-use nhop_models::{NormKind, ScoreKind};
+use nhop_models::{Aggregator, NormKind, ScoreKind};
 use nhop_sampler::{Fanout, SampleError, Sampling};
 
 pub use self::choices::{
@@ -134,6 +134,33 @@ impl Config {
         self.whole_graph && self.can_train_whole()
     }
 
+    /// Whether a layer reads nothing but a weighted sum of its neighbours' rows, and its own.
+    fn only_sums_rows(&self) -> bool {
+        let sums = match self.model {
+            ModelKind::Sage => !matches!(self.aggregator, Aggregator::Max | Aggregator::Pool),
+            model => matches!(model, ModelKind::Gcn | ModelKind::Gin),
+        };
+        sums && !self.edge_feats && !self.both_directions && !self.is_timed()
+    }
+
+    /// Whether exact inference can keep its layers in bf16.
+    pub(crate) fn can_store_bf16(&self) -> bool {
+        self.only_sums_rows() && !self.jumping_knowledge
+    }
+
+    /// Whether the first layer takes a mean over all neighbours that is the same in every step on `data`. Training then
+    /// computes it once, and samples one hop less.
+    pub fn has_fixed_means(&self, data: &Dataset) -> bool {
+        (self.task, self.model, self.aggregator)
+            == (TaskKind::Node, ModelKind::Sage, Aggregator::Mean)
+            && self.only_sums_rows()
+            && self.fanouts.last() == Some(&Fanout::All)
+            && self.eval_fanouts.is_empty()
+            && self.input_dropout == 0.0
+            && !(self.weighted || self.weighted_messages || self.inductive || self.trains_whole())
+            && !table::makes_input(self, data)
+    }
+
     /// The features that the model reads of each edge of `graph`. In time, they are part of a row's input instead.
     pub(crate) fn edge_feature_count(&self, graph: &Graph) -> usize {
         graph
@@ -145,6 +172,12 @@ impl Config {
     /// How training samples.
     pub fn sampling(&self) -> Sampling {
         self.sampling_with(&self.fanouts)
+    }
+
+    /// The same, once the first layer's [means](Self::has_fixed_means) are known.
+    pub(crate) fn sampling_above_means(&self) -> Sampling {
+        let above = &self.fanouts[..self.fanouts.len().saturating_sub(1)];
+        self.sampling_with(&[above, &[Fanout::AtMost(0)]].concat())
     }
 
     /// How scoring samples, where it does not go layer by layer. With `whole_graphs`, it takes all edges.

@@ -123,7 +123,7 @@ fn has_tables(config: &Config, data: &Dataset) -> bool {
     config.sparse_input || config.task == Walk || config.learns_rows(data)
 }
 
-fn makes_input(config: &Config, data: &Dataset) -> bool {
+pub(super) fn makes_input(config: &Config, data: &Dataset) -> bool {
     has_tables(config, data)
         || data.node_types().len() > 1
         || config.input_projection
@@ -420,6 +420,9 @@ settings! {
         eval_fanouts: Vec<Fanout> = Vec::new() => default_is("exact inference");
         /// The most nodes that a rank evaluates at once, unless its GPU holds whole layers.
         eval_batch_size: usize = 4096 => within(COUNT).resumable();
+        /// In exact inference on a CPU, store the hidden layers in bf16, which is faster and rounds them to three digits.
+        #[serde(skip_serializing_if = "std::ops::Not::not")]
+        bf16_layers: bool = false => resumable().needs("--model gcn, gin or sage without a maximum, and no values on the edges", Config::can_store_bf16);
         /// Print the loss, accuracy, rate and peak GPU memory every N steps; 0 never does.
         log_every: usize = 0 => resumable();
         /// Seconds between checkpoints within an epoch; one is also saved after each, unless they are very short.

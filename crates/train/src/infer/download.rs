@@ -4,7 +4,7 @@ use nhop_cuda::{Readback, Stream};
 use nhop_models::Accelerator;
 use nhop_torch::tch::{Device, Kind, Tensor};
 
-use super::tables::Budget;
+use super::tables::{Budget, Places};
 use crate::{Result, Worker};
 
 /// The values of a large matrix that travel at a time.
@@ -17,7 +17,7 @@ pub(super) fn whole(worker: &Worker, matrix: &Tensor) -> Result<Tensor> {
         return Ok(matrix.f_to_kind(Kind::Float)?.f_to_device(Device::Cpu)?);
     };
     let (rows, columns) = matrix.size2()?;
-    let mut table = Budget::new(usize::MAX).table(rows as usize, columns as usize)?;
+    let mut table = Budget::new(usize::MAX).table(rows as usize, columns as usize, Kind::Float)?;
     let (step, mut downloads) =
         (PART.div_ceil(columns as usize), [Download::new(gpu)?, Download::new(gpu)?]);
     let parts = matrix.f_split(step as i64, 0)?;
@@ -26,7 +26,10 @@ pub(super) fn whole(worker: &Worker, matrix: &Tensor) -> Result<Tensor> {
             downloads[index % 2].start(std::slice::from_ref(part))?;
         }
         if let Some(last) = index.checked_sub(1) {
-            table.put(last * step, downloads[last % 2].take(0)?)?;
+            table.put(
+                &Places::Run(last * step..(rows as usize).min(index * step)),
+                downloads[last % 2].take(0)?,
+            )?;
         }
     }
     Ok(table.shallow_clone())

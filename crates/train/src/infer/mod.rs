@@ -14,9 +14,10 @@ mod seen;
 mod tables;
 
 use nhop_graph::{Graph, NodeId};
-use nhop_models::{Block, Layer, Network, Pass};
+use nhop_models::{Block, Layer, Network, Pass, Workload};
 use nhop_torch::tch::{self, Tensor};
 
+pub(crate) use self::locality::Clusters;
 pub(crate) use self::seen::{edges_seen, graphs_seen};
 use crate::data::edges::EdgeValues;
 use crate::data::input::Input;
@@ -54,13 +55,26 @@ impl Inferred {
     }
 }
 
+/// A model, and what is known of its data.
+#[derive(Clone, Copy)]
+pub(crate) struct Subject<'a> {
+    pub input: &'a Input<'a>,
+    pub network: &'a Network,
+    /// The edges that each layer reads.
+    pub graphs: &'a [Graph],
+    pub clusters: &'a Clusters,
+    /// The first layer's means, if they have been computed.
+    pub means: Option<&'a Tensor>,
+}
+
 /// What is to be computed, wherever the layers are kept.
 struct Query<'a> {
     worker: &'a Worker,
     input: &'a Input<'a>,
     network: &'a Network,
-    /// The edges that each layer reads.
     graphs: &'a [Graph],
+    clusters: &'a Clusters,
+    means: Option<&'a Tensor>,
     config: &'a Config,
     pass: Pass,
     nodes: &'a [NodeId],
@@ -69,7 +83,7 @@ struct Query<'a> {
 
 pub(crate) fn infer(
     worker: &Worker,
-    (input, network, graphs): (&Input, &Network, &[Graph]),
+    Subject { input, network, graphs, clusters, means }: Subject,
     config: &Config,
     nodes: &[NodeId],
     keep: Keep,
@@ -81,7 +95,8 @@ pub(crate) fn infer(
     }
     let (pass, _no_grad) =
         (worker.pass_over(worker.data().graph(), network, config)?, tch::no_grad_guard());
-    let query = Query { worker, input, network, graphs, config, pass, nodes, keep };
+    let query =
+        Query { worker, input, network, graphs, clusters, means, config, pass, nodes, keep };
     match (keep != Keep::Hidden).then(|| on_device::room(&query)).transpose()?.flatten() {
         Some(bytes) => on_device::infer(&query, bytes, watch),
         None => on_host::infer(&query, watch),
@@ -119,7 +134,21 @@ struct Step<'a> {
     projects: bool,
 }
 
-impl Query<'_> {
+impl<'a> Query<'a> {
+    /// Layer `index`, in the cheaper order for `work`.
+    fn step(&self, index: usize, work: Workload) -> Step<'a> {
+        let layer = &*self.network.layers()[index];
+        Step {
+            index,
+            layer,
+            projects: layer.should_project(work) && self.means_of(index).is_none(),
+        }
+    }
+
+    fn means_of(&self, index: usize) -> Option<&Tensor> {
+        self.means.filter(|_| index == 0)
+    }
+
     /// `nodes` as a tensor that selects them, on the computing device.
     fn indices(&self, nodes: &[NodeId]) -> Result<Tensor> {
         self.worker.indices(bytemuck::cast_slice(nodes))
@@ -162,8 +191,11 @@ impl Query<'_> {
         let graph = &self.graphs[step.index];
         let nodes = if EdgeValues::count(graph, self.config) > 0 { nodes() } else { Vec::new() };
         let edges = nodes.iter().map(|&node| graph.in_edges(node));
-        let block =
-            &EdgeValues::of_ranges(self.worker, (graph, self.config), edges)?.give(block)?;
+        let block = EdgeValues::of_ranges(self.worker, (graph, self.config), edges)?.give(block)?;
+        let block = &match self.means_of(step.index) {
+            Some(means) => block.with_neighbor_means(means)?,
+            None => block,
+        };
         let epilogue = self.network.epilogue(&self.pass, block, step.index)?;
         Ok(match step.projects {
             true => step.layer.combine(&self.pass, block, x, &epilogue)?,

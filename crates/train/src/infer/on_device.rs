@@ -12,7 +12,7 @@ use nhop_models::{Block, Workload};
 use nhop_sampler::SampleError;
 use nhop_torch::tch::{Kind, Tensor};
 
-use super::{Inferred, Query, Step, Watch};
+use super::{Inferred, Query, Watch};
 use crate::data::edges::EdgeValues;
 use crate::runtime::placement::GpuData;
 use crate::{Location, Result, TrainError, architecture};
@@ -106,11 +106,10 @@ pub(super) fn infer(query: &Query, chunk_bytes: usize, watch: Watch) -> Result<I
     // From the last layer back: each one's step and destinations.
     let (mut needed, mut edges) = Needed::of(graph, query.nodes.to_vec())?;
     let mut levels = Vec::new();
-    for (index, layer) in query.network.layers().iter().enumerate().rev() {
+    for index in (0..query.network.layers().len()).rev() {
         let (sources, their_edges) = needed.with_neighbors(graph)?;
-        let projects =
-            layer.should_project(Workload::new(sources.len(graph), needed.len(graph), edges));
-        levels.insert(0, (Step { index, layer: &**layer, projects }, needed));
+        let work = Workload::new(sources.len(graph), needed.len(graph), edges);
+        levels.insert(0, (query.step(index, work), needed));
         (needed, edges) = (sources, their_edges);
     }
 

@@ -5,22 +5,23 @@ use std::ops::Range;
 
 use nhop_graph::NodeId;
 use nhop_models::{Block, Workload};
-use nhop_torch::tch::Tensor;
+use nhop_torch::tch::{Kind, Tensor};
 use rayon::prelude::*;
 
 use super::download::Download;
 use super::reach::NodeSet;
-use super::tables::{Budget, Table};
+use super::tables::{Budget, Places, Table};
 use super::{Inferred, Keep, Query, Step, Watch, index_tensor};
 use crate::data::edges::EdgeValues;
 use crate::runtime::threads;
-use crate::{Result, TrainError, Worker, architecture};
+use crate::{Result, Worker, architecture};
 
 /// Half the budget is for tables. The rest is for a chunk's inputs, outputs and temporaries, each of
 /// which may take this fraction of it, and for buffers kept for reuse.
 const CHUNK_SHARE: usize = 32;
 /// Nodes whose edges a thread looks up at a time.
 const NODES_PER_PIECE: usize = 128;
+const LISTS_AHEAD: usize = 6;
 /// Larger chunks gain nothing.
 const MAX_CHUNK_BYTES: usize = 64 << 20;
 
@@ -57,16 +58,14 @@ pub(super) fn infer(query: &Query, watch: Watch) -> Result<Inferred> {
     let &Query { worker, input, network, config, nodes, .. } = query;
     let graph = worker.data().graph();
     let asked = NodeSet::listed(nodes);
-    let (mut levels, mut order) = (Vec::<Level>::new(), None);
-    for (index, layer) in network.layers().iter().enumerate().rev() {
+    let mut levels = Vec::<Level>::new();
+    for index in (0..network.layers().len()).rev() {
         let destinations = levels.first().map_or(&asked, |level| &level.sources);
-        let (sources, edges) = destinations.with_neighbors(graph, &mut order)?;
-        let projects = layer.should_project(Workload::new(
-            sources.nodes.len(),
-            destinations.nodes.len(),
-            edges,
-        ));
-        levels.insert(0, Level { step: Step { index, layer: &**layer, projects }, sources });
+        let (sources, edges) = destinations.with_neighbors(graph)?;
+        query.clusters.find_for(graph, edges)?;
+        let step =
+            query.step(index, Workload::new(sources.nodes.len(), destinations.nodes.len(), edges));
+        levels.insert(0, Level { step, sources });
     }
     let first = &levels[0];
     // The first layer reads the features in place if it can, and fetches them for each chunk if a
@@ -100,10 +99,15 @@ pub(super) fn infer(query: &Query, watch: Watch) -> Result<Inferred> {
     if worker.gpu().is_none() {
         threads::suit(worker.threads(), run.total * widest);
     }
+    // Of the tables that a step reads.
+    let is_narrow = config.bf16_layers && config.can_store_bf16() && worker.gpu().is_none();
+    let kind_for = |step: Step| {
+        if is_narrow && !query.keeps_input_of(step) { Kind::BFloat16 } else { Kind::Float }
+    };
     let mut tables = match table {
         Some(table) => vec![table.into()],
         None if skips_sweep => Vec::new(),
-        None => run.sweep(&first.sources.nodes, widest, 0, |_, chunk| {
+        None => run.sweep(&first.sources.nodes, (widest, 0, Kind::Float), |_, chunk| {
             query.hand_on(first.step, || query.indices(chunk), query.features(chunk)?)
         })?,
     };
@@ -114,11 +118,12 @@ pub(super) fn infer(query: &Query, watch: Watch) -> Result<Inferred> {
         if let Some(all) = tables.pop_if(|_| query.keeps_input_of(level.step)) {
             let rows = index_tensor(nodes.iter().map(|&node| level.sources.row(node)))?;
             let budget = if query.keep == Keep::Hidden { &for_kept } else { &run.budget };
-            let asked = budget.table(nodes.len(), all.size()[1] as usize)?;
+            let asked = budget.table(nodes.len(), all.size()[1] as usize, Kind::Float)?;
             let _ = all.f_index_select_out(&asked, 0, &rows)?;
             kept.push(asked);
         }
-        let inputs = run.place(level, tables, by_node && index == 0)?;
+        let inputs =
+            run.place(level, tables, (by_node && index == 0) || level.sources.is_by_node())?;
         let next = levels.get(index + 1);
         let widest = inputs
             .tables
@@ -136,8 +141,11 @@ pub(super) fn infer(query: &Query, watch: Watch) -> Result<Inferred> {
         };
         tables = run.sweep(
             &next.map_or(&asked, |next| &next.sources).nodes,
-            widest,
-            per_edge + EdgeValues::count(graph, config),
+            (
+                widest,
+                per_edge + EdgeValues::count(graph, config),
+                next.map_or(Kind::Float, |next| kind_for(next.step)),
+            ),
             |run, chunk| {
                 let (block, x) = run.block(level, &inputs, chunk)?;
                 let output = query.compute(level.step, (block, || chunk.to_vec()), &x)?;
@@ -192,21 +200,44 @@ impl Inference<'_> {
         let row = |&node: &NodeId| if by_node { node.get() } else { set.row(node) };
         let (mut offsets, mut self_rows, mut edges) =
             (vec![0], Vec::from_iter(nodes.iter().map(row)), 0);
-        for &node in nodes {
+        // Known means take the place of the edges.
+        let read = if self.query.means_of(level.step.index).is_some() { &[] } else { nodes };
+        for &node in read {
             edges += graph.in_edges(node)?.len();
             offsets
                 .push(i32::try_from(edges).map_err(|_| nhop_sampler::SampleError::TooManyEdges)?
                     as u32);
         }
-        let rows_of = |nodes: &[NodeId]| {
-            let mut rows = Vec::new();
-            nodes.iter().try_for_each(|&node| {
-                graph.in_neighbors(node).map(|sources| rows.extend(sources.iter().map(row)))
-            })?;
-            Ok(rows)
-        };
-        let mut sources =
-            nodes.par_chunks(NODES_PER_PIECE).map(rows_of).collect::<Result<Vec<_>>>()?.concat();
+        offsets.resize(nodes.len() + 1, 0);
+        let mut sources = vec![0; edges];
+        let mut rest = &mut sources[..];
+        let pieces =
+            Vec::from_iter(read.chunks(NODES_PER_PIECE).zip((0..).step_by(NODES_PER_PIECE)).map(
+                |(nodes, first)| {
+                    let count = offsets[first + nodes.len()] - offsets[first];
+                    (nodes, rest.split_off_mut(..count as usize).unwrap_or_default())
+                },
+            ));
+        pieces.into_par_iter().try_for_each(|(nodes, mut rows)| -> Result<()> {
+            for (at, &node) in nodes.iter().enumerate() {
+                if let Some(later) = nodes.get(at + LISTS_AHEAD) {
+                    nhop_shm::prefetch(
+                        graph.sources(),
+                        graph.offsets()[later.index()] as usize,
+                        48,
+                    );
+                }
+                let sources = graph.in_neighbors(node)?;
+                let rows = rows.split_off_mut(..sources.len()).unwrap_or_default();
+                match by_node {
+                    true => rows.copy_from_slice(bytemuck::cast_slice(sources)),
+                    false => {
+                        rows.iter_mut().zip(sources).for_each(|(to, source)| *to = row(source))
+                    }
+                }
+            }
+            Ok(())
+        })?;
         // Those of the rows that are on the computing device; and those that must go there, with their nodes last.
         let (x, fetched) = match &inputs.in_place {
             Some(tables) => (tables.iter().map(Tensor::shallow_clone).collect(), Vec::new()),
@@ -233,7 +264,7 @@ impl Inference<'_> {
         let count = x.iter().chain(&fetched).next().map_or(0, |table| table.size()[0] as usize);
         let mut block = Block::over_table(&offsets, &sources, count, &self_rows, nodes)?;
         if graph.relations().is_some() {
-            let relations = nodes.iter().map(|&node| graph.in_relations(node));
+            let relations = read.iter().map(|&node| graph.in_relations(node));
             block = block.with_relations(&relations.collect::<Result<Vec<_>, _>>()?.concat())?;
         }
         let (mut block, mut fetched) = self.worker.upload_block(block, fetched)?;
@@ -263,18 +294,27 @@ impl Inference<'_> {
         Ok(chunks)
     }
 
-    /// Tables of what `compute` gives for `nodes`, complete on every rank.
+    /// Tables of `kind` with what `compute` gives for each of `nodes`, complete on every rank.
     fn sweep(
         &mut self,
         nodes: &[NodeId],
-        width: usize,
-        per_edge: usize,
+        (width, per_edge, kind): (usize, usize, Kind),
         compute: impl Fn(&Self, &[NodeId]) -> Result<Vec<Tensor>>,
     ) -> Result<Vec<Table>> {
         let group = self.worker.group();
         nhop_torch::release_buffers();
-        let table_for = |none: &Tensor| self.budget.table(nodes.len(), none.size()[1] as usize);
+        let table_for =
+            |none: &Tensor| self.budget.table(nodes.len(), none.size()[1] as usize, kind);
         let mut tables = compute(self, &[])?.iter().map(table_for).collect::<Result<Vec<_>>>()?;
+        // A table in a file is written in order.
+        let is_scattered = per_edge > 0 && tables.iter().all(Table::is_in_memory);
+        let order = is_scattered.then(|| self.query.clusters.order(nodes)).flatten();
+        let ordered =
+            order.as_ref().map(|order| Vec::from_iter(order.iter().map(|&at| nodes[at as usize])));
+        let nodes = ordered.as_deref().unwrap_or(nodes);
+        let places = |chunk: Range<usize>| {
+            order.as_ref().map_or(Places::Run(chunk.clone()), |all| Places::Listed(&all[chunk]))
+        };
         let chunks = self.chunks(nodes, width, per_edge)?;
         let mut downloads = match self.worker.gpu() {
             Some(gpu) => vec![Download::new(gpu)?, Download::new(gpu)?],
@@ -295,7 +335,7 @@ impl Inference<'_> {
                         // SAFETY: only the copy runs meanwhile, and it writes to another table.
                         unsafe {
                             nhop_torch::view_matrix(part, |values| {
-                                table.put(local_chunk(round).start, values)
+                                table.put(&places(local_chunk(round)), values)
                             })
                         }?
                     })?,
@@ -304,23 +344,19 @@ impl Inference<'_> {
             let Some(index) = index.checked_sub(lag) else { continue };
             if let Some(download) = downloads.get(index % 2) {
                 for (part, table) in tables.iter_mut().enumerate() {
-                    table.put(local_chunk(rounds[index]).start, download.take(part)?)?;
+                    table.put(&places(local_chunk(rounds[index])), download.take(part)?)?;
                 }
             }
-            self.pass_round(&tables, rounds[index])?;
+            for (owner, chunk) in
+                rounds[index].iter().enumerate().filter(|(_, chunk)| !chunk.is_empty())
+            {
+                for table in tables.iter_mut().filter(|_| group.size() > 1) {
+                    table.share(self.worker, &places(chunk.clone()), owner)?;
+                }
+                self.done += chunk.len();
+            }
+            (self.watch)(self.done, self.total)?;
         }
         Ok(tables)
-    }
-
-    /// Gives every rank the rows that the others have computed in `round`.
-    fn pass_round(&mut self, tables: &[Table], round: &[Range<usize>]) -> Result<()> {
-        for (owner, chunk) in round.iter().enumerate().filter(|(_, chunk)| !chunk.is_empty()) {
-            tables.iter().try_for_each(|table| {
-                let mut rows = table.f_narrow(0, chunk.start as i64, chunk.len() as i64)?;
-                Ok::<_, TrainError>(self.worker.group().broadcast(&mut rows, owner)?)
-            })?;
-            self.done += chunk.len();
-        }
-        (self.watch)(self.done, self.total)
     }
 }

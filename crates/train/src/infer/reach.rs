@@ -2,11 +2,12 @@
 
 use nhop_graph::{Graph, NodeId};
 
-use super::locality;
 use crate::Result;
 
 /// A neighbourhood that is this many times smaller than the graph is sorted, and not marked among all nodes.
 const SMALL: usize = 64;
+/// If at most one in this many nodes is not needed, all are computed, and no row has to be looked up.
+const NEARLY_ALL: usize = 8;
 
 #[derive(Debug)]
 enum Rows {
@@ -28,7 +29,11 @@ pub(super) struct NodeSet {
 impl NodeSet {
     /// Nodes in any order, perhaps repeated, whose rows are never looked up.
     pub fn listed(nodes: &[NodeId]) -> Self {
-        Self { nodes: nodes.to_vec(), rows: Rows::ByNode }
+        Self { nodes: nodes.to_vec(), rows: Rows::Listed(Vec::new()) }
+    }
+
+    pub fn is_by_node(&self) -> bool {
+        matches!(self.rows, Rows::ByNode)
     }
 
     #[inline]
@@ -40,16 +45,11 @@ impl NodeSet {
         }
     }
 
-    /// These nodes and all their in-neighbours, and the number of their in-edges. They follow
-    /// `order`, which is worked out once there are enough edges for that to pay.
-    pub fn with_neighbors(
-        &self,
-        graph: &Graph,
-        order: &mut Option<Vec<NodeId>>,
-    ) -> Result<(Self, usize)> {
+    /// These nodes and at least all their in-neighbours, and the number of their in-edges.
+    pub fn with_neighbors(&self, graph: &Graph) -> Result<(Self, usize)> {
         let degrees = self.nodes.iter().map(|&node| Ok(graph.in_edges(node)?.len()));
-        let edges = degrees.sum::<Result<usize>>()?;
-        if self.nodes.len() + edges < graph.node_count() / SMALL {
+        let (edges, count) = (degrees.sum::<Result<usize>>()?, graph.node_count());
+        if self.nodes.len() + edges < count / SMALL {
             let mut nodes = self.nodes.clone();
             for &node in &self.nodes {
                 nodes.extend(graph.in_neighbors(node)?);
@@ -58,22 +58,22 @@ impl NodeSet {
             nodes.dedup();
             return Ok((Self { nodes, rows: Rows::Sorted }, edges));
         }
-        let mut needed = vec![false; graph.node_count()];
+        let mut needed = vec![false; count];
+        let is_most =
+            |needed: &[bool]| needed.iter().filter(|&&is| !is).count() <= count / NEARLY_ALL;
         self.nodes.iter().for_each(|node| needed[node.index()] = true);
-        if needed.contains(&false) {
+        if !is_most(&needed) {
             for &node in &self.nodes {
                 graph.in_neighbors(node)?.iter().for_each(|source| needed[source.index()] = true);
             }
         }
-        if order.is_none() && locality::pays(graph, edges) {
-            *order = Some(locality::clustered(graph)?);
+        if is_most(&needed) {
+            return Ok((Self { nodes: graph.nodes().collect(), rows: Rows::ByNode }, edges));
         }
-        let mut nodes = order.clone().unwrap_or_else(|| graph.nodes().collect());
-        nodes.retain(|node| needed[node.index()]);
-        if order.is_none() && nodes.len() == graph.node_count() {
-            return Ok((Self { nodes, rows: Rows::ByNode }, edges));
-        }
-        let mut rows = vec![u32::MAX; graph.node_count()];
+        let (nodes, mut rows) = (
+            Vec::from_iter(graph.nodes().filter(|node| needed[node.index()])),
+            vec![u32::MAX; count],
+        );
         (0..).zip(&nodes).for_each(|(row, node)| rows[node.index()] = row);
         Ok((Self { nodes, rows: Rows::Listed(rows) }, edges))
     }
@@ -90,10 +90,9 @@ mod tests {
         for count in [9, 9 * SMALL] {
             let chain =
                 GraphBuilder::new(count, &[0, 1, 2, 3, 4, 5], &[1, 2, 3, 4, 5, 6]).build().unwrap();
-            let (first, edges) = NodeSet::listed(&[5, 8, 5].map(NodeId::new))
-                .with_neighbors(&chain, &mut None)
-                .unwrap();
-            let (second, _) = first.with_neighbors(&chain, &mut None).unwrap();
+            let (first, edges) =
+                NodeSet::listed(&[5, 8, 5].map(NodeId::new)).with_neighbors(&chain).unwrap();
+            let (second, _) = first.with_neighbors(&chain).unwrap();
             assert_eq!(
                 (edges, &second.nodes[..], second.row(NodeId::new(8))),
                 (2, &[3, 4, 5, 8].map(NodeId::new)[..], 3)

@@ -35,7 +35,11 @@ fn largest_batch(data: &Dataset, config: &Config, ranks: usize) -> Result<Option
         data,
         schedule,
         examples: &config.built_in_task().examples(config),
-        sampling: &config.sampling(),
+        sampling: &if config.has_fixed_means(data) {
+            config.sampling_above_means()
+        } else {
+            config.sampling()
+        },
         ranks,
     };
     let largest = source.trial(TRIALS, None)?.into_iter().reduce(|a, b| a.max(&b));
@@ -69,7 +73,8 @@ pub(super) fn sizes(
         let further = parts.iter().filter(|&&part| part).count() + 2 * config.feed_forward;
         let copies = (COPIES_OF_ACTIVATIONS + 3 * further) << usize::from(config.both_directions);
         let of_edge = 4 * EdgeValues::count(graph, config);
-        working += of_edge * graph.edge_count();
+        working += of_edge * graph.edge_count()
+            + usize::from(config.has_fixed_means(data)) * 4 * nodes * width;
         for hop in 0..shape.hops() {
             working += copies * 4 * shape.rows(hop) * widest;
             let inputs = if hop + 1 == shape.hops() { width } else { config.hidden };

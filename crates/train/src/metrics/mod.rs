@@ -7,6 +7,7 @@ mod threshold;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::hint::select_unpredictable;
 
 use nhop_graph::{LabelKind, Labels, NodeId};
 use rayon::prelude::*;
@@ -103,7 +104,10 @@ struct Answers<'a> {
 
 /// The first of the largest.
 pub(crate) fn argmax(row: &[f32]) -> usize {
-    (1..row.len()).fold(0, |best, index| if row[index] > row[best] { index } else { best })
+    let larger = |best: (usize, f32), (index, &value): (usize, &f32)| {
+        select_unpredictable(value > best.1, (index, value), best)
+    };
+    row.iter().enumerate().fold((0, row.first().copied().unwrap_or(0.0)), larger).0
 }
 
 impl Answers<'_> {

@@ -10,7 +10,7 @@ use crate::{Config, Examples, Result, Worker, architecture};
 /// Below this many training nodes a model overfits quickly, and the defaults regularise it.
 pub(super) const FEW_LABELS: usize = 1000;
 /// From this many training nodes, the defaults are those of the large benchmarks.
-const MANY_LABELS: usize = 20_000;
+pub(super) const MANY_LABELS: usize = 20_000;
 /// From this many features, as with bags of words, the first layer alone can memorise few labels.
 const WIDE: usize = 500;
 

@@ -6,7 +6,7 @@ use nhop_sampler::Fanout;
 
 use super::built_in::LARGE;
 use super::measures::homophily;
-use super::node::FEW_LABELS;
+use super::node::{FEW_LABELS, MANY_LABELS};
 use crate::config::lacks_validation;
 use crate::{Config, LrSchedule, ModelKind, Overrides, Setting, TaskKind, architecture};
 
@@ -18,6 +18,13 @@ const HOMOPHILOUS: f64 = 0.3;
 const NARROW: usize = 64;
 /// With fewer training nodes, wide features and a homophilous graph do best in plain layers.
 const ENOUGH_FOR_BLOCKS: usize = 3000;
+
+/// The first layer's means are computed once if they are at most so many values, and at most so many nodes have one
+/// for each that trains.
+const MOST_MEANS: usize = 1 << 28;
+const NODES_FOR_A_LABEL: usize = 100;
+/// Exact means take away so much noise that the layers above need only half as many neighbours.
+const ABOVE_MEANS: Fanout = Fanout::AtMost(5);
 
 /// What training on a whole graph may cost, in values that pass along an edge.
 const WORK: usize = 90_000_000_000;
@@ -74,7 +81,9 @@ impl Config {
             () if config.is_timed() => Config { residual: true, ..config },
             () => in_blocks(config, NormKind::Layer),
         };
-        with_encoders(data, given, architecture::of(config.model).defaults(config, data))
+        let config =
+            with_encoders(data, given, architecture::of(config.model).defaults(config, data));
+        with_fixed_means(data, (given, layers), &config).unwrap_or(config)
     }
 }
 
@@ -106,6 +115,25 @@ fn without_unused_features(data: &Dataset, given: &Overrides) -> Option<Dataset>
     let bare = |nodes: &NodeType| nodes.clone().with_features(None)?.with_tokens(None);
     let types = is_unused.then(|| data.node_types().iter().map(bare).collect::<Result<_, _>>())?;
     data.clone().with_node_types(types.ok()?).ok()
+}
+
+/// `config` with all neighbours in its first layer, if their means can be computed once and that pays.
+fn with_fixed_means(
+    data: &Dataset,
+    (given, layers): (&Overrides, Option<usize>),
+    config: &Config,
+) -> Option<Config> {
+    let (train, table) =
+        (data.splits().nodes(Split::Train).len(), data.labelled_type().features()?);
+    let draws_otherwise = given.fanouts.is_some()
+        || given.sampler.is_some()
+        || [given.replace, given.layer_dependency, given.per_relation].contains(&Some(true));
+    let pays = train >= MANY_LABELS.max(table.rows() / NODES_FOR_A_LABEL)
+        && table.rows().saturating_mul(table.width()) <= MOST_MEANS;
+    let mut fanouts = vec![ABOVE_MEANS; layers.unwrap_or(config.fanouts.len()).saturating_sub(1)];
+    fanouts.push(Fanout::All);
+    let config = Config { fanouts, batch_size: 512, ..config.clone() };
+    (pays && !draws_otherwise && given.over(&config).has_fixed_means(data)).then_some(config)
 }
 
 fn in_blocks(config: Config, norm: NormKind) -> Config {

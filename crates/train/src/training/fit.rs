@@ -63,6 +63,7 @@ impl Trainer<'_> {
         concludes: bool,
         mut observe: impl FnMut(Event),
     ) -> Result<Report> {
+        self.gnn.forget();
         let group = self.worker.group();
         let is_first_rank = group.rank() == 0;
         let mut tell = |event: Event| {
@@ -123,7 +124,10 @@ impl Trainer<'_> {
     }
 
     fn run_epochs(&mut self, context: &mut FitContext) -> Result<()> {
-        let loader = self.loader(self.schedule(), self.gnn.config.sampling())?;
+        if !self.is_done() {
+            self.gnn.find_means(&mut self.watch(context))?;
+        }
+        let loader = self.loader(self.schedule(), self.gnn.sampling())?;
         (context.tell)(Event::Start {
             eager_because: self.obstacle_to_replay(&loader),
             resumed_steps: self.state.steps,
@@ -254,6 +258,12 @@ impl Trainer<'_> {
     fn test(&mut self, context: &mut FitContext) -> Result<(Option<f64>, TestScores)> {
         self.weights_and_best()?.try_for_each(|[mut now, best]| now.f_copy_(&best))?;
         let known = self.state.best_score().filter(|_| self.validates_exactly);
+        if self.examples.are_nodes() && (known.is_none() || !self.to_predict.is_empty()) {
+            let [valid, test] =
+                [Split::Valid, Split::Test].map(|split| &self.splits.nodes(split)[..]);
+            self.gnn
+                .remember([&self.to_predict[..], valid, test].concat(), &mut self.watch(context))?;
+        }
         let valid =
             if known.is_some() { known } else { self.watched_score(Split::Valid, true, context)? };
         Ok((valid, self.evaluation(true, &mut self.watch(context), |model| self.head.test(model))?))

@@ -2,6 +2,7 @@
 
 mod fit;
 mod optimizer;
+mod predicting;
 mod refit;
 mod repeats;
 mod replay;
@@ -9,6 +10,7 @@ mod resume;
 mod start;
 mod trainer;
 
+pub use self::predicting::fit_and_predict;
 pub use self::refit::fit;
 pub(crate) use self::refit::on_cut;
 pub use self::repeats::{cross_validate, cross_validate_with, over_seeds};

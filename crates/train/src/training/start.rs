@@ -5,7 +5,7 @@ use crate::{Config, Event, Report, Result, Run, Trainer, Worker};
 
 impl Trainer<'_> {
     /// Takes the weights of the best epoch of `earlier`. Learned rows go by id, and those of new nodes stay as they are.
-    fn start_from(&mut self, earlier: &Run) -> Result<()> {
+    pub(super) fn start_from(&mut self, earlier: &Run) -> Result<()> {
         let (data, checkpoint) = (self.worker.data(), earlier.trained(self.worker.group())?);
         earlier.check_goes_on_with(data, &self.gnn.config)?;
         let weights = self.optimizer.named_state()?.into_iter().filter_map(|(name, values)| {

@@ -35,8 +35,10 @@ pub struct Trainer<'a> {
     pub(super) gnn: Gnn<'a>,
     pub(super) head: Box<dyn Head>,
     pub(super) optimizer: Optimizer,
-    examples: Examples,
-    splits: Splits,
+    pub(super) examples: Examples,
+    pub(super) splits: Splits,
+    /// Nodes whose outputs are computed together with those of the test.
+    pub(super) to_predict: Array<NodeId>,
     /// The training examples, each as often as an epoch has it.
     epoch: Array<NodeId>,
     /// Whether validation between epochs gives the score that is reported at the end, rather than a cheaper one.
@@ -128,6 +130,7 @@ impl<'a> Trainer<'a> {
             steps_per_epoch: epoch.len().div_ceil(config.batch_size),
             epoch,
             splits,
+            to_predict: Array::default(),
             state: TrainingState::default(),
             unsettled: Tensor::f_zeros([TALLIES], (Kind::Double, worker.device()))?,
         })
@@ -170,10 +173,18 @@ impl<'a> Trainer<'a> {
         Schedule::shuffled(&self.epoch, self.gnn.config.batch_size, self.gnn.config.seed)
     }
 
+    /// How its steps sample. Where the first layer's [means are fixed](Config::has_fixed_means), the first call
+    /// computes those, and the last hop is then left out.
+    pub fn sampling(&self) -> Result<Sampling> {
+        self.gnn.find_means(&mut |_, _, _| Ok(()))?;
+        Ok(self.gnn.sampling())
+    }
+
     /// A loader of the task's batches, in the form that this trainer's model reads.
     pub fn loader(&self, schedule: Schedule, sampling: Sampling) -> Result<Loader<'a>> {
         let mut loader = self.gnn.training_loader(schedule, sampling, self.examples.clone())?;
         loader.is_in_lockstep = self.needs_lockstep();
+        loader.is_for_training = !self.gnn.config.is_timed();
         Ok(loader)
     }
 
@@ -283,6 +294,7 @@ impl<'a> Trainer<'a> {
     /// Takes one step on this rank's share of a global batch. On a GPU it only queues the work.
     pub fn step(&mut self, batch: &Batch) -> Result<()> {
         let start = Instant::now();
+        self.gnn.forget();
         if let BatchStorage::OnHost(tensors) = &batch.storage {
             let rows = self.gnn.rows_in_step(tensors);
             threads::suit(self.worker.threads(), rows * self.gnn.config.hidden);

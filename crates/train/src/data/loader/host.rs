@@ -47,6 +47,8 @@ pub(super) struct HostSide {
     ranks: usize,
     sampler: Sampling,
     inputs: Inputs,
+    /// Whether it prepares the blocks for a backward pass on the CPU, which is then that much less serial.
+    prepares_backward: bool,
     /// The data set's features, if they are read here.
     table: Option<HostFeatures>,
     pipeline: Pipeline,
@@ -82,6 +84,7 @@ impl HostSide {
                 ),
             },
             inputs: loader.inputs,
+            prepares_backward: loader.is_for_training && ring.is_none(),
             table: table.transpose()?,
             pipeline: worker.pipeline.clone(),
             ring,
@@ -145,6 +148,11 @@ impl HostSide {
             features: None,
             on_device: None,
         };
+        // Loaded features need no gradient.
+        let first = usize::from(self.inputs != Inputs::None);
+        for block in tensors.blocks.iter_mut().skip(first).filter(|_| self.prepares_backward) {
+            *block = block.clone().for_reuse()?;
+        }
         time.sample = lap();
 
         let has_stages = self.inputs != Inputs::None && self.pipeline.has_part_on(Place::Host);

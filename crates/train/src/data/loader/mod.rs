@@ -64,6 +64,8 @@ pub struct Loader<'a> {
     pub(crate) nonzeros: Option<Nonzeros>,
     /// Whether all ranks take the same batches from their loaders, and need them padded alike.
     pub(crate) is_in_lockstep: bool,
+    /// Whether a backward pass follows.
+    pub(crate) is_for_training: bool,
     device: Option<Rc<DeviceSide>>,
     table_copy: Rc<OnceCell<Tensor>>,
     /// Made at first use, if the GPU samples.
@@ -95,6 +97,7 @@ impl<'a> Loader<'a> {
             examples: Examples::nodes(),
             nonzeros: None,
             is_in_lockstep: false,
+            is_for_training: false,
             table_copy: Rc::default(),
             device: DeviceSide::new(worker, inputs).map(Rc::new),
             prefetcher: OnceCell::new(),
