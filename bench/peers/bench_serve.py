@@ -183,7 +183,7 @@ def main() -> None:
             sides = [partial(ask_nhop, port, requests(args.data / graph), 1) for graph, port in ports.items()]
             small, large = (1e3 / figures.rate for figures in in_turn(args.rounds, *sides))
         cells = f"A tenth of it: {small:.2f} ms | {large:.2f} ms | {large / small:.2f}x the time"
-        print(f"| Ten times the graph: serving | {cells} | 1.5x |")
+        print(f"| Ten times the graph: serving | `products` | {cells} | 1.5x |")
 
 
 if __name__ == "__main__":

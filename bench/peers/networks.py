@@ -17,7 +17,9 @@ Attend = Callable[[nn.Module, Tensor, Tensor, Tensor, Tensor], Tensor]
 class Model(nn.Module):
     """Convolutions with ReLU and dropout between them."""
 
-    def __init__(self, args: argparse.Namespace, feats: int, classes: int, make: Make, convolve: Convolve) -> None:
+    def __init__(
+        self, args: argparse.Namespace, feats: int, classes: int, make: Make, convolve: Convolve
+    ) -> None:
         super().__init__()
         inner = len(args.fanouts) - 1
         self.widths = [feats, *[args.hidden] * inner, classes]
@@ -39,9 +41,13 @@ class Model(nn.Module):
 
 
 class Blocks(Model):
-    """An input projection, then `x + activation(norm(convolution(x)))` for each layer, then a norm and a head."""
+    """An input projection, then `x + activation(norm(convolution(x)))` for each layer, then a norm and a
+    head.
+    """
 
-    def __init__(self, args: argparse.Namespace, feats: int, classes: int, make: Make, convolve: Convolve) -> None:
+    def __init__(
+        self, args: argparse.Namespace, feats: int, classes: int, make: Make, convolve: Convolve
+    ) -> None:
         super().__init__(args, args.hidden, args.hidden, make, convolve)
         self.widths[-1], self.input_dropout = classes, args.input_dropout
         self.projection = nn.Linear(feats, args.hidden)
@@ -59,10 +65,14 @@ class Blocks(Model):
 class WithHead(Model):
     """Every layer is hidden, and a perceptron follows, as in the RGAT for MAG240M."""
 
-    def __init__(self, args: argparse.Namespace, feats: int, classes: int, make: Make, convolve: Convolve) -> None:
+    def __init__(
+        self, args: argparse.Namespace, feats: int, classes: int, make: Make, convolve: Convolve
+    ) -> None:
         super().__init__(args, feats, args.hidden, make, convolve)
         self.widths[-1] = classes
-        self.hidden = nn.Sequential(nn.Linear(args.hidden, args.hidden, bias=False), nn.BatchNorm1d(args.hidden))
+        self.hidden = nn.Sequential(
+            nn.Linear(args.hidden, args.hidden, bias=False), nn.BatchNorm1d(args.hidden)
+        )
         self.head = nn.Linear(args.hidden, classes)
 
     def layer(self, i: int, graph: Any, x: Tensor) -> Tensor:
@@ -71,7 +81,10 @@ class WithHead(Model):
 
 
 class RelationalAttention(nn.Module):
-    """A skip, a GAT for each relation, and batch norm. A relation is given only the rows that its edges touch."""
+    """A skip, a GAT for each relation, and batch norm.
+
+    A relation is given only the rows that its edges touch.
+    """
 
     def __init__(self, fan_in: int, fan_out: int, relations: list[nn.Module], attend: Attend) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""Write Amazon Photo, tolokers and minesweeper in the layout of make_graph.py, undirected and with one split."""
+"""Write Amazon Photo, tolokers and minesweeper as make_graph.py would, undirected and with one split."""
 
 import argparse
 from pathlib import Path
@@ -9,7 +9,9 @@ import scipy.sparse
 from make_graph import symmetrise, write_task
 
 
-def write(out: Path, ends: np.ndarray, feats: np.ndarray, labels: np.ndarray, splits: list[np.ndarray]) -> None:
+def write(
+    out: Path, ends: np.ndarray, feats: np.ndarray, labels: np.ndarray, splits: list[np.ndarray]
+) -> None:
     out.mkdir(parents=True, exist_ok=True)
     low, high = np.sort(ends.astype(np.int64), 0)
     np.save(out / "edges.npy", symmetrise(np.unique((low * len(labels) + high)[low != high]), len(labels)))

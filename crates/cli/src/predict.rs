@@ -8,7 +8,7 @@ use nhop_formats::{Columns, Export};
 use nhop_graph::output::protect;
 use nhop_graph::{Dataset, NodeId, NodeType, Split};
 use nhop_models::Precision;
-use nhop_train::{Location, Predictions, Predictor, Run, Settings, TaskKind, Worker};
+use nhop_train::{Config, Location, Predictions, Predictor, Run, Settings, TaskKind, Worker};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -38,6 +38,9 @@ pub struct Args {
     /// Add each node's input to the last layer; for a run on links, write the nodes' embeddings
     #[arg(long)]
     embeddings: bool,
+    /// On a CPU, store the hidden layers in bf16, which is faster and rounds them to three digits
+    #[arg(long)]
+    bf16_layers: bool,
     /// Only these nodes, in this order [default: all]
     #[arg(long, value_name = "ID,ID", value_delimiter = ',', group = "chosen")]
     ids: Option<Vec<String>>,
@@ -59,6 +62,7 @@ pub struct Args {
 struct Work {
     run: Run,
     precision: Precision,
+    bf16_layers: bool,
     links: Option<Wanted>,
     /// For a run in time, unless its examples are the nodes.
     listing: Option<Listing>,
@@ -76,6 +80,7 @@ impl Settings for Work {
         for (flag, value) in [
             ("ids", json!(self.ids)),
             ("embeddings", json!(self.embeddings)),
+            ("bf16-layers", json!(self.bf16_layers)),
             ("pairs", json!(self.links)),
             ("examples", json!(self.listing)),
         ] {
@@ -236,10 +241,17 @@ fn prepare(args: &Args, is_here: bool) -> Result<(Dataset, Work)> {
     if !args.placement.on_gpu() {
         settings::fit_precision_to_cpu(&mut config);
     }
+    let setting = Config::settings()
+        .iter()
+        .find(|setting| args.bf16_layers && setting.key() == "bf16-layers");
+    if let Some(lack) = setting.and_then(|setting| setting.lack(&config, Some(&data))) {
+        settings::warn_of_no_effect("bf16-layers", lack);
+    }
     let (precision, out) = (config.precision, args.out.clone());
     let work = Work {
         run,
         precision,
+        bf16_layers: args.bf16_layers,
         links: None,
         listing: None,
         node_type: None,
@@ -327,6 +339,7 @@ fn predict(worker: &Worker, work: Work) -> Result<usize> {
         Predictor::open(worker, &work.run)?.precision(work.precision),
         Progress::new(worker, work.run.config().metric),
     );
+    let predictor = if work.bf16_layers { predictor.bf16_layers() } else { predictor };
     if let Some(listing) = work.listing {
         let predictions =
             predictor.predict(bytemuck::cast_slice(&listing.numbers), false, |event| {

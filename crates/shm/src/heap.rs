@@ -26,14 +26,17 @@ pub fn zeroed<T: Pod>(len: usize) -> Result<Vec<T>, ShmError> {
 /// Starts loading `table[start..start + len]` into the cache. Any range is allowed.
 #[inline(always)]
 pub fn prefetch<T>(table: &[T], start: usize, len: usize) {
-    let first = table.as_ptr().wrapping_add(start).cast::<i8>();
-    let last = len.saturating_sub(1) * size_of::<T>();
-    for offset in (0..last).step_by(CACHE_LINE).chain([last]) {
+    let (first, last) =
+        (table.as_ptr().wrapping_add(start).cast::<i8>(), len.saturating_sub(1) * size_of::<T>());
+    let line = |offset: usize| {
         let _address = first.wrapping_add(offset);
         #[cfg(target_arch = "x86_64")]
         // SAFETY: a prefetch is a hint that reads nothing and cannot fault, whatever the address.
         unsafe {
             std::arch::x86_64::_mm_prefetch(_address, std::arch::x86_64::_MM_HINT_T0);
         }
-    }
+    };
+    // A chain of the two would cost more than the prefetches.
+    (0..last.div_ceil(CACHE_LINE)).for_each(|index| line(index * CACHE_LINE));
+    line(last);
 }

@@ -128,6 +128,13 @@ impl<'a> Predictor<'a> {
         self
     }
 
+    /// Has exact inference [store its layers in bf16](Config::bf16_layers), whatever the run says.
+    #[must_use]
+    pub fn bf16_layers(mut self) -> Self {
+        self.gnn.config.bf16_layers = true;
+        self
+    }
+
     pub(crate) fn watch(
         &self,
         mut observe: impl FnMut(Event),

@@ -50,8 +50,12 @@ fn fixed_means_give_what_reading_every_neighbour_does() {
         "--task link",
         "--aggregator max",
     ] {
-        let told =
-            sandbox.run(&format!("train data --fanouts 2,-1 --hidden 8 --batch-size 12 --epochs 1 {flags}"), 0).1;
+        let told = sandbox
+            .run(
+                &format!("train data --fanouts 2,-1 --hidden 8 --batch-size 12 --epochs 1 {flags}"),
+                0,
+            )
+            .1;
         assert!(!told.contains(TOLD), "{flags}");
     }
 }
@@ -79,8 +83,8 @@ fn fixed_means_are_the_default_where_they_are_fixed_and_pay() {
         )
         .join(",")
     };
-    assert_eq!(fanouts(&many, None, |_| {}), "5,5,-1");
-    assert_eq!(fanouts(&many, Some(2), |_| {}), "5,-1");
+    assert_eq!(fanouts(&many, None, |_| {}), "10,5,-1");
+    assert_eq!(fanouts(&many, Some(2), |_| {}), "10,-1");
     assert_eq!(fanouts(&few, None, |_| {}), "10,10");
     assert_eq!(fanouts(&many, None, |given| given.input_dropout = Some(0.1)), "10,10,10");
     assert_eq!(fanouts(&many, None, |given| given.model = Some(ModelKind::Gat)), "10,10,10");
@@ -122,8 +126,7 @@ fn a_large_graph_is_predicted_alike_on_ranks_by_ids_and_nearly_in_bf16() {
             &[33_999, 7, 7].map(|id| all[id].clone()),
         );
         assert_close(&sandbox.predict("run --ranks 2").1, &all);
-        sandbox.run("train --out run --resume --bf16-layers", 0);
-        let narrow = sandbox.predict("run --ranks 2").1;
+        let narrow = sandbox.predict("run --ranks 2 --bf16-layers").1;
         let gaps = narrow
             .iter()
             .zip(&all)

@@ -80,7 +80,7 @@ impl Sparse {
     ) {
         let ahead = (AHEAD / (size_of::<T>() * L::COUNT * N)).min(48);
         for &(first, _) in self.terms.iter().take(if mode == Mode::Gather { ahead } else { 0 }) {
-            nhop_shm::prefetch(table.values, first as usize * table.step, table.columns);
+            table.prefetch::<L, N>(first);
         }
         for (mut terms, output) in self.rows().zip(output.chunks_mut(step)) {
             let mut adds = mode == Mode::Add;
@@ -90,11 +90,7 @@ impl Sparse {
                 if mode == Mode::Gather {
                     for (index, term) in (run.start + ahead..).zip(&self.terms[run.clone()]) {
                         if let Some(&(later, _)) = self.terms.get(index) {
-                            nhop_shm::prefetch(
-                                table.values,
-                                later as usize * table.step,
-                                table.columns,
-                            );
+                            table.prefetch::<L, N>(later);
                         }
                         table.add_row(&mut sums, *term);
                     }

@@ -40,6 +40,16 @@ impl<'a, T: Stored> Table<'a, T> {
         if vector + 1 < N { L::COUNT * vector } else { self.columns - L::COUNT }
     }
 
+    /// Starts loading a row of `N` vectors. Knowing their number, it needs no loop.
+    #[inline(always)]
+    pub fn prefetch<L: Lanes, const N: usize>(&self, row: u32) {
+        let (first, line) = (row as usize * self.step, 64 / size_of::<T>());
+        for index in 0..(N * L::COUNT).div_ceil(line) {
+            nhop_shm::prefetch(self.values, first + index * line, 1);
+        }
+        nhop_shm::prefetch(self.values, first + self.columns - 1, 1);
+    }
+
     /// Sets the start of `output` to `sums`, which are of this table's rows, or `adds` them to it.
     #[inline(always)]
     pub fn put<L: Lanes, const N: usize>(&self, mut sums: [L; N], output: &mut [f32], adds: bool) {

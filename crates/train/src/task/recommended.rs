@@ -23,8 +23,6 @@ const ENOUGH_FOR_BLOCKS: usize = 3000;
 /// for each that trains.
 const MOST_MEANS: usize = 1 << 28;
 const NODES_FOR_A_LABEL: usize = 100;
-/// Exact means take away so much noise that the layers above need only half as many neighbours.
-const ABOVE_MEANS: Fanout = Fanout::AtMost(5);
 
 /// What training on a whole graph may cost, in values that pass along an edge.
 const WORK: usize = 90_000_000_000;
@@ -130,9 +128,17 @@ fn with_fixed_means(
         || [given.replace, given.layer_dependency, given.per_relation].contains(&Some(true));
     let pays = train >= MANY_LABELS.max(table.rows() / NODES_FOR_A_LABEL)
         && table.rows().saturating_mul(table.width()) <= MOST_MEANS;
-    let mut fanouts = vec![ABOVE_MEANS; layers.unwrap_or(config.fanouts.len()).saturating_sub(1)];
-    fanouts.push(Fanout::All);
-    let config = Config { fanouts, batch_size: 512, ..config.clone() };
+    // Exact means take away so much noise that the hops between need only half as many neighbours.
+    let hops = (1..layers.unwrap_or(config.fanouts.len()))
+        .map(|hop| Fanout::AtMost(if hop == 1 { 10 } else { 5 }));
+    let fanouts = hops.chain([Fanout::All]).collect();
+    let config = Config {
+        fanouts,
+        batch_size: 512,
+        lr: 0.005,
+        lr_schedule: LrSchedule::Cosine,
+        ..config.clone()
+    };
     (pays && !draws_otherwise && given.over(&config).has_fixed_means(data)).then_some(config)
 }
 

@@ -1,9 +1,12 @@
 //! A model with its input: what training and predicting have in common.
 
+mod known;
+mod means;
+
 use std::cell::{OnceCell, RefCell};
 
 use nhop_graph::{Array, Graph, NodeId};
-use nhop_models::{Block, Init, Model, NeighborMean, Network, Pass, Precision};
+use nhop_models::{Block, Init, Model, Network, Pass, Precision};
 use nhop_sampler::{Fanout, Sampling};
 use nhop_torch::tch::{self, Device, Kind, Tensor};
 
@@ -18,8 +21,6 @@ use crate::runtime::{share, threads};
 use crate::{
     Batch, BatchTensors, Config, Examples, Inputs, Loader, Result, Schedule, TrainError, Worker,
 };
-
-const MEANS: &str = "averaging the neighbours";
 
 /// Makes a model from the widths of its input and its output.
 pub(crate) type BuildModel<'a, 'b> =
@@ -101,75 +102,6 @@ impl<'a> Gnn<'a> {
         let graphs = graphs_seen(self.worker.data().training_graph(), &self.config)?;
         let whole = Some(WholeGraph::new(self.worker, &graphs[0], &self.config, &self.input)?);
         Ok(Self { whole, ..self })
-    }
-
-    /// Computes the first layer's means, if they are fixed and every rank has room for them. All ranks must call it.
-    pub fn find_means(&self, watch: Observer) -> Result<()> {
-        let (worker, graph) = (self.worker, self.worker.data().graph());
-        if !self.has_fixed_means || self.means.get().is_some() {
-            return Ok(());
-        }
-        let bytes = graph.node_count() * self.input.width * size_of::<f32>();
-        if worker.gpu().is_some() && worker.group().any(bytes > worker.room()? / 2)? {
-            return Ok(());
-        }
-        let network = Network::new(vec![Box::new(NeighborMean)]);
-        let subject = Subject {
-            input: &self.input,
-            network: &network,
-            graphs: std::slice::from_ref(graph),
-            clusters: &self.clusters,
-            means: None,
-        };
-        let (nodes, watch) =
-            (Vec::from_iter(graph.nodes()), &mut |done, total| watch(MEANS, done, total));
-        let means = infer(worker, subject, &self.config, &nodes, Keep::None, watch)?.outputs;
-        let _ = self.means.set(means.f_to_device(worker.device())?);
-        Ok(())
-    }
-
-    /// How training samples.
-    pub fn sampling(&self) -> Sampling {
-        self.means
-            .get()
-            .map_or_else(|| self.config.sampling(), |_| self.config.sampling_above_means())
-    }
-
-    /// Computes the exact outputs of `nodes` in one go, and answers from those until it is told to [`forget`](Self::forget).
-    pub fn remember(&self, mut nodes: Vec<NodeId>, watch: Observer) -> Result<()> {
-        let is_layer_wise =
-            self.whole.is_none() && self.config.eval_fanouts.is_empty() && !nodes.is_empty();
-        let Some(network) = self.model.as_network().filter(|_| is_layer_wise) else {
-            return Ok(());
-        };
-        nodes.sort();
-        nodes.dedup();
-        let outputs = self.exactly(network, &nodes, Keep::None, watch)?.outputs;
-        self.known.replace(Some((nodes, outputs)));
-        Ok(())
-    }
-
-    pub fn forget(&self) {
-        self.known.take();
-    }
-
-    fn recall(&self, wanted: &[NodeId]) -> Result<Option<Tensor>> {
-        let Some((nodes, outputs)) = &*self.known.borrow() else { return Ok(None) };
-        if nodes == wanted {
-            return Ok(Some(outputs.shallow_clone()));
-        }
-        let row = |node: &NodeId| match nodes.get(node.index()) {
-            Some(same) if same == node => Some(node.get()),
-            _ => nodes.binary_search(node).ok().map(|row| row as u32),
-        };
-        let Some(rows) = wanted.iter().map(row).collect::<Option<Vec<_>>>() else {
-            return Ok(None);
-        };
-        let rows = match outputs.device() == self.worker.device() {
-            true => self.worker.indices(&rows)?,
-            false => Tensor::f_from_slice(&Vec::from_iter(rows.into_iter().map(i64::from)))?,
-        };
-        Ok(Some(outputs.f_index_select(0, &rows)?))
     }
 
     /// The rows that libtorch's operators may meet in a training step on `batch`: those of the first layer's output.
