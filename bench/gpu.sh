@@ -10,13 +10,16 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 out=${OUT:-$here/logs}
 mkdir -p "$out"
+for program in nhop gpu-tests; do
+    gzip --decompress <"$here/$program.gz" >"$work/$program" && chmod +x "$work/$program" || exit 1
+done
 
 torch=${LIBTORCH:-$("$python" -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')} ||
     { echo "$python has no torch" >&2; exit 1; }
 # Python keeps its own libraries, which need not be nhop's.
 peer=(env "LD_LIBRARY_PATH=${LD_LIBRARY_PATH:-}" "$python")
 export LD_LIBRARY_PATH=$torch/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-export NHOP_TEST_BINARY=$here/nhop PYTHONDONTWRITEBYTECODE=1
+export NHOP_TEST_BINARY=$work/nhop PYTHONDONTWRITEBYTECODE=1
 
 if [[ -v NHOP_EMULATOR ]]; then
     graph=${GRAPH:-tiny} steps=2 peer_steps=2 warmup=4 rounds=1 peer_device=cpu
@@ -53,21 +56,21 @@ skip() { summary+=("skipped  $1: $2"); }
 } >"$out/graph.log" 2>&1 &
 making_graph=$!
 
-stage smoke 30 "$here/nhop" doctor
-stage smoke 40 "$here/nhop" train --gpu 0 "${smoke[@]}"
-stage tests 170 "$here/gpu-tests" "$tests" --skip gpu_hangs --test-threads "$(nproc)"
+stage smoke 30 "$work/nhop" doctor
+stage smoke 40 "$work/nhop" train --gpu 0 "${smoke[@]}"
+stage tests 170 "$work/gpu-tests" "$tests" --skip gpu_hangs --test-threads "$(nproc)"
 # Without a usable GPU every test is skipped, which must not read as a pass.
 if grep -qs 'ok\. 0 passed' "$out/tests.log"; then
     summary[-1]="FAILED   tests: none ran, for lack of a usable GPU"
     failed=1
 fi
 # It keeps the whole GPU busy, so it runs alone.
-stage hang 30 "$here/gpu-tests" "${tests%%::*}::the_rank_whose_gpu_hangs"
+stage hang 30 "$work/gpu-tests" "${tests%%::*}::the_rank_whose_gpu_hangs"
 # Some sandboxes have the tool but do not let it reach the device.
 if [[ ! -v NHOP_EMULATOR ]] &&
-    timeout 20 compute-sanitizer --report-api-errors no --error-exitcode 1 "$here/nhop" doctor >/dev/null 2>&1; then
+    timeout 20 compute-sanitizer --report-api-errors no --error-exitcode 1 "$work/nhop" doctor >/dev/null 2>&1; then
     stage sanitizer 70 env PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
-        --report-api-errors no "$here/gpu-tests" gpu::kernel --skip 32_bits --test-threads 1
+        --report-api-errors no "$work/gpu-tests" gpu::kernel --skip 32_bits --test-threads 1
 else
     skip sanitizer "compute-sanitizer is not installed, or cannot run here"
 fi
@@ -116,7 +119,7 @@ for round in $(seq "$rounds"); do
         ((round == 1)) || forms=$(best_form "$name" "$forms")
         read -ra flags <<<"--warmup $warmup ${sizes[*]} $flags"
         # shellcheck disable=SC2086
-        stage "nhop-$name" 30 "$here/nhop" bench --data "$work/$data" --gpu 0 --steps "$steps" "${flags[@]}" $own >/dev/null
+        stage "nhop-$name" 30 "$work/nhop" bench --data "$work/$data" --gpu 0 --steps "$steps" "${flags[@]}" $own >/dev/null
         [[ $has_peer == True ]] || forms=
         for form in $forms; do
             # A form that PyG lacks on this device is no failure, as long as another runs.

@@ -95,7 +95,8 @@ fn pack(workspace: &Workspace, [tests, nhop]: [PathBuf; 2], folder: &Path) -> Re
     bytes += fs::metadata(folder.join("site/nhop/pyg/_native.abi3.so"))?.len();
     for (binary, name) in [(tests, "gpu-tests"), (nhop, "nhop")] {
         workspace::run(Command::new("strip").arg("-o").arg(folder.join(name)).arg(binary))?;
-        bytes += fs::metadata(folder.join(name))?.len();
+        workspace::run(Command::new("gzip").arg("--force").arg(folder.join(name)))?;
+        bytes += fs::metadata(folder.join(name).with_extension("gz"))?.len();
     }
     ensure!(
         bytes <= MAX_BUNDLE_BYTES,

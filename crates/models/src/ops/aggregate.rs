@@ -2,7 +2,7 @@
 
 use nhop_torch::{BackwardPass, Producer, record};
 
-use super::dense::Product;
+use super::product::Product;
 use super::{Norms, Reduce, check_device, checked, floats, source_rows};
 use crate::tch::{Kind, Tensor};
 use crate::{Block, Epilogue, Pass, Result, cpu};

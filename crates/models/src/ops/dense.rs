@@ -2,6 +2,7 @@
 
 use nhop_torch::{record, record_with_note};
 
+use super::product::Product;
 use super::{
     Reduce, activate, activations, aggregate, check_dropout, edge_features, floats, source_rows,
 };
@@ -11,23 +12,6 @@ use crate::{Activation, Block, Epilogue, ModelError, Pass, Precision, Result, cp
 /// Up to this many groups, a GPU multiplies by one block-diagonal matrix. The zeros cost less than a batched
 /// product, whose gradient for the weights cuBLAS does not divide among the multiprocessors.
 const MAX_DIAGONAL_GROUPS: i64 = 8;
-
-/// What a linear layer on the CPU leaves for an operator that does its backward pass.
-pub(super) struct Product {
-    pub x: Tensor,
-    pub weight: Tensor,
-    pub epilogue: Epilogue,
-}
-
-impl Clone for Product {
-    fn clone(&self) -> Self {
-        Self {
-            x: self.x.shallow_clone(),
-            weight: self.weight.shallow_clone(),
-            epilogue: self.epilogue.clone(),
-        }
-    }
-}
 
 /// `epilogue(x @ weight + bias)`, with `weight` as `[in, out]`.
 pub fn dense(

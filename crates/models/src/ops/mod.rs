@@ -9,6 +9,7 @@ mod dense;
 mod edge_sums;
 mod layer_norm;
 mod log_sum_exp;
+mod product;
 mod relational;
 mod rows;
 pub(crate) mod segments;
