@@ -44,8 +44,12 @@ fn summed_on_host(pass: &Pass, values: Tensor) -> Result<Tensor> {
 }
 
 /// Each row's weight in a mean over the distinct nodes of all ranks, and how many those are.
-fn shares(pass: &Pass, block: &Block) -> Result<(Tensor, usize)> {
+fn shares(pass: &Pass, block: &Block) -> Result<(Vec<f32>, usize)> {
     let local_nodes = host_ids(&block.nodes)?;
+    if pass.ranks.is_none() && block.overlap != Overlap::Unknown && !local_nodes.contains(&PADDING)
+    {
+        return Ok((vec![1.0 / local_nodes.len() as f32; local_nodes.len()], local_nodes.len()));
+    }
     let mut all = pass
         .ranks
         .as_ref()
@@ -65,7 +69,7 @@ fn shares(pass: &Pass, block: &Block) -> Result<(Tensor, usize)> {
                     - all.partition_point(|other| other < node))) as f32
         }
     };
-    Ok((Tensor::f_from_slice(&Vec::from_iter(local_nodes.iter().map(share)))?, distinct))
+    Ok((local_nodes.iter().map(share).collect(), distinct))
 }
 
 /// Batch norm. Its variables are `weight` and `bias`, and the untrained `mean` and `variance`.
@@ -100,15 +104,26 @@ impl BatchNorm {
         x: &Tensor,
         epilogue: &Epilogue,
     ) -> Result<Tensor> {
-        if !pass.is_training() {
+        self.forward_onto((pass, block), x, None, epilogue)
+    }
+
+    /// The same, added to `residual`.
+    pub(crate) fn forward_onto(
+        &self,
+        (pass, block): (&Pass, &Block),
+        x: &Tensor,
+        residual: Option<&Tensor>,
+        epilogue: &Epilogue,
+    ) -> Result<Tensor> {
+        let shape = [block.destination_count(), self.bias.numel()].map(|len| len as i64);
+        if !pass.is_training() && (pass.kernels().is_some() || x.size() != shape) {
             let x = x.f_to_kind(Kind::Float)?.f_contiguous()?;
             let [weight, bias, mean, variance] =
                 [&self.weight, &self.bias, &self.mean, &self.variance].map(Some);
             let normed =
                 x.f_batch_norm(weight, bias, mean, variance, false, MOMENTUM, EPSILON, false)?;
-            return ops::activate(pass, &normed, None, epilogue);
+            return ops::add_residual(ops::activate(pass, &normed, None, epilogue)?, residual);
         }
-        let shape = [block.destination_count(), self.bias.numel()].map(|len| len as i64);
         if x.size() != shape || x.device() != pass.device() {
             return Err(ModelError::mismatch(
                 "the input of a batch norm",
@@ -129,10 +144,13 @@ impl BatchNorm {
                 ));
             }
         }
-        match pass.kernels() {
-            Some(gpu) => self.on_gpu((pass, gpu), block, &x, epilogue),
-            None => self.on_cpu(pass, &x, shares(pass, block)?, epilogue),
+        if let Some(gpu) = pass.kernels() {
+            return ops::add_residual(self.on_gpu((pass, gpu), block, &x, epilogue)?, residual);
         }
+        let residual =
+            residual.map(|rows| ops::floats(pass, "the residual", rows, &shape.map(Some)));
+        let shares = pass.is_training().then(|| shares(pass, block)).transpose()?;
+        self.on_cpu(pass, (&x, residual.transpose()?.as_ref()), shares, epilogue)
     }
 
     fn on_gpu(
@@ -169,31 +187,34 @@ impl BatchNorm {
         )?)
     }
 
+    /// With the rows' `shares` and their count, the statistics are the batch's. Otherwise they are the running ones.
     fn on_cpu(
         &self,
         pass: &Pass,
-        x: &Tensor,
-        (shares, count): (Tensor, usize),
+        (x, residual): (&Tensor, Option<&Tensor>),
+        shares: Option<(Vec<f32>, usize)>,
         epilogue: &Epilogue,
     ) -> Result<Tensor> {
-        let mean = summed_on_host(pass, cpu::moment(x, &shares, None)?)?;
-        let variance = summed_on_host(pass, cpu::moment(x, &shares, Some(&mean))?)?;
-        let mut running = [&self.mean, &self.variance].map(Tensor::shallow_clone);
-        let scales = cpu::track([&mean, &variance, &self.weight], running.each_mut(), count)?;
-        let output = cpu::normalise(x, [&mean, &scales, &self.bias], epilogue)?;
-        let (pass, epilogue) = (pass.clone(), epilogue.clone());
-        Ok(record(
-            output.shallow_clone(),
-            &[x, &self.weight, &self.bias],
-            &[&output, x],
-            move |back| {
-                let tensors = [back.gradient(), back.saved(0), back.saved(1)];
-                let own = cpu::norm_sums(tensors, &mean, &epilogue)?;
-                let all = summed_on_host(&pass, own.shallow_clone())?;
-                Ok(cpu::norm_backward(tensors, [&shares, &mean, &scales], [&own, &all], &epilogue)?
-                    .map(Some)
-                    .into())
-            },
-        )?)
+        let mut statistics = [&self.mean, &self.variance].map(Tensor::shallow_clone);
+        if let Some((shares, count)) = &shares {
+            let mean = summed_on_host(pass, cpu::moment(x, shares, None)?)?;
+            let variance = summed_on_host(pass, cpu::moment(x, shares, Some(&mean))?)?;
+            cpu::track([&mean, &variance], statistics.each_mut(), *count);
+            statistics = [mean, variance];
+        }
+        let [mean, variance] = &statistics;
+        let scaling = cpu::Scaling::new([&self.weight, &self.bias, mean, variance], epilogue);
+        let (output, pass) = (scaling.forward(x, residual)?, pass.clone());
+        let inputs = Vec::from_iter([x, &self.weight, &self.bias].into_iter().chain(residual));
+        let has_residual = residual.is_some();
+        Ok(record(output, &inputs, &[x], move |back| {
+            let [mut for_x, own] = scaling.sums(back.gradient(), back.saved(0))?;
+            let all = shares.as_ref().map(|_| summed_on_host(&pass, own.shallow_clone()));
+            let (shares, all) = (shares.as_ref().map(|(shares, _)| &shares[..]), all.transpose()?);
+            scaling.backward(&mut for_x, back.saved(0), shares.zip(all.as_ref()));
+            let for_residual = has_residual.then(|| back.gradient().shallow_clone());
+            let gradients = [for_x, own.f_get(1)?, own.f_get(0)?].into_iter().chain(for_residual);
+            Ok(gradients.map(Some).collect())
+        })?)
     }
 }

@@ -1,5 +1,7 @@
 //! The uses of each source row of a block, so that a backward pass on the CPU can sum per row without locks.
 
+use std::sync::OnceLock;
+
 /// One use of a source row: along an edge, or as a destination's own.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Use {
@@ -26,6 +28,7 @@ impl Use {
 pub(crate) struct Uses {
     offsets: Vec<u32>,
     uses: Vec<Use>,
+    destinations: OnceLock<[Vec<u32>; 2]>,
 }
 
 impl Uses {
@@ -53,7 +56,22 @@ impl Uses {
                 add(sources[edge as usize], destination, edge);
             }
         }
-        Self { offsets, uses }
+        Self { offsets, uses, destinations: OnceLock::new() }
+    }
+
+    /// Where each row's edges start, and their destinations.
+    pub fn destinations(&self) -> [&[u32]; 2] {
+        let lists = self.destinations.get_or_init(|| {
+            let (mut ends, mut all) = (vec![0], Vec::with_capacity(self.uses.len()));
+            for row in 0..self.offsets.len() - 2 {
+                all.extend(
+                    self.of(row).iter().filter_map(|used| used.edge().and(Some(used.destination))),
+                );
+                ends.push(all.len() as u32);
+            }
+            [ends, all]
+        });
+        lists.each_ref().map(Vec::as_slice)
     }
 
     #[inline(always)]

@@ -113,6 +113,10 @@ pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
     ] {
         add(name, &|| programs.ten_times(name, flags, goal))?;
     }
+    add("Product", &|| {
+        output(workspace.cargo_on_all("build").args(["--example", "products"]))?;
+        output(&mut Command::new(workspace.target.join("release/examples/products")))
+    })?;
     add("PyG's loader", &|| {
         let (site, mut script) = (tempfile::tempdir()?, programs.python("pyg", "bench_loader.py"));
         programs.generate("medium")?;

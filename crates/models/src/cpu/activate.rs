@@ -3,6 +3,7 @@
 use nhop_graph::Key;
 
 use super::host::{Matrix, build_rows, read};
+use super::span::{Span, Values, for_spans};
 use crate::epilogue::Dropout;
 use crate::tch::Tensor;
 use crate::{Activation, Epilogue, Result};
@@ -27,13 +28,25 @@ impl<'a> Mask<'a> {
         }
     }
 
-    /// What each column of `row` is multiplied by.
     #[inline(always)]
-    pub fn row(self, row: usize) -> impl Fn(usize) -> f32 + use<> {
+    pub fn row(self, row: usize) -> RowMask {
         let key = self.key.at(self.nodes.map_or(row as u64, |nodes| nodes[row].into()));
-        let Self { threshold, scale, .. } = self;
-        #[inline(always)]
-        move |column| if key.hash(column as u32) >= threshold { scale } else { 0.0 }
+        RowMask { key, threshold: self.threshold, scale: self.scale }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct RowMask {
+    key: Key,
+    threshold: u32,
+    scale: f32,
+}
+
+impl RowMask {
+    /// What `column` is multiplied by.
+    #[inline(always)]
+    pub fn factor(self, column: usize) -> f32 {
+        if self.key.hash(column as u32) >= self.threshold { self.scale } else { 0.0 }
     }
 }
 
@@ -69,59 +82,80 @@ impl<'a> RowFinish<'a> {
     }
 
     #[inline(always)]
-    pub fn forward(&self, index: usize, row: &mut [f32]) {
-        if let Some(bias) = self.bias {
-            super::simd::add_scaled(row, 1.0, bias);
-        }
-        // Both keep a NaN, so that the loss shows it.
-        match self.activation {
-            Activation::Identity => {}
-            Activation::Relu => {
-                for x in row.iter_mut() {
-                    *x = if *x < 0.0 { 0.0 } else { *x };
-                }
-            }
-            Activation::Elu => {
-                for x in row.iter_mut() {
-                    let below = exp_of_negative(x.min(0.0)) - 1.0;
-                    *x = if *x < 0.0 { below } else { *x };
-                }
-            }
-        }
-        self.apply_mask(index, row);
+    pub fn row(&self, index: usize) -> SpanFinish {
+        let mask = self.mask.map(
+            #[inline(always)]
+            |mask| mask.row(index),
+        );
+        SpanFinish { activation: self.activation, mask }
     }
 
     #[inline(always)]
-    fn apply_mask(&self, index: usize, row: &mut [f32]) {
-        if let Some(mask) = self.mask {
-            let factor = mask.row(index);
-            for (column, x) in row.iter_mut().enumerate() {
-                *x *= factor(column);
-            }
-        }
+    pub fn forward(&self, index: usize, row: &mut [f32]) {
+        let (finish, bias) = (self.row(index), self.bias);
+        for_spans!(at in row.len() => {
+            let sum = bias.map_or(at.of(row), |bias| at.of(row) + at.of(bias));
+            at.set(row, finish.forward(at, sum))
+        });
     }
 
     /// Sets `row` to the gradient before the activation, from the gradient and the output after it.
     #[inline(always)]
     pub fn backward(&self, index: usize, gradient: &[f32], output: &[f32], row: &mut [f32]) {
+        let finish = self.row(index);
+        for_spans!(at in row.len() => at.set(row, finish.backward(at, at.of(gradient), at.of(output))));
+    }
+}
+
+/// The activation and dropout of one row.
+#[derive(Clone, Copy)]
+pub(super) struct SpanFinish {
+    activation: Activation,
+    mask: Option<RowMask>,
+}
+
+impl SpanFinish {
+    #[inline(always)]
+    pub fn forward<const N: usize>(self, at: Span<N>, x: Values<N>) -> Values<N> {
+        // Both keep a NaN, so that the loss shows it.
+        let activated = match self.activation {
+            Activation::Identity => x,
+            Activation::Relu => x.map(|x| if x < 0.0 { 0.0 } else { x }),
+            Activation::Elu => x.map(
+                #[inline(always)]
+                |x| {
+                    let below = exp_of_negative(x.min(0.0)) - 1.0;
+                    if x < 0.0 { below } else { x }
+                },
+            ),
+        };
+        self.masked(at, activated)
+    }
+
+    #[inline(always)]
+    fn masked<const N: usize>(self, at: Span<N>, x: Values<N>) -> Values<N> {
+        let Some(mask) = self.mask else { return x };
+        x * at.each(
+            #[inline(always)]
+            |column| mask.factor(column),
+        )
+    }
+
+    /// The gradient before the activation, from the `gradient` and the `output` after it.
+    #[inline(always)]
+    pub fn backward<const N: usize>(
+        self,
+        at: Span<N>,
+        gradient: Values<N>,
+        output: Values<N>,
+    ) -> Values<N> {
         let scale = self.mask.map_or(1.0, |mask| mask.scale);
-        let columns = row.iter_mut().zip(gradient).zip(output);
         match self.activation {
-            Activation::Relu => {
-                for ((x, &g), &y) in columns {
-                    *x = if y > 0.0 { g * scale } else { 0.0 };
-                }
-                // A positive output was kept, so the mask is not needed.
-                return;
-            }
-            Activation::Elu => {
-                for ((x, &g), &y) in columns {
-                    *x = g * (y.min(0.0) / scale + 1.0);
-                }
-            }
-            Activation::Identity => row.copy_from_slice(gradient),
+            // A positive output was kept, so the mask is not needed.
+            Activation::Relu => gradient.zip(output, |g, y| if y > 0.0 { g * scale } else { 0.0 }),
+            Activation::Elu => self.masked(at, gradient * output.map(|y| y.min(0.0) / scale + 1.0)),
+            Activation::Identity => self.masked(at, gradient),
         }
-        self.apply_mask(index, row);
     }
 }
 

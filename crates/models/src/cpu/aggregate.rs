@@ -1,68 +1,24 @@
 //! Gathering and reducing neighbours, straight from the input's rows.
 
-use std::borrow::Cow;
-
 use rayon::prelude::*;
 
 use super::edges::Edges;
-use super::host::{Matrix, allocate, build_rows, gather_rows, read, rows_per_piece, write};
+use super::factors::Factors;
+use super::host::{
+    Matrix, allocate, build_pieces, build_rows, gather_rows, read, rows_per_piece, write,
+};
 use super::lanes::Stored;
+use super::lists::{Lists, Weights};
 use super::meter;
 use super::simd::{add_scaled, vectorised};
-use super::sparse::Sparse;
+use super::source_gradient::SourceGradient;
 use super::table::Table;
 use crate::arguments::Reduce;
 use crate::tch::{Kind, Tensor};
-use crate::uses::Uses;
 use crate::{Block, Result};
 
 /// The winner of a column that no edge has.
 const NO_EDGE: u32 = u32::MAX;
-
-/// The linear kinds of [`Reduce`], on the host.
-#[derive(Clone, Copy)]
-struct Factors<'a> {
-    with_self: bool,
-    is_sum: bool,
-    sources: Option<&'a [f32]>,
-    destinations: Option<&'a [f32]>,
-    edges: Option<&'a [f32]>,
-}
-
-impl<'a> Factors<'a> {
-    fn of(reduce: &'a Reduce) -> Self {
-        Self {
-            with_self: matches!(reduce, Reduce::MeanWithSelf),
-            is_sum: matches!(reduce, Reduce::Sum),
-            sources: reduce.norms().and_then(|norms| norms.sources.as_ref()).map(read),
-            destinations: reduce.norms().map(|norms| read(&norms.destinations)),
-            edges: reduce.norms().and_then(|norms| norms.edges.as_ref()).map(read),
-        }
-    }
-
-    #[inline(always)]
-    fn source(self, row: usize) -> f32 {
-        self.sources.map_or(1.0, |norms| norms[row])
-    }
-
-    /// What the row of `source` is multiplied by on its way along `edge`.
-    #[inline(always)]
-    fn edge(self, edge: usize, source: usize) -> f32 {
-        self.source(source) * self.edges.map_or(1.0, |norms| norms[edge])
-    }
-
-    /// What the sum of a destination's neighbours, and its own row, are multiplied by.
-    #[inline(always)]
-    fn destination(self, edges: Edges, destination: usize) -> (f32, f32) {
-        let degree = edges.range(destination).len();
-        match self.destinations {
-            Some(norms) => (norms[2 * destination], norms[2 * destination + 1]),
-            None if self.is_sum => (1.0, 0.0),
-            None if self.with_self => (1.0 / (degree + 1) as f32, 1.0 / (degree + 1) as f32),
-            None => (1.0 / degree.max(1) as f32, 0.0),
-        }
-    }
-}
 
 /// The output and, for a maximum, the edge that won each of its values.
 pub(crate) fn aggregate(
@@ -112,6 +68,12 @@ fn linear<T: Stored>(
     beside_self: bool,
 ) -> Result<Tensor> {
     let factors = Factors::of(reduce);
+    if factors.suit_lists(x.columns) {
+        let shape = [edges.destinations, x.columns << u8::from(beside_self)];
+        return build_pieces(shape, x.columns, |part, output| {
+            reduce_rows((edges, factors, beside_self), x, part, output)
+        });
+    }
     gather_rows([edges.destinations, 1 + usize::from(beside_self)], x, |destination, sparse| {
         let ((factor, own_factor), self_row) =
             (factors.destination(edges, destination), edges.own_row(destination));
@@ -128,6 +90,32 @@ fn linear<T: Stored>(
         );
         sparse.end_row();
     })
+}
+
+/// Sets `output`, whose rows are `step` apart, to the results of `count` destinations from `first` on. The factors must
+/// [suit lists](Factors::suit_lists).
+pub(super) fn reduce_rows<T: Stored>(
+    (edges, factors, beside_self): (Edges, Factors, bool),
+    x: Table<T>,
+    [first, count]: [usize; 2],
+    (output, step): (&mut [f32], usize),
+) {
+    let all = first..first + count;
+    let (of_sums, of_own): (Vec<_>, Vec<_>) =
+        all.clone().map(|destination| factors.destination(edges, destination)).unzip();
+    let own = Lists {
+        ends: &Vec::from_iter(0..=count as u32),
+        rows: &Vec::from_iter(all.map(|destination| edges.own_row(destination) as u32)),
+    };
+    if beside_self {
+        own.sum(x, Weights::default(), (output, step), false);
+    }
+    let sums = &mut output[if beside_self { x.columns } else { 0 }..];
+    let weights = |of_lists| Weights { of_lists: Some(of_lists), of_rows: factors.sources };
+    edges.lists().part(first, count).sum(x, weights(&of_sums), (sums, step), false);
+    if factors.sum_own_row() {
+        own.sum(x, weights(&of_own), (sums, step), true);
+    }
 }
 
 fn maximum(edges: Edges, x: Matrix, skip: usize) -> Result<(Tensor, Tensor)> {
@@ -161,49 +149,6 @@ fn maximum(edges: Edges, x: Matrix, skip: usize) -> Result<(Tensor, Tensor)> {
     Ok((output, winners))
 }
 
-/// The gradient of a linear reduction's input, as sums of the rows of a `table`.
-pub(super) struct SourceGradient<'a> {
-    edges: Edges<'a>,
-    uses: Cow<'a, Uses>,
-    factors: Factors<'a>,
-    beside_self: bool,
-    /// A destination's row of the gradient is one or two of its rows.
-    pub table: Table<'a>,
-}
-
-impl<'a> SourceGradient<'a> {
-    pub fn new(
-        block: &'a Block,
-        gradient: &'a Tensor,
-        reduce: &'a Reduce,
-        beside_self: bool,
-    ) -> Self {
-        let (edges, gradient) = (Edges::of(block), Matrix::of(gradient));
-        let columns = gradient.columns >> u8::from(beside_self);
-        let table = Table { step: columns, columns, ..gradient.table() };
-        Self { edges, uses: edges.by_source(), factors: Factors::of(reduce), beside_self, table }
-    }
-
-    /// Adds the row of `source` to `sparse`.
-    #[inline(always)]
-    pub fn describe(&self, source: usize, sparse: &mut Sparse) {
-        let &Self { edges, factors, beside_self, .. } = self;
-        for used in self.uses.of(source) {
-            let (factor, own_factor) = factors.destination(edges, used.destination());
-            let reduced = (used.destination() as u32 + 1) * (1 + u32::from(beside_self)) - 1;
-            if let Some(edge) = used.edge() {
-                sparse.terms.push((reduced, factor * factors.edge(edge, source)));
-                continue;
-            }
-            sparse.terms.extend(beside_self.then(|| (reduced - 1, 1.0)));
-            sparse.terms.extend(
-                (own_factor != 0.0).then(|| (reduced, own_factor * factors.source(source))),
-            );
-        }
-        sparse.end_row();
-    }
-}
-
 pub(crate) fn aggregate_backward(
     block: &Block,
     gradient: &Tensor,
@@ -213,8 +158,9 @@ pub(crate) fn aggregate_backward(
 ) -> Result<Tensor> {
     let Some(winners) = winners.map(read::<u32>) else {
         let rows = SourceGradient::new(block, gradient, reduce, beside_self);
-        return gather_rows([block.source_count, 1], rows.table, |source, sparse| {
-            rows.describe(source, sparse)
+        let columns = Matrix::of(gradient).columns >> u8::from(beside_self);
+        return build_pieces([block.source_count, columns], columns, |part, output| {
+            rows.rows(part, output)
         });
     };
     let (edges, gradient) = (Edges::of(block), Matrix::of(gradient));

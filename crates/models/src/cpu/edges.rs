@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use super::host::{Matrix, read};
+use super::lists::Lists;
 use crate::Block;
 use crate::uses::Uses;
 
@@ -36,6 +37,11 @@ impl<'a> Edges<'a> {
     #[inline(always)]
     pub fn range(&self, destination: usize) -> Range<usize> {
         self.offsets[destination] as usize..self.offsets[destination + 1] as usize
+    }
+
+    /// Each destination's sources.
+    pub fn lists(&self) -> Lists<'a> {
+        Lists { ends: self.offsets, rows: self.sources }
     }
 
     /// The edges of the destinations before this one.

@@ -88,19 +88,40 @@ pub(super) fn build_rows(
     columns: usize,
     fill: impl Fn(usize, &mut [f32]) + Sync,
 ) -> Result<Tensor> {
-    let (mut output, per_piece) = (allocate(rows, columns, Kind::Float)?, rows_per_piece(columns));
+    let mut output = allocate(rows, columns, Kind::Float)?;
+    change_rows(&mut output, fill);
+    Ok(output)
+}
+
+/// A new matrix, whose rows `fill([first, count], (rows, step))` overwrites in parallel, as many at a time as make a
+/// piece at this `width`.
+pub(super) fn build_pieces(
+    [rows, columns]: [usize; 2],
+    width: usize,
+    fill: impl Fn([usize; 2], (&mut [f32], usize)) + Sync,
+) -> Result<Tensor> {
+    let (mut output, per_piece) = (allocate(rows, columns, Kind::Float)?, rows_per_piece(width));
     let pieces = write::<f32>(&mut output).par_chunks_mut(per_piece * columns).enumerate();
+    pieces
+        .for_each(|(piece, rows)| fill([piece * per_piece, rows.len() / columns], (rows, columns)));
+    Ok(output)
+}
+
+/// As [`build_rows`], in place.
+pub(super) fn change_rows(matrix: &mut Tensor, change: impl Fn(usize, &mut [f32]) + Sync) {
+    let columns = matrix.size()[1] as usize;
+    let per_piece = rows_per_piece(columns);
+    let pieces = write::<f32>(matrix).par_chunks_mut(per_piece * columns).enumerate();
     pieces.for_each(|(piece, rows)| {
         vectorised(
             #[inline(always)]
             || {
                 for (index, row) in rows.chunks_exact_mut(columns).enumerate() {
-                    fill(piece * per_piece + index, row);
+                    change(piece * per_piece + index, row);
                 }
             },
         );
     });
-    Ok(output)
 }
 
 /// As [`build_rows`], and also the `[count, columns]` sum of what `fill(index, row, sums, scratch)` adds for each row.

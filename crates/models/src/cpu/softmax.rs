@@ -201,11 +201,11 @@ impl Inputs<'_> {
         kept.copy_from_slice(weights);
         let Some(mask) = self.how.mask else { return };
         for (destination, terms) in (*first..).zip(sparse.rows()) {
-            let factor = mask.row(destination);
+            let mask = mask.row(destination);
             for (position, kept) in kept[terms].iter_mut().enumerate() {
                 *kept = each(
                     *kept,
-                    lanes.map(|head| factor(position * self.how.heads + head)),
+                    lanes.map(|head| mask.factor(position * self.how.heads + head)),
                     |kept, factor| kept * factor,
                 );
             }

@@ -8,8 +8,6 @@ use super::table::{Mode, Table, for_strips};
 
 /// A hub's terms are summed in runs of this many, or rounding would swallow the later ones.
 pub(super) const RUN: usize = 1024;
-/// About how many bytes ahead of the sums a table in main memory is prefetched.
-const AHEAD: usize = 12_288;
 
 /// Sparse rows: for each, some rows of a table and their factors.
 #[derive(Default)]
@@ -78,7 +76,7 @@ impl Sparse {
         step: usize,
         mode: Mode,
     ) {
-        let ahead = (AHEAD / (size_of::<T>() * L::COUNT * N)).min(48);
+        let ahead = table.rows_ahead::<L, N>();
         for &(first, _) in self.terms.iter().take(if mode == Mode::Gather { ahead } else { 0 }) {
             table.prefetch::<L, N>(first);
         }

@@ -4,6 +4,8 @@ use super::lanes::{Lanes, Stored, lanes_for};
 
 /// A table of at most this many values stays in the cache.
 const CACHED: usize = 1 << 17;
+/// About how many bytes ahead of the sums a table in main memory is prefetched.
+const AHEAD: usize = 12_288;
 
 /// Rows of `columns` values that start `step` apart.
 #[derive(Clone, Copy)]
@@ -38,6 +40,12 @@ impl<'a, T: Stored> Table<'a, T> {
     #[inline(always)]
     fn start<L: Lanes, const N: usize>(&self, vector: usize) -> usize {
         if vector + 1 < N { L::COUNT * vector } else { self.columns - L::COUNT }
+    }
+
+    /// How many rows of `N` vectors ahead to [`prefetch`](Self::prefetch).
+    #[inline(always)]
+    pub fn rows_ahead<L: Lanes, const N: usize>(&self) -> usize {
+        (AHEAD / (size_of::<T>() * L::COUNT * N)).min(48)
     }
 
     /// Starts loading a row of `N` vectors. Knowing their number, it needs no loop.

@@ -49,15 +49,13 @@ impl Norm {
         residual: Option<&Tensor>,
         epilogue: &Epilogue,
     ) -> Result<Tensor> {
-        let change = match self {
-            Self::None => ops::activate(pass, x, None, epilogue)?,
+        match self {
+            Self::None => ops::add_residual(ops::activate(pass, x, None, epilogue)?, residual),
             Self::Layer(variables) => {
-                return ops::layer_norm(pass, x, variables.each_ref(), epilogue, residual);
+                ops::layer_norm(pass, x, variables.each_ref(), epilogue, residual)
             }
-            Self::Batch(norm) => norm.forward(pass, block, x, epilogue)?,
-        };
-        let sum = residual.map(|residual| change.f_add(&residual.f_type_as(&change)?));
-        Ok(sum.transpose()?.unwrap_or(change))
+            Self::Batch(norm) => norm.forward_onto((pass, block), x, residual, epilogue),
+        }
     }
 }
 

@@ -144,7 +144,15 @@ impl Layer for Sage {
                 return self.combine(pass, block, &self.project(pass, &block.nodes, x)?, epilogue);
             }
             (Aggregator::Gcn, _) => ops::aggregate(pass, block, x, &self.reduce(pass, block)?)?,
-            _ => ops::aggregate_beside_self(pass, block, x, &self.reduce(pass, block)?)?,
+            _ => {
+                let reduce = &self.reduce(pass, block)?;
+                return ops::convolve(
+                    pass,
+                    (block, reduce),
+                    [x, &self.weight, &self.bias],
+                    epilogue,
+                );
+            }
         };
         ops::dense(pass, &gathered, &self.weight, Some(&self.bias), epilogue)
     }

@@ -5,6 +5,7 @@ mod activate;
 mod adam;
 mod aggregate;
 mod attention;
+mod convolve;
 mod dense;
 mod edge_sums;
 mod layer_norm;
@@ -19,6 +20,7 @@ pub use self::adam::adam;
 pub(crate) use self::aggregate::own_rows_beside;
 pub use self::aggregate::{aggregate, aggregate_beside_self};
 pub use self::attention::attention;
+pub(crate) use self::convolve::convolve;
 pub(crate) use self::dense::dense_beside_source;
 pub use self::dense::{dense, dense_by_group};
 pub(crate) use self::edge_sums::{block_degrees, edge_features, mean_factors, sum_over_edges};
@@ -84,6 +86,12 @@ pub(crate) fn activations(
 pub(crate) fn source_rows(pass: &Pass, block: &Block, x: &Tensor) -> Result<Tensor> {
     check_device(pass, "the block", &block.offsets)?;
     activations(pass, "the input of a layer", x, [Some(block.source_count as i64), None])
+}
+
+/// `change + residual`, of the kind of `change`.
+pub(crate) fn add_residual(change: Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
+    let sum = residual.map(|residual| change.f_add(&residual.f_type_as(&change)?));
+    Ok(sum.transpose()?.unwrap_or(change))
 }
 
 /// `tensor`, or a copy if it shares memory with `written`. Both are contiguous.

@@ -4,7 +4,10 @@ use nhop_graph::Key;
 use nhop_models::ops::{self, Attention};
 use nhop_models::tch::nn::VarStore;
 use nhop_models::tch::{Device, Kind, Tensor};
-use nhop_models::{Block, Epilogue, Gat, Gcn, Init, Layer, Order, Pass};
+use nhop_models::{
+    Activation, Aggregator, Block, Epilogue, Gat, Gcn, Init, Layer, NeighborMean, NormKind, Order,
+    Pass, ResidualBlock, Sage,
+};
 
 use crate::{assert_close, random};
 
@@ -118,4 +121,79 @@ fn attention_survives_huge_scores_and_a_million_neighbors() {
         ops::attention(&Pass::inference(), &block, &x, &scores, &Attention::new(1)).unwrap();
     let weights = scores.select(1, 0).to_kind(Kind::Double).softmax(0, None).view([1, -1]);
     assert_close("output", &found, &weights.mm(&x.to_kind(Kind::Double)), 1e-5);
+}
+
+/// A block of `destinations` with up to six edges each from `sources`, and its matrix of edge counts.
+fn block_and_counts(destinations: u32, sources: u32) -> (Block, Tensor) {
+    let offsets = Vec::from_iter((0..=destinations).map(|end| end / 2 * 6));
+    let from = |edge: u32| Key::new(2).at(edge.into()).below(sources.into()) as u32;
+    let edges = Vec::from_iter((0..offsets[destinations as usize]).map(from));
+    let mut counts = vec![0f32; (destinations * sources) as usize];
+    for (row, ends) in counts.chunks_mut(sources as usize).zip(offsets.windows(2)) {
+        (ends[0]..ends[1]).for_each(|edge| row[from(edge) as usize] += 1.0);
+    }
+    let counts = Tensor::from_slice(&counts).view([destinations.into(), i64::from(sources)]);
+    (Block::new(&offsets, &edges, sources as usize).unwrap(), counts)
+}
+
+#[track_caller]
+fn assert_same_with_gradients(found: &Tensor, expected: &Tensor, inputs: &[&Tensor]) {
+    assert_close("output", found, expected, 1e-5);
+    let [found, expected] = [found, expected].map(|output| {
+        Tensor::run_backward(&[(output * random(9, &output.size())).sum(None)], inputs, true, false)
+    });
+    for (found, expected) in found.iter().zip(&expected) {
+        assert_close("gradient", found, expected, 1e-4);
+    }
+}
+
+#[test]
+fn sage_is_the_same_whether_or_not_its_means_are_stored() {
+    for (sources, inputs, outputs) in [(300, 32, 32), (350, 37, 21), (900, 32, 32), (300, 9, 40)] {
+        let ((block, counts), x) =
+            (block_and_counts(300, sources), random(1, &[sources.into(), inputs]));
+        let means = &counts / counts.sum_dim_intlist(1, true, None).clamp_min(1.0);
+        for (aggregator, edges) in [(Aggregator::Mean, means), (Aggregator::Sum, counts)] {
+            let store = VarStore::new(Device::Cpu);
+            let layer =
+                Sage::new(&Init::new(store.root(), 0), inputs as usize, outputs, aggregator);
+            let (layer, variables) = (layer.unwrap(), store.variables());
+            let [weight, bias] = ["weight", "bias"].map(|name| &variables[name]);
+            let linear = Tensor::cat(&[x.narrow(0, 0, 300), edges.mm(&x)], 1).mm(weight) + bias;
+            for (activation, expected) in
+                [(Activation::Elu, linear.elu()), (Activation::Identity, linear)]
+            {
+                let pass = Pass::training(Key::new(1)).unwrap();
+                let found = layer.forward(&pass, &block, &x, &Epilogue::new(activation)).unwrap();
+                assert_same_with_gradients(&found, &expected, &[&x, weight, bias]);
+            }
+        }
+    }
+}
+
+#[test]
+fn a_block_with_batch_norm_has_libtorchs_gradients_in_training_and_in_inference() {
+    for (width, activation) in [(32, Activation::Relu), (23, Activation::Elu)] {
+        let (store, (block, counts)) = (VarStore::new(Device::Cpu), block_and_counts(700, 700));
+        let builder = ResidualBlock::builder(width, width).norm(NormKind::Batch).residual(true);
+        let layer = builder.build(&Init::new(store.root(), 0), Box::new(NeighborMean)).unwrap();
+        let (variables, x) = (store.variables(), random(1, &[700, width as i64]));
+        let [weight, bias, mean, variance] =
+            ["weight", "bias", "mean", "variance"].map(|name| &variables[&format!("norm.{name}")]);
+        for (seed, variable) in [(2, weight), (3, bias)] {
+            variable.detach().copy_(&random(seed, &[width as i64]).detach());
+        }
+        let means = counts.mm(&x) / counts.sum_dim_intlist(1, true, None).clamp_min(1.0);
+        for pass in [Pass::training(Key::new(1)).unwrap(), Pass::inference()] {
+            let running = [mean, variance].map(Tensor::copy);
+            let epilogue =
+                Epilogue::new(activation).drop_destinations(&pass, &block, 0.3, 0).unwrap();
+            let found = layer.forward(&pass, &block, &x, &epilogue).unwrap();
+            let [w, b, m, v] = [weight, bias, &running[0], &running[1]].map(Some);
+            let normed = means.batch_norm(w, b, m, v, pass.is_training(), 0.1, 1e-5, false);
+            let expected = ops::activate(&pass, &normed, None, &epilogue).unwrap() + &x;
+            assert_same_with_gradients(&found, &expected, &[&x, weight, bias]);
+            assert_close("the running variance", variance, &running[1], 1e-5);
+        }
+    }
 }
