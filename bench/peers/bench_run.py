@@ -18,7 +18,10 @@ from typing import Any, NamedTuple
 import race
 
 PEERS = {"dgl": "DGL", "pyg": "PyG"}
-EPOCHS = [1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 45, 64, 90, 128]
+EPOCHS = [1, 2, 3, 4, 6, 8, 10]
+# On a whole graph an epoch is one step. With fewer epochs than its default, nhop would choose other flags.
+WHOLE_EPOCHS = [44, 56, 72, 92, 116, 148, 200, 252, 320, 400, 500]
+WHOLE_FLAGS = ["--whole-graph", "--batch-size", "1000000", "--eval-every", "4"]
 
 
 class Case(NamedTuple):
@@ -93,9 +96,8 @@ def by_peer(peer: str, graph: Path, flags: str) -> Finish:
 
 
 def row(nhop: race.Nhop, graph: Path, case: Case, rounds: int) -> str:
-    # Few epochs would have it sample, and its default is the whole graph.
-    flags = ["--whole-graph"] * case.is_whole + ["--epochs"]
-    epochs = next((n for n in EPOCHS if by_nhop(nhop, *flags, n).valid >= case.mark), EPOCHS[-1])
+    flags, tried = ([*WHOLE_FLAGS, "--epochs"], WHOLE_EPOCHS) if case.is_whole else (["--epochs"], EPOCHS)
+    epochs = next((n for n in tried if by_nhop(nhop, *flags, n).valid >= case.mark), tried[-1])
     shared = f"{network(nhop.settings())} --target {case.mark}"
     # DGL converts a graph on its first run.
     if not (graph / "preprocessed").exists():

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
-use nhop_train::{EpochRecord, Event, Metric, Search, Trial, Worker};
+use nhop_train::{Config, EpochRecord, Event, Metric, Search, Trial, Worker};
 use serde_json::Value;
 
 use crate::output::tell;
@@ -42,6 +42,8 @@ pub struct Progress {
     told: Instant,
     bar: Option<ProgressBar>,
     on_gpu: bool,
+    /// Epochs whose number is no multiple of this get a line only if they were validated, or the log has been quiet.
+    epochs_a_line: usize,
     /// When walks were first told of, how many were done then, and how many tenths have been told.
     walks: Option<(Instant, usize, usize)>,
 }
@@ -54,8 +56,15 @@ impl Progress {
             told: Instant::now(),
             bar: None,
             on_gpu: worker.gpu().is_some(),
+            epochs_a_line: 1,
             walks: None,
         }
+    }
+
+    /// For training by `config`. On a whole graph, an epoch may be one short step.
+    pub fn of_training(worker: &Worker, config: &Config) -> Self {
+        let epochs_a_line = if config.whole_graph { config.eval_every } else { 1 };
+        Self { epochs_a_line, ..Self::new(worker, config.metric) }
     }
 
     pub fn show(&mut self, event: Event) {
@@ -94,7 +103,12 @@ impl Progress {
                 ));
             }
             Event::Walks { done, total, .. } => self.show_walks(done, total),
-            Event::Epoch(record) => self.line(epoch_line(record, self.metric)),
+            Event::Epoch(record) => {
+                let is_due = record.epoch.is_multiple_of(self.epochs_a_line);
+                if is_due || record.valid.is_some() || self.told.elapsed() >= QUIET {
+                    self.line(epoch_line(record, self.metric));
+                }
+            }
             Event::Trial(trial) => self.line(trial_line(trial, self.metric)),
             _ => {}
         }

@@ -159,7 +159,7 @@ fn train(
 ) -> Result<Report> {
     placement::announce(worker)?;
     let notes = Notes::of(worker.data())?;
-    let mut progress = Progress::new(worker, config.metric);
+    let mut progress = Progress::of_training(worker, &config);
     let mut observe = |event: nhop_train::Event| progress.show(event);
     let (subjects, mut predicted) = (worker.data().labelled_type(), None);
     let nodes = Vec::from_iter(subjects.nodes().filter(|_| predictions.is_some()));

@@ -122,7 +122,7 @@ fn tune(worker: &Worker, work: Work) -> Result<Option<Report>> {
         Some(mut run) => run.resume(&config, data, work.source).map(|()| run)?,
         None => Run::create(&work.out, &config, data, work.source, true)?,
     };
-    let mut progress = Progress::new(&worker, config.metric);
+    let mut progress = Progress::of_training(&worker, &config);
     let mut report =
         fit(&worker, &config, Some(&run.with_trials(trials)), |event| progress.show(event))?;
     tell(format!("the winner: {} {}", work.command, settings::as_flags(&config, data)));

@@ -61,6 +61,8 @@ pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
         cores: thread::available_parallelism()?.get(),
         rounds: args.rounds,
     };
+    // Where a turn takes minutes, each side gets one.
+    let once = Programs { rounds: 1, ..programs.clone() };
     eprintln!("Setting up the peers in {} (5 GB the first time).", programs.peers.display());
     ["dgl", "pyg"].iter().try_for_each(|peer| programs.set_up(peer))?;
 
@@ -147,12 +149,12 @@ pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
     })?;
     for (name, script) in [("Gowalla", "bench_recommend.py"), ("FB15k-237", "bench_triples.py")] {
         add(name, &|| match &args.ranking {
-            Some(data) => programs.by_script("ranking", script, &data.join(name.to_lowercase())),
+            Some(data) => once.by_script("ranking", script, &data.join(name.to_lowercase())),
             None => Ok(format!("{name} is skipped: it needs --ranking.\n")),
         })?;
     }
     add("DeepWalk", &|| match &args.blogcatalog {
-        Some(data) => programs.by_script("gensim", "bench_gensim.py", data),
+        Some(data) => once.by_script("gensim", "bench_gensim.py", data),
         None => Ok("DeepWalk is skipped: it needs --blogcatalog.\n".into()),
     })?;
     ensure!(has_run, "no row's name contains `{}`", args.only.join("` or `"));

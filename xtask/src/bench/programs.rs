@@ -31,6 +31,7 @@ pub fn median(mut runs: Vec<Figures>) -> Figures {
     runs[runs.len() / 2]
 }
 
+#[derive(Clone)]
 pub struct Programs {
     pub nhop: PathBuf,
     pub scripts: PathBuf,

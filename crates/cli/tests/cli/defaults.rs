@@ -61,6 +61,14 @@ fn defaults_follow_homophily_width_and_flags() {
     };
     let (usual, unlike) = (chosen(&data, ""), chosen(&scrambled(&data, |_| true), ""));
     assert!(usual.whole_graph && usual.residual && unlike.fanouts.len() > usual.fanouts.len());
+    let train = data.splits().nodes(nhop_graph::Split::Train).len();
+    let steps = |flags: &str| {
+        let config = chosen(&data, flags);
+        (train.div_ceil(config.batch_size), config.eval_every)
+    };
+    assert_eq!((usual.epochs, steps(""), steps("epochs = 300")), (200, (1, 4), (1, 4)));
+    assert_eq!([steps("epochs = 100"), steps("epochs = 30")], [(2, 2), (4, 1)]);
+    assert_eq!(steps("label-inputs = true"), (4, 1));
     for flags in [
         "fanouts = [5, 5]",
         "sampler = 'labor'",

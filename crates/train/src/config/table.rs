@@ -414,7 +414,7 @@ settings! {
 
     "Validation and logs" {
         /// Epochs between validations; the last is always validated.
-        eval_every: usize = 1 => within(COUNT).resumable().needs_data("validation examples", validates);
+        eval_every: usize = 1 => by_data().within(COUNT).resumable().needs_data("validation examples", validates);
         /// Score and predict from samples with these fanouts, where exact inference is too large.
         #[serde(skip_serializing_if = "Vec::is_empty")]
         eval_fanouts: Vec<Fanout> = Vec::new() => default_is("exact inference");
