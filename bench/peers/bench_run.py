@@ -21,7 +21,7 @@ PEERS = {"dgl": "DGL", "pyg": "PyG"}
 EPOCHS = [1, 2, 3, 4, 6, 8, 10]
 # On a whole graph an epoch is one step. With fewer epochs than its default, nhop would choose other flags.
 WHOLE_EPOCHS = [44, 56, 72, 92, 116, 148, 200, 252, 320, 400, 500]
-WHOLE_FLAGS = ["--whole-graph", "--batch-size", "1000000", "--eval-every", "4"]
+WHOLE_FLAGS = ["--whole-graph", "--batch-size", "1000000000"]
 
 
 class Case(NamedTuple):

@@ -57,9 +57,12 @@ fn row(flag: &Arg) -> String {
         .then(|| format!(" One of {}.", words.join(", ")));
     // A cell is one line, and each of the help's paragraphs is a sentence.
     let help = help(flag).trim_end_matches('.').replace("\n\n", ". ");
+    let default =
+        value.and(flag.get_default_values().first()).filter(|_| !help.contains("[default"));
+    let default = default.map(|value| format!(" [default: {}]", value.to_string_lossy()));
     let cells = [
         format!("`{name}`{}", String::from_iter(aliases)),
-        format!("{help}.{}", words.unwrap_or_default()),
+        format!("{help}{}.{}", default.unwrap_or_default(), words.unwrap_or_default()),
     ];
     format!("| {} |\n", cells.map(|cell| cell.replace('|', "\\|")).join(" | "))
 }

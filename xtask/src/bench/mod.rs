@@ -61,7 +61,7 @@ pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
         cores: thread::available_parallelism()?.get(),
         rounds: args.rounds,
     };
-    // Where a turn takes minutes, each side gets one.
+    // Where a turn takes a minute or more, each side gets one.
     let once = Programs { rounds: 1, ..programs.clone() };
     eprintln!("Setting up the peers in {} (5 GB the first time).", programs.peers.display());
     ["dgl", "pyg"].iter().try_for_each(|peer| programs.set_up(peer))?;
@@ -124,19 +124,17 @@ pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
         programs.generate("medium")?;
         dist::install_loaders(workspace, site.path())?;
         script.envs(JEMALLOC).env("PYTHONPATH", site.path()).arg(programs.peers.join("medium"));
-        output(script.arg("--rounds").arg(args.rounds.to_string()))
+        output(script.arg("--rounds").arg(once.rounds.to_string()))
     })?;
     add("Serving", &|| {
         ["medium", "tenth", "products"].iter().try_for_each(|graph| programs.generate(graph))?;
         programs.by_script("pyg", "bench_serve.py", &programs.peers)
     })?;
     add("Explaining", &|| match &args.mutagenicity {
-        Some(data) => programs.by_script("pyg", "bench_explain.py", data),
+        Some(data) => once.by_script("pyg", "bench_explain.py", data),
         None => Ok("Explaining is skipped: it needs --mutagenicity.\n".into()),
     })?;
-    add("Import", &|| {
-        programs.by_script("tables", "bench_import.py", &programs.peers.join("edges"))
-    })?;
+    add("Import", &|| once.by_script("tables", "bench_import.py", &programs.peers.join("edges")))?;
     add("Timed sampling", &|| {
         programs.by_script("pyg", "bench_time.py", &programs.peers.join("events"))
     })?;
@@ -145,7 +143,7 @@ pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
         None => Ok("The epoch on rel-f1 is skipped: it needs --rel-f1.\n".into()),
     })?;
     add("A database", &|| {
-        programs.by_script("tables", "bench_database.py", &programs.peers.join("shops"))
+        once.by_script("tables", "bench_database.py", &programs.peers.join("shops"))
     })?;
     for (name, script) in [("Gowalla", "bench_recommend.py"), ("FB15k-237", "bench_triples.py")] {
         add(name, &|| match &args.ranking {

@@ -68,6 +68,12 @@ fn defaults_follow_homophily_width_and_flags() {
     };
     assert_eq!((usual.epochs, steps(""), steps("epochs = 300")), (200, (1, 4), (1, 4)));
     assert_eq!([steps("epochs = 100"), steps("epochs = 30")], [(2, 2), (4, 1)]);
+    assert_eq!(steps("epochs = 101"), (2, 2));
+    assert!(
+        usual.batch_size > 100 * train,
+        "a fold or the next day would get a step on a few labels"
+    );
+    assert_eq!(chosen(&data, "batch-size = 3000").epochs, usual.epochs);
     assert_eq!(steps("label-inputs = true"), (4, 1));
     for flags in [
         "fanouts = [5, 5]",

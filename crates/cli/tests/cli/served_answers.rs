@@ -16,7 +16,7 @@ use crate::timed_data::{
 };
 
 /// Between them, every layer and every kind of input, and each way to read an edge.
-const MODELS: [&str; 14] = [
+const MODELS: [&str; 16] = [
     "--undirected --fanouts 3,3,3",
     "--fanouts 3,3 --text-tokens --date-cycles --robust-scaling --input-projection --norm layer --residual --head-layers 1",
     "--undirected --model gcn --fanouts 3,3,3",
@@ -31,6 +31,8 @@ const MODELS: [&str; 14] = [
     "--model rgat --heads 2 --edge-feats=false --undirected --fanouts 3,3",
     "--model mlp",
     "--undirected --whole-graph --fanouts -1,-1",
+    "--undirected --walk-encoding 1 --robust-scaling --fanouts 3,3",
+    "--walk-encoding 1 --reverse-relations --sparse-input --fanouts 3,3",
 ];
 
 pub fn trials() -> Vec<Trial> {

@@ -116,6 +116,11 @@ impl Encoders {
         self.walk_steps > 0
     }
 
+    /// How many hops of those edges.
+    pub(crate) fn reach(&self) -> usize {
+        self.walk_steps
+    }
+
     /// The features that the model reads of `rows`, which are some or all of the `stored` type at position `index`;
     /// `None` if those are their own. Walks are taken from those nodes of that graph.
     pub(crate) fn encode(

@@ -1,6 +1,7 @@
 //! One request while it is read, and when it has been.
 
-use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
 
 use indexmap::{IndexMap, IndexSet};
 use nhop_graph::{Dataset, Graph, GraphBuilder, Link, NodeId, Question, Request};
@@ -129,23 +130,31 @@ impl<'a> Draft<'a> {
         (node, true)
     }
 
-    /// The graph of the new nodes, from which features of theirs follow. No stored node's may change.
-    fn new_graph(&self) -> Result<Graph> {
+    /// The nodes whose features follow anew from the graph, in order, and a graph of their edges. Its last node stands for
+    /// all others. Walks of one step change only where an edge arrives; with longer ones no stored node may change.
+    fn changed_graph(&self) -> Result<(Vec<NodeId>, Graph)> {
         let (stored, view) =
-            (self.catalog.data.graph().node_count() as u32, self.request.on(&self.catalog.data)?);
+            (self.catalog.data.graph().node_count(), self.request.on(&self.catalog.data)?);
         let ends =
             self.request.edges().iter().flat_map(|edge| [edge.link.source, edge.link.destination]);
-        if ends.chain(self.rows.keys().copied()).any(|node| view.is_stored(node)) {
-            let problem = "this run has --walk-encoding, which new rows and edges would change all around them; \
+        if self.catalog.encoders.reach() > 1
+            && ends.chain(self.rows.keys().copied()).any(|node| view.is_stored(node))
+        {
+            let problem = "this run has a --walk-encoding above 1, which new rows and edges would change all around them; \
                            use `nhop predict --add`";
             return Err(FormatError::Options(problem.into()));
         }
+        let new = (stored..stored + self.new.len()).map(|node| NodeId::new(node as u32));
+        let changed = new.chain(self.rows.keys().copied()).chain(view.with_new_edges());
+        let changed = Vec::from_iter(BTreeSet::from_iter(changed));
+        let place = |node: &NodeId| changed.binary_search(node).unwrap_or(changed.len()) as u32;
         let (mut sources, mut destinations) = (Vec::new(), Vec::new());
-        for node in view.with_new_edges() {
-            sources.extend(view.in_edges(node)?.sources.iter().map(|source| source.get() - stored));
-            destinations.resize(sources.len(), node.get() - stored);
+        for node in &changed {
+            sources.extend(view.in_edges(*node)?.sources.iter().map(place));
+            destinations.resize(sources.len(), place(node));
         }
-        Ok(GraphBuilder::new(self.new.len(), &sources, &destinations).build()?)
+        let graph = GraphBuilder::new(changed.len() + 1, &sources, &destinations).build()?;
+        Ok((changed, graph))
     }
 
     /// Has the rows encoded as the model reads them.
@@ -154,7 +163,15 @@ impl<'a> Draft<'a> {
             (self.catalog, self.catalog.data.graph().node_count());
         let reads_graph = (encoders.reads_graph() || *has_degree_features)
             && !(self.request.changes_nothing() && self.rows.is_empty());
-        let graph = reads_graph.then(|| self.new_graph()).transpose()?;
+        let (changed, graph) = reads_graph.then(|| self.changed_graph()).transpose()?.unzip();
+        let changed = changed.unwrap_or_default();
+        for (index, all) in data.node_types().iter().enumerate() {
+            for &node in changed.iter().filter(|node| all.range().contains(&node.index())) {
+                if let Entry::Vacant(row) = self.rows.entry(node) {
+                    row.insert((index, Raw::of(all, node.index() - all.range().start)?));
+                }
+            }
+        }
         let degrees = graph
             .clone()
             .filter(|_| *has_degree_features)
@@ -192,9 +209,8 @@ impl<'a> Draft<'a> {
             if nodes.is_empty() {
                 continue;
             }
-            let places = Vec::from_iter(
-                nodes.iter().map(|node| NodeId::new(node.get().wrapping_sub(stored as u32))),
-            );
+            let place = |node| NodeId::new(changed.partition_point(|other| other < node) as u32);
+            let places = Vec::from_iter(nodes.iter().map(place));
             let rows = some_rows(like, &rows)?;
             let encoded = encoders.encode(
                 (index, like),

@@ -289,7 +289,7 @@ settings! {
             .needs_data("a column of text", |_, data| data.node_types().iter().any(|nodes| nodes.tokens().is_some()));
         /// Add each node's degree, and the chances that a random walk is back after 1 to N steps.
         walk_encoding: usize = 0 => by_data().within(Between(0, 64));
-        /// Give the model the training labels of all nodes that are not in the batch.
+        /// With --task node and without --inductive, give the model the training labels of all nodes that are not in the batch.
         label_inputs: bool = false;
     }
 

@@ -28,6 +28,8 @@ const NODES_FOR_A_LABEL: usize = 100;
 const WORK: usize = 90_000_000_000;
 /// An epoch on it has at most so many steps, and so many lie between two validations.
 const STEPS_IN_AN_EPOCH: usize = 4;
+/// A batch that also has them all in another fold, or once the data has grown.
+const ALL_LABELS: usize = 1_000_000_000;
 const LEAST_STEPS: usize = 100;
 const LEAST_LAYERS: usize = 3;
 /// About so many graphs of a large set are trained on, over all epochs.
@@ -241,14 +243,14 @@ fn for_nodes(
         .rfind(|&layers| steps(layers) >= 2 * LEAST_STEPS)
         .unwrap_or(LEAST_LAYERS);
     let steps = steps(layers).clamp(LEAST_STEPS, if is_homophilous { 200 } else { 500 });
-    let in_an_epoch = steps_in_an_epoch(given, steps);
+    let in_an_epoch = steps_in_an_epoch(given, [steps, train]);
     let validates = !data.splits().nodes(Split::Valid).is_empty();
     Config {
         whole_graph: true,
         fanouts: vec![Fanout::All; layers],
         hidden,
         input_dropout: if is_narrow { 0.0 } else { 0.3 },
-        batch_size: train.div_ceil(in_an_epoch),
+        batch_size: if in_an_epoch == 1 { ALL_LABELS } else { train.div_ceil(in_an_epoch) },
         epochs: steps / in_an_epoch,
         eval_every: if validates { STEPS_IN_AN_EPOCH / in_an_epoch } else { 1 },
         lr,
@@ -258,13 +260,15 @@ fn for_nodes(
 
 /// A step on the whole graph costs the same for any number of labels, and so has them all. But labels that are inputs
 /// must be hidden a part at a time, and few epochs must still give about so many `steps`.
-fn steps_in_an_epoch(given: &Overrides, steps: usize) -> usize {
-    match given.epochs {
-        _ if given.label_inputs == Some(true) || given.batch_size.is_some() => STEPS_IN_AN_EPOCH,
-        Some(epochs) => (steps / epochs.max(1)).clamp(1, STEPS_IN_AN_EPOCH),
-        None if given.warmup_epochs.is_some() => STEPS_IN_AN_EPOCH,
-        None => 1,
-    }
+fn steps_in_an_epoch(given: &Overrides, [steps, train]: [usize; 2]) -> usize {
+    let wanted = match (given.batch_size, given.epochs) {
+        (Some(size), _) => train.div_ceil(size.max(1)),
+        _ if given.label_inputs == Some(true) => STEPS_IN_AN_EPOCH,
+        (None, Some(epochs)) => steps.div_ceil(epochs.max(1)),
+        _ if given.warmup_epochs.is_some() => STEPS_IN_AN_EPOCH,
+        _ => 1,
+    };
+    wanted.clamp(1, STEPS_IN_AN_EPOCH)
 }
 
 /// What one column of a layer of `hidden` costs in a step on all of `graph`, in units of [`WORK`].
