@@ -19,10 +19,14 @@ fn key(row: &str) -> Option<(&str, Option<&str>)> {
     Some((name(row)?, row.split(" | ").nth(1).filter(|cell| cell.starts_with('`'))))
 }
 
-/// `page`, with each of `rows` in place of the row of its key.
+/// `page`, with each of `rows` in place of the row of its key. Headings stay, since several tables have the same key there.
 fn with_rows(page: &str, rows: &str) -> String {
     let newer = |line| rows.lines().find(|row| key(row).is_some() && key(row) == key(line));
-    page.lines().flat_map(|line| [newer(line).unwrap_or(line), "\n"]).collect()
+    let is_heading = page.lines().skip(1).map(|next| next.starts_with("|---")).chain([false]);
+    let lines = page.lines().zip(is_heading);
+    lines
+        .flat_map(|(line, is_heading)| [newer(line).filter(|_| !is_heading).unwrap_or(line), "\n"])
+        .collect()
 }
 
 /// The rows that have a ratio in bold.
@@ -75,6 +79,13 @@ pub fn record(docs: &Path, rows: &str) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_scripts_own_heading_replaces_none_of_the_page() {
+        let page = "| Work | ms |\n|---|---|\n| a | 1 |\n";
+        let rows = "| Work | MiB |\n|---|---|\n| a | 2 |\n";
+        assert_eq!(with_rows(page, rows), "| Work | ms |\n|---|---|\n| a | 2 |\n");
+    }
 
     #[test]
     fn rows_are_replaced_by_name_and_charted_if_bold() {
