@@ -1,5 +1,6 @@
 //! The sampler for the CPU: per hop, draw the edges, then number their sources.
 
+mod hidden;
 mod pasts;
 mod ranked;
 mod relabel;
@@ -13,6 +14,7 @@ use std::ops::Range;
 use nhop_graph::{Graph, Key, NodeId};
 use nhop_shm::prefetch;
 
+use self::hidden::Hidden;
 pub use self::pasts::{Past, Pasts};
 use self::ranked::{Candidates, Ranked};
 use self::relabel::Relabeller;
@@ -27,6 +29,8 @@ const READ_AFTER: usize = 1024;
 const OFFSETS_AHEAD: usize = 16;
 /// Draws by rank read whole lists of neighbours, whose starts are prefetched this many nodes ahead.
 const LISTS_AHEAD: usize = 4;
+/// Past this many neighbours, the CPU's own prefetching has caught up.
+const LIST_START: u64 = 512;
 
 /// Samples neighbourhoods on the calling thread, reusing its buffers. For several threads, give a
 /// [`Prefetcher`](crate::Prefetcher) one each.
@@ -71,6 +75,7 @@ impl Sampler {
     pub fn answer(&mut self, request: Request) -> Result<&Sample, SampleError> {
         let Request { seeds, key, hidden } = request;
         seeds.iter().try_for_each(|&seed| self.graph.in_edges(seed).map(drop))?;
+        let hidden = &Hidden::new(hidden);
         self.relabeller.restart(&mut self.sample.nodes, seeds);
         for hop in 0..self.sample.blocks.len() {
             let reused = mem::take(&mut self.sample.blocks[hop]).map_sources(bytemuck::cast_vec);
@@ -92,7 +97,7 @@ impl Sampler {
         mut block: Block<NodeId>,
         hop: usize,
         key: Key,
-        hidden: &[[NodeId; 2]],
+        hidden: &Hidden,
     ) -> Result<Block<NodeId>, SampleError> {
         let Self { graph, sampling, uniform, ranked, picked, sample, .. } = self;
         let (key, fanout) = (sampling.hop_key(key, hop), sampling.fanouts[hop]);
@@ -122,7 +127,12 @@ impl Sampler {
                 prefetch(offsets, later.index(), 2);
             }
             if let Some(later) = sample.nodes.get(row + LISTS_AHEAD).filter(|_| by_rank) {
-                prefetch(sources, offsets[later.index()] as usize, 64);
+                let (start, end) = (offsets[later.index()], offsets[later.index() + 1]);
+                prefetch(
+                    sources,
+                    start as usize,
+                    end.saturating_sub(start).min(LIST_START) as usize,
+                );
             }
             let (all, before) = (graph.in_edges(node)?, picked.len());
             let weights = sampling.weighted.then(|| graph.in_weights(node)).transpose()?;
@@ -165,7 +175,8 @@ impl Sampler {
                         .for_each(|draw| ranked.lowest(candidates, 1, key.at(draw), picked)),
                 }
             }
-            if hidden.binary_search_by_key(&node, |pair| pair[0]).is_ok() {
+            let hidden = hidden.ending_at(node);
+            if !hidden.is_empty() {
                 picked
                     .extract_if(before.., |edge| {
                         hidden.binary_search(&[node, sources[*edge]]).is_ok()

@@ -8,6 +8,8 @@ use nhop_graph::{Key, NodeId};
 
 /// Priorities are compared this many at a time, and most such groups hold no candidate.
 const GROUP: usize = 8;
+/// Up to this many candidates are ordered without branches.
+const FEW: usize = 32;
 
 /// One node's in-edges.
 #[derive(Clone, Copy)]
@@ -49,6 +51,24 @@ impl Candidates<'_> {
         for (out, &weight) in out.iter_mut().zip(self.weights.unwrap_or_default()) {
             *out = if weight > 0.0 { (exponential(*out) / weight).to_bits() } else { u32::MAX };
         }
+    }
+}
+
+/// A sort of random numbers mispredicts about once for each, which costs more than comparing all pairs of a few.
+#[inline(always)]
+fn sort_distinct(entries: &mut [u64]) {
+    if entries.len() > FEW {
+        return entries.sort_unstable();
+    }
+    let (mut all, mut ranks) = ([0; FEW], [0; FEW]);
+    all[..entries.len()].copy_from_slice(entries);
+    for entry in &*entries {
+        for (rank, other) in ranks.iter_mut().zip(&all) {
+            *rank += usize::from(entry < other);
+        }
+    }
+    for index in 0..entries.len() {
+        entries[ranks[index]] = all[index];
     }
 }
 
@@ -112,7 +132,7 @@ impl Ranked {
         let shortlist = &mut self.shortlist[..found];
         let shortlist =
             if found > 4 * count { shortlist.select_nth_unstable(count).0 } else { shortlist };
-        shortlist.sort_unstable();
+        sort_distinct(shortlist);
         out.extend(
             shortlist[..count].iter().map(|&entry| candidates.first_edge + entry as u32 as usize),
         );
@@ -137,6 +157,18 @@ impl Ranked {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn lists_of_any_length_are_sorted() {
+        for length in 0..2 * super::FEW as u64 {
+            let key = nhop_graph::Key::new(length);
+            let mut entries = Vec::from_iter((0..length).map(|index| key.at(index).bits()));
+            let mut expected = entries.clone();
+            expected.sort_unstable();
+            super::sort_distinct(&mut entries);
+            assert_eq!(entries, expected);
+        }
+    }
+
     #[test]
     fn the_exponential_variate_is_accurate_at_both_ends() {
         for bits in

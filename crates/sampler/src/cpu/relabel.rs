@@ -9,7 +9,8 @@ use crate::BatchRow;
 
 /// Above this many nodes, a table with a slot for each costs a thread too much memory.
 const DENSE_LIMIT: usize = 1 << 23;
-const AHEAD: usize = 24;
+/// An id takes about 2 ns, so this many cover a read from memory.
+const AHEAD: usize = 160;
 
 /// Maps a node to its row plus one; zero marks a free slot.
 #[derive(Debug)]
