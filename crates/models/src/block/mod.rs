@@ -322,6 +322,8 @@ impl Block {
             return Ok(self);
         }
         let uses = Uses::new(&offsets, &sources, Some(&own_rows), self.source_count);
+        // Listed on this thread, rather than in a serial part of the step.
+        uses.destinations();
         Ok(Self { uses: Some(uses.into()), ..self })
     }
 
