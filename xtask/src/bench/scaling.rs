@@ -6,11 +6,14 @@ use anyhow::Result;
 
 use super::programs::{Figures, ON_ONE_CORE, Programs, median};
 
+/// These ratios are near 1, and fewer rounds would show little but a machine's noise.
+const MIN_ROUNDS: u32 = 5;
+
 impl Programs {
     /// The medians of two measurements that take turns.
     fn in_turn(&self, measure: impl Fn(usize) -> Result<Figures>) -> Result<[Figures; 2]> {
         let mut runs = [Vec::new(), Vec::new()];
-        (0..2 * self.rounds as usize)
+        (0..2 * self.rounds.max(MIN_ROUNDS) as usize)
             .try_for_each(|turn| measure(turn % 2).map(|run| runs[turn % 2].push(run)))?;
         Ok(runs.map(median))
     }
