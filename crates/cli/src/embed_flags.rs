@@ -50,16 +50,16 @@ pub struct MethodFlags {
     /// GATNE: use features, as GATNE-I, if there are any [default: true]
     #[arg(long, value_name = "BOOL")]
     node_feats: Option<bool>,
-    /// GATNE: the most walks from each node in each relation
+    /// GATNE: the most walks from each node in each relation [default: 40]
     #[arg(long, value_name = "N")]
     epochs: Option<usize>,
-    /// GATNE: stop after this many epochs without a better validation score
+    /// GATNE: stop after this many epochs without a better validation score [default: 5]
     #[arg(long, value_name = "N")]
     patience: Option<usize>,
-    /// GATNE: walks per step, over all ranks
+    /// GATNE: walks per step, over all ranks [default: 512]
     #[arg(long, value_name = "N")]
     batch_size: Option<usize>,
-    /// GATNE: the learning rate of its tables
+    /// GATNE: the learning rate of its tables [default: 0.02]
     #[arg(long, value_name = "X", value_parser = finite)]
     embedding_lr: Option<f64>,
     /// Negatives for each pair [default: 5]
