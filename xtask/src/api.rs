@@ -1,4 +1,4 @@
-//! The check that every public item of a release is still there, with the same types.
+//! The check that every public item and flag of a release is still there, with the same types.
 //!
 //! `releases/VERSION/api.txt` lists them. An item may have been renamed, if an alias keeps its old name.
 
@@ -6,11 +6,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use public_api::tokens::Token;
+use serde_json::Value;
 
-use crate::commands::run;
+use crate::commands::{output, run};
 use crate::workspace::Workspace;
 
 /// Only rustdoc is allowed unstable options, since build scripts that saw them would be run again.
@@ -22,6 +24,9 @@ pub struct Args {
     /// Print the items of the checkout in this folder instead, to record a release
     #[arg(long, value_name = "DIR")]
     list: Option<PathBuf>,
+    /// The nhop whose flags count [default: build one]
+    #[arg(long, value_name = "FILE")]
+    binary: Option<PathBuf>,
 }
 
 /// An item's words, without the names of parameters and lifetimes, or the modules of the types that it mentions.
@@ -86,6 +91,30 @@ fn items(workspace: &Workspace, root: &Path) -> Result<BTreeSet<String>> {
     Ok(items)
 }
 
+/// Each way to give each flag of what `nhop reference --json` printed.
+fn flags(commands: &Value) -> Option<BTreeSet<String>> {
+    let mut items = BTreeSet::new();
+    for (command, flags) in commands.as_object()? {
+        items.insert(format!("nhop {command}"));
+        for flag in flags.as_array()? {
+            let mut forms = Vec::new();
+            if flag["value"].is_null() || flag["is_value_optional"] == true {
+                forms.push(String::new());
+            }
+            forms.extend(flag["value"].is_string().then(|| "=VALUE".into()));
+            forms.extend((flag["is_repeated"] == true).then(|| "=VALUE...".into()));
+            for choice in flag["choices"].as_array()? {
+                forms.push(format!("={}", choice.as_str()?));
+            }
+            for name in flag["aliases"].as_array()?.iter().chain([&flag["name"]]) {
+                let name = name.as_str()?;
+                items.extend(forms.iter().map(|form| format!("nhop {command} --{name}{form}")));
+            }
+        }
+    }
+    Some(items)
+}
+
 /// Whether `item` declares the `kind` of type that is called `name`.
 fn declares(item: &str, kind: &str, name: &str) -> bool {
     let rest = item.split_once(&format!("pub {kind} {name}")).map(|(_, rest)| rest);
@@ -122,7 +151,13 @@ fn breaks(released: &str, now: &BTreeSet<String>) -> Vec<String> {
 }
 
 pub fn check(workspace: &Workspace, args: &Args) -> Result<()> {
-    let now = items(workspace, args.list.as_ref().unwrap_or(&workspace.root))?;
+    let mut now = items(workspace, args.list.as_ref().unwrap_or(&workspace.root))?;
+    let binary = args.binary.clone().map_or_else(|| workspace.build(), Ok)?;
+    let commands = output(Command::new(binary).args(["reference", "--json"]))?;
+    now.extend(
+        flags(&serde_json::from_str(&commands)?)
+            .context("nhop's list of flags has changed its form")?,
+    );
     if args.list.is_some() {
         now.iter().for_each(|item| println!("{item}"));
         return Ok(());
@@ -142,6 +177,24 @@ pub fn check(workspace: &Workspace, args: &Args) -> Result<()> {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn a_flag_may_gain_names_and_choices_but_loses_none() {
+        let flags = |name: &str, aliases: &[&str], choices: &[&str]| {
+            let flag =
+                json!({ "name": name, "aliases": aliases, "value": "KIND", "choices": choices });
+            super::flags(&json!({ "train": [flag] })).unwrap()
+        };
+        let released = Vec::from_iter(flags("model", &[], &["sage"])).join("\n");
+        assert_eq!(super::breaks(&released, &flags("net", &["model"], &["sage", "gat"])), [""; 0]);
+        assert_eq!(
+            super::breaks(&released, &flags("model", &[], &["gat"])),
+            ["gone: nhop train --model=sage"]
+        );
+        assert_eq!(super::breaks(&released, &flags("net", &[], &["sage"])).len(), 2);
+    }
+
     #[test]
     fn a_renamed_type_needs_an_alias_and_a_closed_enum_stays_as_it_is() {
         let breaks = |now: &[&str]| {

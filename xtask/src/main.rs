@@ -44,7 +44,7 @@ enum Task {
     },
     /// Check the layering of crates and modules and the formatting, and run clippy with warnings denied
     Lint,
-    /// Check that the public items of every release are still there
+    /// Check that the public items and flags of every release are still there
     Api(api::Args),
     /// Run the tests of the crates that link no libtorch under AddressSanitizer
     Sanitize(Rest),

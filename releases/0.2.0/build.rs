@@ -1,0 +1,5 @@
+//! Lets this package's programs find libtorch.
+
+fn main() {
+    nhop_link::link_libtorch();
+}
