@@ -24,7 +24,7 @@ pub struct Args {
     /// Print the items of the checkout in this folder instead, to record a release
     #[arg(long, value_name = "DIR")]
     list: Option<PathBuf>,
-    /// The nhop whose flags count [default: build one]
+    /// The nhop whose flags count; to list another checkout, give that one's [default: build this one's]
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
 }
@@ -152,7 +152,7 @@ fn breaks(released: &str, now: &BTreeSet<String>) -> Vec<String> {
 
 pub fn check(workspace: &Workspace, args: &Args) -> Result<()> {
     let mut now = items(workspace, args.list.as_ref().unwrap_or(&workspace.root))?;
-    let binary = args.binary.clone().map_or_else(|| workspace.build(), Ok)?;
+    let binary = workspace.binary(args.binary.as_deref())?;
     let commands = output(Command::new(binary).args(["reference", "--json"]))?;
     now.extend(
         flags(&serde_json::from_str(&commands)?)

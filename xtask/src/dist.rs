@@ -1,8 +1,8 @@
 //! The wheels: `nhop`, with the binary and all Python modules, and `nhop-pyg`, with the loaders alone.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
@@ -109,18 +109,9 @@ fn main_wheel(
     wheel_in(&project.join("tagged"))
 }
 
-impl Args {
-    /// The program that the main wheel gets.
-    fn binary(&self, workspace: &Workspace) -> Result<PathBuf> {
-        self.binary
-            .as_ref()
-            .map_or_else(|| workspace.build(), |given| Ok(env::current_dir()?.join(given)))
-    }
-}
-
 /// Leaves the wheels, and no others, in `target/release/wheels`. Returns the main one.
 pub fn wheels(workspace: &Workspace, args: &Args) -> Result<PathBuf> {
-    let (binary, tools) = (args.binary(workspace)?, tools()?);
+    let (binary, tools) = (workspace.binary(args.binary.as_deref())?, tools()?);
     let (main, loaders) = (stage(workspace, "", "nhop")?, stage(workspace, "loaders", "nhop/pyg")?);
     let built = [
         main_wheel(workspace, &tools, &binary, main.path())?,

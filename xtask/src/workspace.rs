@@ -1,7 +1,7 @@
 //! Running cargo on this workspace.
 
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, Result};
@@ -45,6 +45,11 @@ impl Workspace {
         let mut cargo = self.cargo();
         cargo.args([subcommand, "--release", "--workspace", "--locked"]);
         cargo
+    }
+
+    /// The absolute path of the `given` binary, or else of one that is built now.
+    pub fn binary(&self, given: Option<&Path>) -> Result<PathBuf> {
+        given.map_or_else(|| self.build(), |given| Ok(path::absolute(given)?))
     }
 
     /// Builds the `nhop` binary and returns its path.

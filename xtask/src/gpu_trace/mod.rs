@@ -228,10 +228,7 @@ pub fn run(workspace: &Workspace, args: &Args) -> Result<()> {
     }
     let scratch = tempfile::tempdir()?;
     let tracer = Tracer {
-        nhop: args
-            .binary
-            .as_ref()
-            .map_or_else(|| workspace.build(), |given| Ok(path::absolute(given)?))?,
+        nhop: workspace.binary(args.binary.as_deref())?,
         stand_ins: StandIns::provide(workspace)?,
         logs: path::absolute(args.logs.as_deref().unwrap_or(scratch.path()))?,
         names_callers: args.logs.is_some(),
